@@ -1,0 +1,197 @@
+//! The keys of `#[resilient(..)]`.
+
+use proc_macro2::{Ident, TokenStream, TokenTree};
+use quote::{ToTokens, quote};
+use syn::ext::IdentExt;
+use syn::parse::{ParseStream, Parser};
+use syn::punctuated::Punctuated;
+use syn::{Expr, Token};
+
+use crate::errors::{Errors, nearest, refuse, unknown};
+use crate::value::{self, Kind, Value};
+
+/// Each key, what it takes, and an example.
+const KEYS: &[(&str, Kind, &str)] = &[
+    ("timeout", Kind::Duration, "\"1s\""),
+    ("deadline", Kind::Duration, "\"5s\""),
+    ("retries", Kind::Count, "3"),
+    ("backoff", Kind::Duration, "\"100ms\""),
+    ("max_backoff", Kind::Duration, "\"10s\""),
+    ("jitter", Kind::Flag, "false"),
+    ("idempotent", Kind::Flag, "false"),
+    ("retry_nested", Kind::Flag, "true"),
+    ("breaker", Kind::Name, "\"orders\""),
+    ("key", Kind::Anything, "host"),
+    ("budget", Kind::Name, "\"orders\""),
+    ("retry_if", Kind::Code, "|error| .."),
+    ("record_if", Kind::Code, "|error| .."),
+    ("classify", Kind::Code, "|result| .."),
+    ("map_err", Kind::Code, "|error| .."),
+    ("fallback", Kind::Anything, "cached"),
+    ("borrow", Kind::Code, ""),
+    ("crate", Kind::Code, "path::to::resilient"),
+];
+
+/// What people who know other libraries will try.
+const SYNONYMS: &[(&str, &str)] = &[
+    ("retry", "retries"),
+    ("attempts", "retries"),
+    ("max_attempts", "retries"),
+    ("max_retries", "retries"),
+    ("times", "retries"),
+    ("delay", "backoff"),
+    ("max_delay", "max_backoff"),
+    ("circuit_breaker", "breaker"),
+    ("name", "breaker"),
+    ("when", "retry_if"),
+];
+
+const BREAKER_SETTINGS: &[&str] = &[
+    "failure_rate",
+    "min_calls",
+    "window",
+    "window_calls",
+    "slow_calls",
+    "consecutive_failures",
+    "cooldown",
+    "max_cooldown",
+    "probes",
+    "max_concurrent",
+    "max_keys",
+];
+
+pub(crate) struct Key {
+    pub(crate) name: &'static str,
+    pub(crate) ident: Ident,
+    /// `None` after a mistake. The key still counts as given, so that one mistake is one error.
+    pub(crate) value: Option<Value>,
+}
+
+#[derive(Default)]
+pub(crate) struct Keys {
+    pub(crate) given: Vec<Key>,
+    pub(crate) borrowed: Vec<Ident>,
+}
+
+impl Keys {
+    pub(crate) fn parse(tokens: TokenStream, errors: &mut Errors) -> Self {
+        let mut keys = Self::default();
+        each_item(tokens, errors, |input| keys.parse_key(input));
+        keys
+    }
+
+    fn parse_key(&mut self, input: ParseStream<'_>) -> syn::Result<()> {
+        let ident = Ident::parse_any(input).map_err(|error| {
+            syn::Error::new(error.span(), "expected a key, as in `timeout = \"1s\"`")
+        })?;
+        let word = ident.to_string();
+        let Some(&(name, kind, example)) = KEYS.iter().find(|(name, ..)| *name == word) else {
+            return Err(self.unknown_key(ident, &word));
+        };
+        // A misspelling of it that came earlier has had its own error.
+        if self.given.iter().any(|key| key.ident == name) {
+            let fix = if name == "fallback" {
+                "use a `#[fallback(..)]` line for each"
+            } else {
+                "remove one"
+            };
+            return refuse(ident, format!("`{name}` is given twice; {fix}"));
+        }
+        self.given.push(Key { name, ident: ident.clone(), value: None });
+
+        if name == "borrow" {
+            return self.parse_borrow(&ident, input);
+        }
+        if input.parse::<Option<Token![=]>>()?.is_none() || at_end_of_item(input) {
+            return refuse(ident, format!("`{name}` needs a value, as in `{name} = {example}`"));
+        }
+        let value = value::check(name, kind, input.parse()?)?;
+        if name == "crate" && !matches!(value::ungroup(&value.expr), Expr::Path(_)) {
+            return refuse(value, format!("`crate` must be a path, as in `crate = {example}`"));
+        }
+        self.given.pop();
+        self.given.push(Key { name, ident, value: Some(value) });
+        Ok(())
+    }
+
+    fn parse_borrow(&mut self, key: &Ident, input: ParseStream<'_>) -> syn::Result<()> {
+        let names = |list: ParseStream<'_>| {
+            Punctuated::<_, Token![,]>::parse_terminated_with(list, Ident::parse_any)
+        };
+        match input.parse::<proc_macro2::Group>().and_then(|list| names.parse2(list.stream())) {
+            Ok(names) if !names.is_empty() => self.borrowed.extend(names),
+            _ => {
+                return refuse(
+                    key,
+                    "`borrow` takes the names of arguments, as in `borrow(request)`",
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn unknown_key(&mut self, ident: Ident, word: &str) -> syn::Error {
+        if BREAKER_SETTINGS.contains(&word) {
+            let fix =
+                format!("resilient::breaker(name).configure(BreakerConfig::new().{word}(..))");
+            let message =
+                format!("`{word}` belongs to the breaker, which functions share; call `{fix}`");
+            return syn::Error::new_spanned(ident, message);
+        }
+        let names: Vec<_> = KEYS.iter().map(|(name, ..)| *name).collect();
+        let synonym = SYNONYMS.iter().find(|(other, _)| *other == word).map(|(_, name)| *name);
+        let meant = synonym.or_else(|| nearest(word, &names));
+        let error = syn::Error::new_spanned(&ident, unknown("key", word, meant, &names));
+        self.given.extend(meant.map(|name| Key { name, ident, value: None }));
+        error
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&Key> {
+        self.given.iter().rfind(|key| key.name == name)
+    }
+
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.get(name).is_some()
+    }
+
+    pub(crate) fn value(&self, name: &str) -> Option<&Value> {
+        self.get(name)?.value.as_ref()
+    }
+
+    pub(crate) fn crate_path(&self) -> TokenStream {
+        self.value("crate")
+            .map_or(quote!(::resilient), |path| value::ungroup(&path.expr).to_token_stream())
+    }
+}
+
+pub(crate) fn at_end_of_item(input: ParseStream<'_>) -> bool {
+    input.is_empty() || input.peek(Token![,])
+}
+
+/// Parses a list with commas. After a bad item, it goes on with the next.
+pub(crate) fn each_item(
+    tokens: TokenStream,
+    errors: &mut Errors,
+    mut item: impl FnMut(ParseStream<'_>) -> syn::Result<()>,
+) {
+    let list = |input: ParseStream<'_>| {
+        while !input.is_empty() {
+            let parsed = errors.keep(item(input)).is_some();
+            if parsed && !at_end_of_item(input) {
+                errors.keep::<()>(Err(input.error("expected a comma before this")));
+                if input.peek(Ident::peek_any) && input.peek2(Token![=]) {
+                    continue;
+                }
+            }
+            while !at_end_of_item(input) {
+                input.parse::<TokenTree>()?;
+            }
+            input.parse::<Option<Token![,]>>()?;
+        }
+        Ok(())
+    };
+    let listed = list.parse2(tokens);
+    if errors.is_empty() {
+        errors.keep(listed);
+    }
+}

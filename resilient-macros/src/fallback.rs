@@ -1,0 +1,235 @@
+//! The `#[fallback(..)]` lines.
+
+use proc_macro2::{Ident, TokenStream};
+use quote::{ToTokens, quote};
+use syn::parse::ParseStream;
+use syn::punctuated::Punctuated;
+use syn::{Attribute, Expr, ExprLit, ExprPath, Lit, Meta, Token};
+
+use crate::attr::{Keys, at_end_of_item, each_item};
+use crate::errors::{Errors, nearest, refuse, unknown};
+use crate::value::ungroup;
+
+const MISSING: &str = "this fallback gives no answer; write `#[fallback(path)]`, `#[fallback(|cause| ..)]` or `#[fallback(Ok(..))]`";
+
+/// The ways in which a call can end badly, by their names in the runtime.
+pub(crate) type Endings = Vec<&'static str>;
+
+/// What each word of `on` stands for.
+const WORDS: &[(&str, &[&str])] = &[
+    ("timeout", &["TIMEOUT"]),
+    ("deadline", &["DEADLINE"]),
+    ("open", &["OPEN"]),
+    ("busy", &["BUSY"]),
+    ("failure", &["FAILURE"]),
+    ("any", &["TIMEOUT", "DEADLINE", "OPEN", "BUSY", "FAILURE", "HEALTHY_ERROR"]),
+];
+
+pub(crate) fn endings_of(word: &str) -> &'static [&'static str] {
+    WORDS.iter().find(|(known, _)| *known == word).map_or(&[], |(_, endings)| endings)
+}
+
+/// Whether a function with these keys can end in this way.
+pub(crate) fn can_occur(ending: &str, keys: &Keys) -> bool {
+    match ending {
+        "TIMEOUT" => keys.has("timeout"),
+        "DEADLINE" => keys.has("timeout") || keys.has("deadline") || keys.has("breaker"),
+        "OPEN" | "BUSY" => keys.has("breaker"),
+        _ => true,
+    }
+}
+
+pub(crate) enum Answer {
+    Stale {
+        cache: Expr,
+        key: Expr,
+    },
+    Path(ExprPath),
+    Closure(Expr),
+    /// Known not to be a future, so it can be checked against the return type directly.
+    Result(Expr),
+    Other(Expr),
+}
+
+pub(crate) struct Fallback {
+    pub(crate) answer: Answer,
+    pub(crate) on: Vec<Ident>,
+    /// As it was written.
+    pub(crate) tokens: TokenStream,
+}
+
+impl Fallback {
+    /// The `fallback` key, and then the lines, which are taken out of `attrs`.
+    pub(crate) fn collect(
+        keys: &Keys,
+        attrs: &mut Vec<Attribute>,
+        errors: &mut Errors,
+    ) -> Vec<Self> {
+        let mut fallbacks = Vec::new();
+        if let Some(value) = keys.value("fallback") {
+            let answer = errors.keep(answer_of(value.expr.clone()));
+            fallbacks.extend(answer.map(|answer| Self {
+                answer,
+                on: Vec::new(),
+                tokens: value.to_token_stream(),
+            }));
+        }
+        attrs.retain(|attr| {
+            let is_ours = attr.path().segments.last().is_some_and(|last| last.ident == "fallback");
+            if is_ours {
+                fallbacks.extend(Self::parse(attr, errors));
+            }
+            !is_ours
+        });
+        fallbacks
+    }
+
+    fn parse(attr: &Attribute, errors: &mut Errors) -> Option<Self> {
+        let Meta::List(list) = &attr.meta else {
+            return errors.keep(refuse(&attr.meta, MISSING));
+        };
+        let mut parts = Parts::default();
+        let mut mistaken = false;
+        each_item(list.tokens.clone(), errors, |input| {
+            parts.parse(input).inspect_err(|_| mistaken = true)
+        });
+        if mistaken {
+            return None;
+        }
+        let answer = match (parts.answer, parts.stale, parts.key) {
+            (Some(answer), None, None) => answer_of(answer),
+            (None, Some(cache), Some(key)) => Ok(Answer::Stale { cache, key }),
+            (None, Some(cache), None) => refuse(
+                cache,
+                "`stale` needs to know which entry is this call's; add `key = ..`, or `key = ()` if there is only one",
+            ),
+            (Some(answer), Some(_), _) => refuse(
+                answer,
+                "one fallback gives one answer; move this to a `#[fallback(..)]` of its own",
+            ),
+            (_, None, Some(key)) => {
+                refuse(key, "`key` picks an entry of a cache; add `stale = ..`, or remove it")
+            }
+            (None, None, None) => refuse(&attr.meta, MISSING),
+        };
+        Some(Self {
+            answer: errors.keep(answer)?,
+            on: parts.on.unwrap_or_default(),
+            tokens: list.tokens.clone(),
+        })
+    }
+
+    pub(crate) fn endings(&self) -> Endings {
+        if self.on.is_empty() {
+            return endings_of("any")
+                .iter()
+                .copied()
+                .filter(|ending| *ending != "HEALTHY_ERROR")
+                .collect();
+        }
+        self.on.iter().flat_map(|word| endings_of(&word.to_string())).copied().collect()
+    }
+
+    /// What it is sure to answer. A cache can miss.
+    pub(crate) fn covers(&self) -> Endings {
+        if matches!(self.answer, Answer::Stale { .. }) { Endings::new() } else { self.endings() }
+    }
+
+    pub(crate) fn on_tokens(&self, private: &TokenStream) -> TokenStream {
+        let endings = self.endings().into_iter().map(|ending| quote::format_ident!("{ending}"));
+        quote!(const { #private::On::NOTHING #(.or(#private::On::#endings))* })
+    }
+}
+
+#[derive(Default)]
+struct Parts {
+    answer: Option<Expr>,
+    stale: Option<Expr>,
+    key: Option<Expr>,
+    on: Option<Vec<Ident>>,
+}
+
+impl Parts {
+    fn parse(&mut self, input: ParseStream<'_>) -> syn::Result<()> {
+        if !(input.peek(syn::Ident) && input.peek2(Token![=]) && !input.peek2(Token![==])) {
+            let answer: Expr = input.parse()?;
+            return match (&self.answer, &self.on) {
+                (None, _) => Ok(self.answer = Some(answer)),
+                (Some(_), Some(_)) => {
+                    refuse(answer, "separate the causes with `|`, as in `on = open | busy`")
+                }
+                (Some(_), None) => refuse(
+                    answer,
+                    "one fallback gives one answer; move this to a `#[fallback(..)]` of its own",
+                ),
+            };
+        }
+        let key: Ident = input.parse()?;
+        input.parse::<Token![=]>()?;
+        let known = ["on", "stale", "key"];
+        let word = key.to_string();
+        let repeated = match word.as_str() {
+            _ if at_end_of_item(input) => {
+                return refuse(key, format!("`{word}` needs a value after the `=`"));
+            }
+            "on" => self.on.replace(parse_on(input)?).is_some(),
+            "stale" => self.stale.replace(unquoted(input.parse()?)?).is_some(),
+            "key" => self.key.replace(input.parse()?).is_some(),
+            _ => return refuse(key, unknown("key", &word, nearest(&word, &known), &known)),
+        };
+        if repeated { refuse(key, format!("`{word}` is given twice; remove one")) } else { Ok(()) }
+    }
+}
+
+fn parse_on(input: ParseStream<'_>) -> syn::Result<Vec<Ident>> {
+    let known: Vec<_> = WORDS.iter().map(|(word, _)| *word).collect();
+    let words =
+        Punctuated::<Ident, Token![|]>::parse_separated_nonempty(input).map_err(|error| {
+            syn::Error::new(
+                error.span(),
+                "`on` takes causes without quotes, as in `on = open | busy`",
+            )
+        })?;
+    for ident in &words {
+        let word = ident.to_string();
+        if !known.contains(&word.as_str()) {
+            return refuse(ident, unknown("cause", &word, nearest(&word, &known), &known));
+        }
+    }
+    Ok(words.into_iter().collect())
+}
+
+fn unquoted(expr: Expr) -> syn::Result<Expr> {
+    match ungroup(&expr) {
+        Expr::Lit(ExprLit { lit: Lit::Str(_), .. }) => refuse(
+            expr,
+            "a fallback is code, not text; remove the quotes, or write `Ok(..)` to answer with a value",
+        ),
+        _ => Ok(expr),
+    }
+}
+
+fn answer_of(expr: Expr) -> syn::Result<Answer> {
+    let expr = unquoted(expr)?;
+    let is_one_of = |path: &syn::Path, names: &[&str]| names.iter().any(|name| path.is_ident(name));
+    Ok(match ungroup(&expr) {
+        Expr::Lit(value) => {
+            let fix = quote!(Ok(#value));
+            return refuse(
+                &expr,
+                format!("a fallback gives the function's `Result`; write `{fix}`"),
+            );
+        }
+        Expr::Path(path) => Answer::Path(path.clone()),
+        Expr::Closure(_) => Answer::Closure(expr),
+        Expr::Call(call) if matches!(&*call.func, Expr::Path(f) if is_one_of(&f.path, &["Ok", "Err"])) => {
+            Answer::Result(expr)
+        }
+        Expr::Macro(call)
+            if is_one_of(&call.mac.path, &["todo", "unimplemented", "unreachable", "panic"]) =>
+        {
+            Answer::Result(expr)
+        }
+        _ => Answer::Other(expr),
+    })
+}

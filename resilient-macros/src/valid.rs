@@ -1,0 +1,253 @@
+//! Mistakes that only show when the keys, the fallbacks and the function are taken together.
+
+use std::collections::HashSet;
+
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::ToTokens;
+use syn::visit_mut::{self, VisitMut};
+use syn::{FnArg, Lifetime, Type, TypeReference};
+
+use crate::arguments::{Shape, receiver_type, words};
+use crate::attr::Keys;
+use crate::errors::{Errors, nearest};
+use crate::fallback::{Answer, Endings, Fallback, can_occur, endings_of};
+use crate::function::{Function, bare, last_segment};
+
+const RETRY_KEYS: &[&str] =
+    &["backoff", "max_backoff", "jitter", "idempotent", "retry_nested", "budget", "retry_if"];
+
+pub(crate) fn check(keys: &Keys, fallbacks: &[Fallback], function: &Function, errors: &mut Errors) {
+    check_keys(keys, errors);
+    let does_something =
+        ["timeout", "deadline", "retries", "breaker"].iter().any(|key| keys.has(key));
+    if errors.is_empty() && !does_something && fallbacks.is_empty() {
+        let message = "`#[resilient]` has nothing to do; add a key, as in `#[resilient(timeout = \"1s\", retries = 3, breaker = \"orders\")]`";
+        errors.keep::<()>(Err(syn::Error::new(Span::call_site(), message)));
+    }
+    check_fallbacks(keys, fallbacks, errors);
+    check_borrows(keys, function, errors);
+    if let Some(output) = check_function(function, errors) {
+        check_lending(keys, fallbacks, function, &output, errors);
+    }
+}
+
+fn check_keys(keys: &Keys, errors: &mut Errors) {
+    let literal = |name| keys.value(name).and_then(|value| Some((value.duration?, &value.expr)));
+    for name in ["timeout", "deadline"] {
+        if let Some((_, expr)) = literal(name).filter(|(length, _)| length.is_zero()) {
+            errors.at(expr, format!("a `{name}` of zero would fail every call; lengthen it, or remove it for no limit"));
+        }
+    }
+    for (short, long) in [("timeout", "deadline"), ("backoff", "max_backoff")] {
+        if let Some(((length, expr), (limit, _))) = literal(short).zip(literal(long)) {
+            if length > limit && !(limit.is_zero() && long == "deadline") {
+                errors.at(
+                    expr,
+                    format!("`{short}` is above `{long}` ({limit:?}); lower it, or raise `{long}`"),
+                );
+            }
+        }
+    }
+
+    for key in keys.given.iter().filter(|key| key.value.is_some()) {
+        let name = key.name;
+        if RETRY_KEYS.contains(&name) && !keys.has("retries") {
+            errors.at(
+                &key.ident,
+                format!("`{name}` does nothing without retries; add `retries = 3`, or remove it"),
+            );
+        } else if matches!(name, "key" | "record_if") && !keys.has("breaker") {
+            errors.at(&key.ident, format!("`{name}` does nothing without a breaker; add `breaker = \"name\"`, or remove it"));
+        } else if matches!(name, "retry_if" | "record_if") && keys.has("classify") {
+            errors.at(
+                &key.ident,
+                format!(
+                    "`classify` already gives the whole verdict; remove `{name}`, or `classify`"
+                ),
+            );
+        }
+    }
+}
+
+fn check_fallbacks(keys: &Keys, fallbacks: &[Fallback], errors: &mut Errors) {
+    let mut covered = Endings::new();
+    for fallback in fallbacks {
+        let mut is_possible = true;
+        for word in &fallback.on {
+            if !endings_of(&word.to_string()).iter().any(|ending| can_occur(ending, keys)) {
+                let key = if word == "open" || word == "busy" {
+                    "breaker".into()
+                } else {
+                    word.to_string()
+                };
+                errors.at(word, format!("`{word}` can't happen to this function; add a `{key}` key, or remove `{word}` here"));
+                is_possible = false;
+            }
+        }
+        let is_new = |ending: &&str| can_occur(ending, keys) && !covered.contains(ending);
+        if is_possible && !fallback.endings().iter().any(is_new) {
+            let message = "this fallback can never run, because those above it answer first; move it up, or narrow them with `on = ..`";
+            errors.at(&fallback.tokens, message);
+        }
+        covered.extend(fallback.covers());
+    }
+}
+
+/// Each name that the signature binds, with the type of the argument that it is in.
+fn named_arguments(function: &Function) -> Vec<(Ident, Type)> {
+    let names = |input: &FnArg| match input {
+        FnArg::Receiver(receiver) => {
+            vec![(Ident::new("self", receiver.self_token.span), receiver_type(receiver))]
+        }
+        FnArg::Typed(typed) => {
+            let names = Shape::of(&mut typed.pat.clone()).names;
+            names.into_iter().map(|name| (name.ident, (*typed.ty).clone())).collect()
+        }
+    };
+    function.sig.inputs.iter().flat_map(names).collect()
+}
+
+/// The names in `borrow(..)` that a body is right to treat as references, whatever else is wrong.
+pub(crate) fn borrowed_arguments(keys: &Keys, function: &Function) -> Vec<Ident> {
+    let is_borrowed = |(name, ty): &(Ident, Type)| {
+        keys.borrowed.contains(name) && name != "self" && !matches!(bare(ty), Type::Reference(_))
+    };
+    let arguments =
+        named_arguments(function).into_iter().filter(|_| function.sig.asyncness.is_some());
+    arguments.filter(is_borrowed).map(|(name, _)| name).collect()
+}
+
+fn check_borrows(keys: &Keys, function: &Function, errors: &mut Errors) {
+    let arguments = named_arguments(function);
+    let names: Vec<String> = arguments.iter().map(|(name, _)| name.to_string()).collect();
+    for (index, name) in keys.borrowed.iter().enumerate() {
+        let problem = match arguments.iter().find(|(argument, _)| argument == name) {
+            _ if keys.borrowed[..index].contains(name) => "is borrowed twice; remove one".into(),
+            Some((_, ty)) if matches!(bare(ty), Type::Reference(_)) => {
+                "is a reference already; remove it from `borrow`".into()
+            }
+            Some(_) => continue,
+            None => match nearest(
+                &name.to_string(),
+                &names.iter().map(String::as_str).collect::<Vec<_>>(),
+            ) {
+                Some(meant) => {
+                    format!("is not an argument of this function; did you mean `{meant}`?")
+                }
+                None => "is not an argument of this function; name an owned argument".into(),
+            },
+        };
+        errors.at(name, format!("`{name}` {problem}"));
+    }
+}
+
+/// Gives the type that the function's future yields, if all is well.
+fn check_function(function: &Function, errors: &mut Errors) -> Option<Type> {
+    let sig = &function.sig;
+    let output = function.output();
+    if function.body.is_none() {
+        errors.at(
+            &sig.ident,
+            "`#[resilient]` needs a body to run; move it to the method's implementation",
+        );
+        return None;
+    }
+    if sig.asyncness.is_none() && output.is_none() {
+        errors.at(sig.fn_token, "`#[resilient]` needs an async function; write `async fn`");
+        return None;
+    }
+    if sig.asyncness.is_none() && function.sole_async_block().is_none() {
+        let message = "`#[resilient]` can't tell what to repeat here; write `async fn`, or move every statement into one `async move` block";
+        errors.at(sig.fn_token, message);
+        return None;
+    }
+    // Any other type may be an alias, and is left to the compiler.
+    let is_unit = |ty: &Type| matches!(bare(ty), Type::Tuple(unit) if unit.elems.is_empty());
+    let Some(output) = output.filter(|output| !is_unit(output)) else {
+        errors.at(
+            &sig.ident,
+            "`#[resilient]` needs a function that returns a `Result`; add `-> Result<(), E>`",
+        );
+        return None;
+    };
+    if matches!(bare(&output), Type::ImplTrait(_))
+        || last_segment(&output).is_some_and(|last| last.ident == "Option")
+    {
+        errors.at(
+            &output,
+            "`#[resilient]` needs a function that returns a `Result`; wrap this in `Result<.., E>`",
+        );
+        return None;
+    }
+    Some(output)
+}
+
+/// A result that borrows from `&mut` keeps it borrowed on every path, as far as the compiler can
+/// see, so nothing could use it after a failed attempt.
+fn check_lending(
+    keys: &Keys,
+    fallbacks: &[Fallback],
+    function: &Function,
+    output: &Type,
+    errors: &mut Errors,
+) {
+    let mut lent = Lifetimes::default();
+    lent.visit_type_mut(&mut output.clone());
+    let mut in_fallbacks = HashSet::new();
+    words(
+        fallbacks.iter().map(|fallback| fallback.tokens.clone()).collect::<TokenStream>(),
+        &mut in_fallbacks,
+    );
+    let passed_on = fallbacks.iter().any(|fallback| matches!(fallback.answer, Answer::Path(_)));
+
+    let arguments = named_arguments(function);
+    let receiver_lends =
+        arguments.iter().any(|(name, ty)| name == "self" && matches!(bare(ty), Type::Reference(_)));
+    for (name, ty) in &arguments {
+        let Type::Reference(TypeReference { mutability: Some(_), lifetime, .. }) = bare(ty) else {
+            continue;
+        };
+        let by_name =
+            lifetime.as_ref().is_some_and(|lifetime| lent.named.contains(&lifetime.ident));
+        let by_elision = lent.elided && (name == "self" || !receiver_lends);
+        let used_again = keys.has("retries")
+            || in_fallbacks.contains(&name.to_string())
+            || (passed_on && (name != "self" || in_fallbacks.contains("Self")));
+        if (by_name || by_elision) && used_again {
+            let message = format!(
+                "a result that borrows from the `&mut` in `{name}` can't be retried or fall back; return an owned value, or take a `&`"
+            );
+            return errors.at(output.to_token_stream(), message);
+        }
+    }
+}
+
+#[derive(Default)]
+struct Lifetimes {
+    named: Vec<Ident>,
+    elided: bool,
+}
+
+impl VisitMut for Lifetimes {
+    fn visit_lifetime_mut(&mut self, lifetime: &mut Lifetime) {
+        match lifetime.ident.to_string().as_str() {
+            "_" => self.elided = true,
+            "static" => {}
+            _ => self.named.push(lifetime.ident.clone()),
+        }
+    }
+
+    fn visit_type_reference_mut(&mut self, reference: &mut TypeReference) {
+        self.elided |= reference.lifetime.is_none();
+        visit_mut::visit_type_reference_mut(self, reference);
+    }
+
+    // `Fn(&T)` and `fn(&T)` have lifetimes of their own.
+    fn visit_parenthesized_generic_arguments_mut(
+        &mut self,
+        _: &mut syn::ParenthesizedGenericArguments,
+    ) {
+    }
+
+    fn visit_type_fn_ptr_mut(&mut self, _: &mut syn::TypeFnPtr) {}
+}

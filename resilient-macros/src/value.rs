@@ -1,0 +1,109 @@
+//! The value of a key. A literal is checked here; an expression is left to the compiler.
+
+use std::time::Duration;
+
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote};
+use syn::{Expr, ExprLit, ExprUnary, Lit, UnOp};
+
+use crate::errors::refuse;
+
+const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    Duration,
+    Count,
+    Flag,
+    Name,
+    /// A closure, a path or some other code, which is never a literal.
+    Code,
+    Anything,
+}
+
+pub(crate) struct Value {
+    pub(crate) expr: Expr,
+    /// What a duration literal says.
+    pub(crate) duration: Option<Duration>,
+}
+
+impl ToTokens for Value {
+    fn to_tokens(&self, tokens: &mut TokenStream) {
+        match self.duration.map(|duration| duration.as_nanos() as u64) {
+            Some(nanos) => tokens.extend(quote!(::core::time::Duration::from_nanos(#nanos))),
+            None => self.expr.to_tokens(tokens),
+        }
+    }
+}
+
+/// Looks through the invisible group around a `macro_rules!` fragment.
+pub(crate) fn ungroup(expr: &Expr) -> &Expr {
+    match expr {
+        Expr::Group(group) => ungroup(&group.expr),
+        other => other,
+    }
+}
+
+pub(crate) fn check(key: &str, kind: Kind, expr: Expr) -> syn::Result<Value> {
+    let (literal, negated) = match ungroup(&expr) {
+        Expr::Unary(ExprUnary { op: UnOp::Neg(_), expr, .. }) => (ungroup(expr), true),
+        other => (other, false),
+    };
+    let Expr::Lit(ExprLit { lit, .. }) = literal else {
+        return Ok(Value { expr, duration: None });
+    };
+    let text = match lit {
+        Lit::Str(text) => text.value(),
+        other => other.to_token_stream().to_string(),
+    };
+    let negative = negated || text.trim_start().starts_with('-');
+
+    let mut duration = None;
+    let checked = match (kind, lit) {
+        (Kind::Duration, _) if negative => {
+            Err("can't be negative; write a time such as \"500ms\"".into())
+        }
+        (Kind::Count, _) if negative => Err("can't be negative; use 0 for none".into()),
+        (Kind::Duration, Lit::Str(_)) => {
+            parse_duration(&text).map(|parsed| duration = Some(parsed))
+        }
+        (Kind::Duration, _) if parse_duration(&text).is_ok() => {
+            Err(format!("is text; write \"{text}\""))
+        }
+        (Kind::Duration, _) => Err("needs quotes and a unit, such as \"500ms\"".into()),
+        (Kind::Count, Lit::Int(count)) if count.base10_parse::<u32>().is_ok() => Ok(()),
+        (Kind::Count, Lit::Str(_)) => {
+            Err(format!("is a number; remove the quotes, as in `{key} = 3`"))
+        }
+        (Kind::Count, _) => Err(format!("must be a whole number from 0 to {}", u32::MAX)),
+        (Kind::Flag, Lit::Bool(_)) | (Kind::Anything, _) => Ok(()),
+        (Kind::Flag, _) => Err("must be `true` or `false`, without quotes".into()),
+        (Kind::Name, Lit::Str(_)) if !text.trim().is_empty() => Ok(()),
+        (Kind::Name, Lit::Str(_)) => {
+            Err("can't be empty; name the dependency, such as \"orders\"".into())
+        }
+        (Kind::Name, _) => Err("must be a name in quotes, such as \"orders\"".into()),
+        (Kind::Code, Lit::Str(_)) => Err("is code, not text; remove the quotes".into()),
+        (Kind::Code, _) => Err("must be a path or a closure, not a literal".into()),
+    };
+    match checked {
+        Ok(()) => Ok(Value { expr, duration }),
+        Err(problem) => refuse(expr, format!("`{key}` {problem}")),
+    }
+}
+
+fn parse_duration(text: &str) -> Result<Duration, String> {
+    if text.trim().parse::<f64>().is_ok() {
+        return Err("has no unit; add a unit, such as \"500ms\"".into());
+    }
+    match humantime::parse_duration(&text.to_lowercase()) {
+        Ok(duration) if duration <= LONGEST => Ok(duration),
+        Ok(_) | Err(humantime::DurationError::NumberOverflow) => {
+            Err("can be at most \"24h\"; shorten it, or give a `Duration` expression".into())
+        }
+        Err(_) => Err(
+            "is not a duration; write a number and a unit, such as \"500ms\", \"2s\" or \"1m 30s\""
+                .into(),
+        ),
+    }
+}

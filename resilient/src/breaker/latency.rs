@@ -1,0 +1,99 @@
+//! Recent latency percentiles, in fixed memory.
+
+use std::sync::Mutex;
+use std::sync::PoisonError;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
+use crate::counters::Stripes;
+use crate::time::{Nanos, SECOND, Tick};
+
+/// Eight buckets for each doubling of microseconds up to 2³², or 71 minutes. The middle of a bucket
+/// is within 7% of anything in it.
+const BUCKETS: usize = 240;
+
+/// A generation is retired once it is both this old and this large, so the figures follow a busy
+/// service within two minutes, and a quiet one's p99 still rests on enough calls.
+const GENERATION_AGE: Nanos = 60 * SECOND;
+const GENERATION_CALLS: u64 = 1_000;
+
+#[inline]
+fn bucket_of(micros: u32) -> usize {
+    let shift = (micros | 8).ilog2() - 3;
+    (shift * 8 + (micros >> shift)) as usize
+}
+
+fn middle_of(bucket: usize) -> Duration {
+    let shift = (bucket / 8).saturating_sub(1);
+    let lowest = ((bucket - shift * 8) as u64) << shift;
+    Duration::from_micros(lowest + (1 << shift) / 2)
+}
+
+#[derive(Debug)]
+struct Unmerged([AtomicU32; BUCKETS]);
+
+impl Default for Unmerged {
+    fn default() -> Self {
+        Self([const { AtomicU32::new(0) }; BUCKETS])
+    }
+}
+
+#[derive(Debug)]
+struct Generations {
+    current: [u64; BUCKETS],
+    previous: [u64; BUCKETS],
+    since: Tick,
+}
+
+#[derive(Debug)]
+pub(super) struct Latency {
+    unmerged: Stripes<Unmerged>,
+    generations: Mutex<Generations>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Percentiles {
+    pub(super) calls: u64,
+    pub(super) p50: Duration,
+    pub(super) p99: Duration,
+}
+
+impl Latency {
+    pub(super) fn new(since: Tick) -> Self {
+        let generations = Generations { current: [0; BUCKETS], previous: [0; BUCKETS], since };
+        Self { unmerged: Stripes::new(true), generations: Mutex::new(generations) }
+    }
+
+    #[inline]
+    pub(super) fn add(&self, latency: Nanos) {
+        let micros = (latency / 1_000).try_into().unwrap_or(u32::MAX);
+        self.unmerged.local().0[bucket_of(micros)].fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn merge(&self, now: Tick) -> Option<Percentiles> {
+        let mut generations = self.generations.lock().unwrap_or_else(PoisonError::into_inner);
+        let Generations { current, previous, since } = &mut *generations;
+        for stripe in self.unmerged.iter() {
+            for (merged, count) in current.iter_mut().zip(&stripe.0) {
+                *merged += u64::from(count.swap(0, Relaxed));
+            }
+        }
+        if now.since(*since) >= GENERATION_AGE && current.iter().sum::<u64>() >= GENERATION_CALLS {
+            *previous = std::mem::replace(current, [0; BUCKETS]);
+            *since = now;
+        }
+
+        let counts = || current.iter().zip(&*previous).map(|(new, old)| new + old);
+        let calls: u64 = counts().sum();
+        let percentile = |percent: u64| {
+            let rank = (calls * percent).div_ceil(100).max(1);
+            let mut seen = 0;
+            let bucket = counts().position(|count| {
+                seen += count;
+                seen >= rank
+            });
+            bucket.map(middle_of)
+        };
+        Some(Percentiles { calls, p50: percentile(50)?, p99: percentile(99)? })
+    }
+}

@@ -1,0 +1,74 @@
+//! Tells a hung peer from impatient callers, when attempts are cut short. Pure.
+
+use std::ops::AddAssign;
+
+use crate::counters::{Ring, STEPS};
+use crate::time::{Nanos, Tick};
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Latencies {
+    count: u64,
+    micros: u64,
+}
+
+impl AddAssign for Latencies {
+    fn add_assign(&mut self, other: Self) {
+        self.count += other.count;
+        self.micros = self.micros.saturating_add(other.micros);
+    }
+}
+
+/// Whether an attempt had used nine tenths of its own limit.
+pub(super) fn nearly_timed_out(ran: Nanos, limit: Option<Nanos>) -> bool {
+    limit.is_some_and(|limit| ran >= limit - limit / 10)
+}
+
+#[derive(Debug)]
+pub(super) struct Silence {
+    step: Nanos,
+    /// Only a healthy call turns it, so the mean outlasts an outage of any length.
+    healthy: Ring<Latencies>,
+    last_answer: Tick,
+    /// From when, and until when, attempts have gone unanswered.
+    unanswered: Option<(Tick, Tick)>,
+}
+
+impl Silence {
+    pub(super) fn new(step: Nanos, now: Tick) -> Self {
+        Self { step, healthy: Ring::new(now, step), last_answer: now, unanswered: None }
+    }
+
+    pub(super) fn resize(&mut self, step: Nanos) {
+        self.step = step;
+        self.healthy.resize(step);
+    }
+
+    pub(super) fn healthy(&mut self, count: u64, micros: u64, at: Tick) {
+        self.healthy.advance(at);
+        self.healthy.add(Latencies { count, micros });
+    }
+
+    pub(super) fn answered(&mut self, at: Tick) {
+        self.last_answer = at;
+        self.unanswered = None;
+    }
+
+    /// Notes an attempt that got no answer, and says whether the peer looks hung.
+    pub(super) fn unanswered(&mut self, started: Tick, ended: Tick, limit: Option<Nanos>) -> bool {
+        let mut since = started.max(self.last_answer);
+        // A whole window with no attempt at all is idleness, and starts the count again.
+        let window = self.step * STEPS;
+        if let Some((earlier, _)) = self.unanswered.filter(|(_, last)| started.since(*last) < window)
+        {
+            since = since.min(earlier);
+        }
+        self.unanswered = Some((since, ended));
+
+        let Latencies { count, micros } = self.healthy.sum();
+        let patience = match micros.saturating_mul(2_000).checked_div(count) {
+            Some(twice_the_mean) => twice_the_mean,
+            None => limit.map_or(Nanos::MAX, |limit| limit / 10),
+        };
+        ended.since(since) >= self.step && ended.since(started) > patience
+    }
+}

@@ -1,0 +1,148 @@
+//! The results that a breaker judges. Pure.
+
+use std::collections::VecDeque;
+use std::ops::AddAssign;
+
+use super::config::{BreakerConfig, WindowSize};
+use crate::counters::Ring;
+use crate::time::Tick;
+
+/// How an attempt ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum End {
+    Succeeded,
+    Failed,
+    TimedOut,
+    Ignored,
+    /// Its caller dropped it, or a deadline ended it.
+    CutShort,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Outcome {
+    pub(super) end: End,
+    pub(super) slow: bool,
+}
+
+impl Outcome {
+    pub(super) const HEALTHY: Self = Self { end: End::Succeeded, slow: false };
+
+    pub(super) fn failed(self) -> bool {
+        matches!(self.end, End::Failed | End::TimedOut)
+    }
+
+    pub(super) fn is_bad(self) -> bool {
+        self.failed() || self.slow
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Results {
+    pub(crate) calls: u64,
+    pub(crate) succeeded: u64,
+    pub(crate) failed: u64,
+    pub(crate) timed_out: u64,
+    pub(crate) slow: u64,
+}
+
+impl Results {
+    fn of(outcome: Outcome, times: u64) -> Self {
+        let count = |applies: bool| if applies { times } else { 0 };
+        Self {
+            calls: times,
+            succeeded: count(outcome.end == End::Succeeded),
+            failed: count(outcome.failed()),
+            timed_out: count(outcome.end == End::TimedOut),
+            slow: count(outcome.slow),
+        }
+    }
+
+    fn combine(&mut self, other: Self, with: fn(u64, u64) -> u64) {
+        self.calls = with(self.calls, other.calls);
+        self.succeeded = with(self.succeeded, other.succeeded);
+        self.failed = with(self.failed, other.failed);
+        self.timed_out = with(self.timed_out, other.timed_out);
+        self.slow = with(self.slow, other.slow);
+    }
+}
+
+impl AddAssign for Results {
+    fn add_assign(&mut self, other: Self) {
+        self.combine(other, u64::saturating_add);
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Window {
+    /// A count window leaves it empty, and has it only to say when a step ends.
+    by_time: Ring<Results>,
+    by_count: Option<LastCalls>,
+}
+
+#[derive(Debug, Default)]
+struct LastCalls {
+    size: usize,
+    outcomes: VecDeque<Outcome>,
+    sum: Results,
+}
+
+impl LastCalls {
+    fn trim(&mut self) {
+        let excess = self.outcomes.len().saturating_sub(self.size);
+        for oldest in self.outcomes.drain(..excess) {
+            self.sum.combine(Results::of(oldest, 1), u64::saturating_sub);
+        }
+    }
+}
+
+impl Window {
+    pub(super) fn new(config: &BreakerConfig, now: Tick) -> Self {
+        let mut window = Self { by_time: Ring::new(now, config.step()), by_count: None };
+        window.configure(config);
+        window
+    }
+
+    /// Keeps what fits the new size. A change between time and count starts empty, because one has
+    /// no order and the other no times.
+    pub(super) fn configure(&mut self, config: &BreakerConfig) {
+        self.by_time.resize(config.step());
+        match config.window {
+            WindowSize::Time(_) => self.by_count = None,
+            WindowSize::Calls(size) => {
+                self.by_time.clear();
+                let last = self.by_count.get_or_insert_default();
+                last.size = size as usize;
+                last.trim();
+            }
+        }
+    }
+
+    pub(super) fn advance(&mut self, now: Tick) {
+        self.by_time.advance(now);
+    }
+
+    pub(super) fn turns_at(&self) -> Tick {
+        self.by_time.turns_at()
+    }
+
+    pub(super) fn add(&mut self, outcome: Outcome, times: u64) {
+        let Some(last) = &mut self.by_count else {
+            return self.by_time.add(Results::of(outcome, times));
+        };
+        let times = last.size.min(times as usize);
+        last.outcomes.extend(std::iter::repeat_n(outcome, times));
+        last.sum += Results::of(outcome, times as u64);
+        last.trim();
+    }
+
+    pub(super) fn results(&self) -> Results {
+        self.by_count.as_ref().map_or_else(|| self.by_time.sum(), |last| last.sum)
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.by_time.clear();
+        if let Some(last) = &mut self.by_count {
+            *last = LastCalls { size: last.size, ..LastCalls::default() };
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Counts routine events without the owner's lock.
+//!
+//! While it holds its lock, the owner *opens* the tally for one period and one step of its window.
+//! Threads then add to their own stripes. Before the owner decides anything it *closes* the tally,
+//! which yields what was added. An addition is one compare-and-swap on a word that holds the ticket
+//! of the opening, so it is in the batch of that opening or it fails, and the caller takes the lock.
+//! Nothing is lost, counted twice, or counted in the wrong period or step.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+use super::Stripes;
+use crate::sync::AtomicU64;
+use crate::time::Tick;
+
+// A word is [ticket: 20 bits | count: 14 | microseconds: 30]. Zero means closed.
+const COUNT_SHIFT: u32 = 30;
+const TICKET_SHIFT: u32 = 44;
+const MAX_MICROS: u64 = (1 << COUNT_SHIFT) - 1;
+const MAX_COUNT: u64 = (1 << (TICKET_SHIFT - COUNT_SHIFT)) - 1;
+const MAX_TICKET: u64 = u64::MAX >> TICKET_SHIFT;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Batch {
+    pub(crate) count: u64,
+    pub(crate) micros: u64,
+    pub(crate) latest: Tick,
+}
+
+#[derive(Debug, Default)]
+struct Stripe {
+    word: AtomicU64,
+    latest: AtomicU64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Tally {
+    stripes: Stripes<Stripe>,
+    // Written only under the owner's lock, while every word is zero.
+    period: AtomicU64,
+    until: AtomicU64,
+    ticket: AtomicU64,
+}
+
+impl Tally {
+    pub(crate) fn new(striped: bool) -> Self {
+        Self {
+            stripes: Stripes::new(striped),
+            period: AtomicU64::new(0),
+            until: AtomicU64::new(0),
+            ticket: AtomicU64::new(0),
+        }
+    }
+
+    /// False if the event was not counted.
+    #[inline]
+    pub(crate) fn add(&self, period: u64, now: Tick, micros: u64) -> bool {
+        let stripe = self.stripes.local();
+        let mut word = stripe.word.load(Acquire);
+        while word != 0
+            && now.0 < self.until.load(Relaxed)
+            && period == self.period.load(Relaxed)
+            && (word >> COUNT_SHIFT) & MAX_COUNT < MAX_COUNT
+            && micros <= MAX_MICROS - (word & MAX_MICROS)
+        {
+            stripe.latest.store(now.0, Relaxed);
+            let added = word + (1 << COUNT_SHIFT) + micros;
+            match stripe.word.compare_exchange(word, added, AcqRel, Acquire) {
+                Ok(_) => return true,
+                Err(current) => word = current,
+            }
+        }
+        false
+    }
+
+    /// The tally must be closed.
+    pub(crate) fn open(&self, period: u64, until: Tick) {
+        let ticket = self.ticket.load(Relaxed) % MAX_TICKET + 1;
+        self.ticket.store(ticket, Relaxed);
+        self.period.store(period, Relaxed);
+        self.until.store(until.0, Relaxed);
+        for stripe in self.stripes.iter() {
+            stripe.word.store(ticket << TICKET_SHIFT, Release);
+        }
+    }
+
+    pub(crate) fn close(&self) -> Batch {
+        let mut batch = Batch::default();
+        for stripe in self.stripes.iter() {
+            let word = stripe.word.swap(0, AcqRel);
+            let count = (word >> COUNT_SHIFT) & MAX_COUNT;
+            if count > 0 {
+                batch.count += count;
+                batch.micros += word & MAX_MICROS;
+                batch.latest = batch.latest.max(Tick(stripe.latest.load(Relaxed)));
+            }
+        }
+        batch
+    }
+}

@@ -1,0 +1,70 @@
+//! Tells a caller that its answer came from a fallback.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use pin_project_lite::pin_project;
+
+use crate::context::{self, Signals};
+
+/// Runs `future`, and also says whether any call in it fell back.
+///
+/// It sees nested calls at any depth, but not those in spawned tasks.
+///
+/// ```
+/// #[resilient::resilient(timeout = "1s", fallback = Ok(0))]
+/// async fn stock() -> std::io::Result<u32> {
+///     std::future::pending().await
+/// }
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+/// let (stock, report) = resilient::report(stock()).await;
+/// assert!(report.fell_back());
+/// # }
+/// ```
+pub fn report<F: Future>(future: F) -> impl Future<Output = (F::Output, Report)> {
+    Reporting::new(future)
+}
+
+/// How an answer was produced. See [`report`].
+#[derive(Clone, Copy, Debug)]
+pub struct Report(pub(crate) Signals);
+
+impl Report {
+    /// Whether a fallback gave some part of the answer.
+    pub fn fell_back(&self) -> bool {
+        self.0.has(Signals::FELL_BACK)
+    }
+
+    /// The age of the oldest stale value in the answer, if it has one.
+    pub fn stale_age(&self) -> Option<Duration> {
+        self.0.stale_age().map(Duration::from_nanos)
+    }
+}
+
+pin_project! {
+    pub(crate) struct Reporting<F> {
+        #[pin]
+        future: F,
+        seen: Signals,
+    }
+}
+
+impl<F> Reporting<F> {
+    pub(crate) fn new(future: F) -> Self {
+        Self { future, seen: Signals::NONE }
+    }
+}
+
+impl<F: Future> Future for Reporting<F> {
+    type Output = (F::Output, Report);
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        let (polled, sent) = context::intercept(|| this.future.poll(cx));
+        sent.send();
+        *this.seen = this.seen.with(sent);
+        polled.map(|output| (output, Report(*this.seen)))
+    }
+}

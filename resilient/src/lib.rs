@@ -1,0 +1,108 @@
+//! Keeps a slow database or a dead peer from taking a tokio service down with it.
+//!
+//! ```
+//! use resilient::{Classify, resilient};
+//!
+//! #[derive(Debug, Classify)]
+//! enum OrderError {
+//!     #[classify(healthy)]
+//!     NotFound,
+//!     #[classify(failure, retry)]
+//!     Unavailable,
+//!     #[classify(delegate)]
+//!     Stopped(resilient::Error),
+//! }
+//!
+//! impl From<resilient::Error> for OrderError {
+//!     fn from(error: resilient::Error) -> Self {
+//!         Self::Stopped(error)
+//!     }
+//! }
+//!
+//! #[resilient(timeout = "1s", retries = 3, breaker = "orders")]
+//! async fn order_total(id: u64) -> Result<u32, OrderError> {
+//!     // One attempt.
+//!     if id == 7 { Ok(42) } else { Err(OrderError::NotFound) }
+//! }
+//! ```
+//!
+//! Two things to know first. A timeout drops the future but does not stop the server's work, so mark
+//! a write `idempotent = false`. And any error type will do, but without [`Classify`] a "not found"
+//! is retried and counted like an outage.
+//!
+//! | To | See |
+//! |---|---|
+//! | protect a function, or give it a fallback | [`#[resilient]`](macro@resilient) |
+//! | protect any async block | [`Policy`] |
+//! | say which errors count | [`Classify`], [`Verdict`] |
+//! | tune or override a breaker | [`breaker()`], [`BreakerConfig`] |
+//! | cap retries | [`budget()`], [`BudgetConfig`] |
+//! | set or read the time left | [`deadline`] |
+//! | see what is happening | [`snapshot()`], [`transitions()`], [`report()`] |
+//!
+//! # Features
+//!
+//! None is on by default. One for another crate carries that crate's version, and turns on none of
+//! its TLS, drivers or runtimes.
+//!
+//! | Feature | Gives |
+//! |---|---|
+//! | `stale` | `StaleCache`, for serving the last good value |
+//! | `serde` | `Config`, and `Serialize` for the snapshot |
+//! | `testing` | `testing::isolate` |
+//! | `metrics-0_25` | `metrics_0_25::publish` |
+//! | `sqlx-0_9`, `deadpool-0_13`, `bb8-0_9`, `tokio-postgres-0_7` | verdicts for their errors |
+//! | `axum-0_8`, `reqwest-0_13`, `tonic-0_14` | deadlines and "do not retry" between services |
+
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+mod breaker;
+mod call;
+mod classify;
+mod context;
+mod counters;
+pub mod deadline;
+mod error;
+mod fallback;
+mod integrations;
+mod observe;
+mod plan;
+mod policy;
+mod registry;
+mod retry;
+mod site;
+mod sync;
+#[cfg(feature = "testing")]
+pub mod testing;
+mod time;
+mod timer;
+mod verdict;
+
+#[doc(hidden)]
+#[path = "private.rs"]
+pub mod __private;
+
+pub use breaker::{Breaker, BreakerConfig, Counts, Mode, Permit, Reason, State, Stats};
+pub use classify::Classify;
+pub use error::{ConfigError, Error, ErrorKind};
+#[cfg(feature = "stale")]
+pub use fallback::StaleCache;
+pub use fallback::{Cause, Report, report};
+pub use observe::{Snapshot, Transition, Transitions, snapshot, transitions};
+pub use policy::Policy;
+pub use registry::{breaker, budget};
+pub use retry::{Budget, BudgetConfig, BudgetStats};
+pub use site::AsBreaker;
+pub use verdict::Verdict;
+
+#[doc = include_str!("reference/resilient.md")]
+pub use resilient_macros::resilient;
+
+#[doc = include_str!("reference/classify.md")]
+pub use resilient_macros::Classify;
+
+/// Explains a `#[fallback(..)]` that is not below [`#[resilient]`](macro@resilient#fallbacks).
+///
+/// One that is in its place needs no import.
+pub use resilient_macros::fallback;

@@ -1,0 +1,136 @@
+//! Every breaker and budget at one moment.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use crate::{BudgetStats, Counts, Mode, Stats, registry};
+
+/// Reads every named breaker and budget.
+///
+/// Print it for a table. With the feature `serde` it is also `Serialize`.
+pub fn snapshot() -> Snapshot {
+    let (breakers, budgets) = registry::current(|registry| registry.all());
+    Snapshot {
+        breakers: breakers.iter().map(|each| (each.name().to_owned(), each.stats())).collect(),
+        budgets: budgets.iter().map(|each| (each.name().to_owned(), each.stats())).collect(),
+    }
+}
+
+/// What [`snapshot`] returns.
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct Snapshot {
+    breakers: BTreeMap<String, Stats>,
+    budgets: BTreeMap<String, BudgetStats>,
+}
+
+impl Snapshot {
+    /// The breakers, in order of name.
+    pub fn breakers(&self) -> impl Iterator<Item = (&str, &Stats)> {
+        self.breakers.iter().map(|(name, stats)| (name.as_str(), stats))
+    }
+
+    /// The budgets, in order of name.
+    pub fn budgets(&self) -> impl Iterator<Item = (&str, &BudgetStats)> {
+        self.budgets.iter().map(|(name, stats)| (name.as_str(), stats))
+    }
+}
+
+impl fmt::Display for Snapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let heads = [
+            "state", "why", "in flight", "open keys", "p50", "p99", "suggested slow",
+            "suggested timeout",
+        ];
+        table(f, "breaker", heads, self.breakers().map(|(name, stats)| (name, condition(stats))))?;
+
+        writeln!(f)?;
+        let heads = Counts::default().named().map(|(name, _)| name);
+        let counts = self.breakers().map(|(name, stats)| {
+            let pairs = stats.window().named().zip(stats.total().named());
+            (name, pairs.map(|((_, window), (_, total))| format!("{window}/{total}")).collect())
+        });
+        table(f, "window/total", heads, counts)?;
+
+        writeln!(f)?;
+        let heads = ["available", "first attempts (10s)", "retries (10s)", "retries", "denied"];
+        let budgets = self.budgets().map(|(name, stats)| {
+            let figures = [
+                stats.available(),
+                stats.first_attempts(),
+                stats.retries(),
+                stats.total_retries(),
+                stats.total_denied(),
+            ];
+            (name, figures.map(|figure| figure.to_string()).into())
+        });
+        table(f, "budget", heads, budgets)
+    }
+}
+
+fn condition(stats: &Stats) -> Vec<String> {
+    let time = |time: Option<Duration>| time.map_or("-".into(), |time| format!("{time:.1?}"));
+    vec![
+        match stats.mode() {
+            Mode::Automatic => stats.state().to_string(),
+            mode => format!("{} ({mode})", stats.state()),
+        },
+        stats.last_transition().map_or("-".into(), |(why, ago)| format!("{why}, {}s ago", ago.as_secs())),
+        stats.in_flight().to_string(),
+        format!("{}/{}", stats.open_keys(), stats.keys()),
+        time(stats.p50()),
+        time(stats.p99()),
+        time(stats.suggested_slow_threshold()),
+        time(stats.suggested_timeout()),
+    ]
+}
+
+fn table<'a>(
+    f: &mut fmt::Formatter<'_>,
+    corner: &'static str,
+    heads: impl IntoIterator<Item = &'static str>,
+    rows: impl Iterator<Item = (&'a str, Vec<String>)>,
+) -> fmt::Result {
+    let mut lines: Vec<Vec<String>> = vec![[corner].into_iter().chain(heads).map(Into::into).collect()];
+    // Escaped, so that a line break in a name cannot forge a row.
+    lines.extend(rows.map(|(name, cells)| [vec![name.escape_debug().to_string()], cells].concat()));
+    let width_of = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();
+    let widths: Vec<usize> = (0..lines[0].len()).filter_map(width_of).collect();
+    for line in &lines {
+        let padded = line.iter().zip(&widths).map(|(cell, width)| {
+            format!("{cell}{}  ", " ".repeat(width - cell.chars().count()))
+        });
+        writeln!(f, "{}", padded.collect::<String>().trim_end())?;
+    }
+    Ok(())
+}
+
+#[cfg(feature = "serde")]
+impl serde::Serialize for Stats {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        use serde::ser::SerializeStruct;
+
+        let transition = self.last_transition();
+        let times = [
+            ("seconds_since_transition", transition.map(|(_, ago)| ago)),
+            ("p50_seconds", self.p50()),
+            ("p99_seconds", self.p99()),
+            ("suggested_slow_threshold_seconds", self.suggested_slow_threshold()),
+            ("suggested_timeout_seconds", self.suggested_timeout()),
+        ];
+        let mut fields = serializer.serialize_struct("Stats", 8 + times.len())?;
+        fields.serialize_field("state", &self.state())?;
+        fields.serialize_field("mode", &self.mode())?;
+        fields.serialize_field("reason", &transition.map(|(reason, _)| reason))?;
+        fields.serialize_field("in_flight", &self.in_flight())?;
+        fields.serialize_field("keys", &self.keys())?;
+        fields.serialize_field("open_keys", &self.open_keys())?;
+        for (name, time) in times {
+            fields.serialize_field(name, &time.map(|time| time.as_secs_f64()))?;
+        }
+        fields.serialize_field("window", &self.window())?;
+        fields.serialize_field("total", &self.total())?;
+        fields.end()
+    }
+}

@@ -1,0 +1,168 @@
+//! The attribute's keys as a value, for call sites that are not functions.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use crate::call::{Call, Ended};
+use crate::fallback::On;
+use crate::plan::Plan;
+use crate::site::{Choice, Site};
+use crate::{AsBreaker, Cause, Classify, Error, Verdict};
+
+/// Timeouts, retries and a breaker for any async block.
+///
+/// Each method means what the [attribute's key](macro@crate::resilient) of that name does, and both
+/// run on the same code. Build one and keep it: without a breaker or a `budget`, a policy and its
+/// clones have a retry budget of their own, which a new policy would start afresh.
+///
+/// ```
+/// use resilient::Policy;
+/// use std::time::Duration;
+///
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> std::io::Result<()> {
+/// let policy = Policy::new().timeout(Duration::from_secs(1)).retries(3).breaker("orders");
+/// let total = policy.call(|| async { std::io::Result::Ok(42) }).await?;
+/// # assert_eq!(total, 42);
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Policy {
+    site: Site,
+    plan: Plan,
+    breaker: Option<Choice>,
+    key: Option<String>,
+    budget: Option<&'static str>,
+}
+
+impl Default for Policy {
+    #[track_caller]
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+macro_rules! plan_keys {
+    ($($(#[$doc:meta])* $key:ident($value:ident: $type:ty);)*) => {$(
+        $(#[$doc])*
+        pub fn $key(self, $value: $type) -> Self {
+            Self { plan: self.plan.$key($value), ..self }
+        }
+    )*};
+}
+
+impl Policy {
+    /// A policy that only runs the call, once.
+    #[track_caller]
+    pub fn new() -> Self {
+        let site = Site::new("Policy");
+        // Made now, so that clones share it.
+        site.unnamed_budget();
+        Self { site, plan: Plan::NOTHING, breaker: None, key: None, budget: None }
+    }
+
+    plan_keys! {
+        /// The limit for one attempt.
+        timeout(limit: Duration);
+        /// The limit for the whole call, waits included.
+        deadline(limit: Duration);
+        /// The attempts after the first.
+        retries(retries: u32);
+        /// The first wait, which doubles each time. Default 100 ms.
+        backoff(first: Duration);
+        /// The longest wait. Default 10 s, or `backoff` if that is longer.
+        max_backoff(max: Duration);
+        /// Whether to wait a random share of the backoff. Default `true`.
+        jitter(jitter: bool);
+        /// `false` repeats only what is known not to have been applied. Default `true`.
+        idempotent(idempotent: bool);
+        /// `true` retries even though a nested call gave up. Default `false`.
+        retry_nested(retry: bool);
+    }
+
+    /// The breaker: a name, or a `&Breaker`.
+    pub fn breaker(mut self, breaker: impl AsBreaker) -> Self {
+        self.site.forget_names();
+        Self { breaker: Some(breaker.choice()), ..self }
+    }
+
+    /// Uses the breaker's [keyed breaker](crate::Breaker::for_key) for this value.
+    pub fn key(self, key: impl std::fmt::Display) -> Self {
+        Self { key: Some(key.to_string()), ..self }
+    }
+
+    /// The name of the retry budget. By default it is the breaker's name.
+    pub fn budget(mut self, name: &'static str) -> Self {
+        self.site.forget_names();
+        Self { budget: Some(name), ..self }
+    }
+
+    /// Runs the future that `attempt` makes, and a new one for each retry.
+    pub async fn call<T, E, F>(&self, attempt: impl FnMut() -> F) -> Result<T, E>
+    where
+        F: Future<Output = Result<T, E>>,
+        E: Classify + From<Error>,
+    {
+        let classify = |result: &Result<T, E>| result.as_ref().err().map_or(Verdict::healthy(), E::classify);
+        let (ended, _) = self.run(classify, attempt).await;
+        ended.unwrap_or_else(|error| Err(error.into()))
+    }
+
+    /// Like [`call`](Self::call), but `classify` judges each result, so `E` can be any type.
+    ///
+    /// ```
+    /// use resilient::{Cause, Policy, Verdict};
+    ///
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+    /// let classify = |result: &Result<u16, ()>| match result {
+    ///     Ok(200) => Verdict::healthy(),
+    ///     _ => Verdict::failure().retry(),
+    /// };
+    /// let answer = Policy::new().retries(2).call_with(classify, || async { Ok(503) }).await;
+    /// assert!(matches!(answer, Err(Cause::BadValue(503))));
+    /// # }
+    /// ```
+    pub async fn call_with<T, E, F>(
+        &self,
+        classify: impl Fn(&Result<T, E>) -> Verdict,
+        attempt: impl FnMut() -> F,
+    ) -> Result<T, Cause<T, E>>
+    where
+        F: Future<Output = Result<T, E>>,
+    {
+        match self.run(classify, attempt).await {
+            (Ok(Ok(value)), On::NOTHING) => Ok(value),
+            (ended, _) => Err(Cause::of(ended)),
+        }
+    }
+
+    async fn run<T, E, F>(
+        &self,
+        classify: impl Fn(&Result<T, E>) -> Verdict,
+        mut attempt: impl FnMut() -> F,
+    ) -> (Ended<T, E>, On)
+    where
+        F: Future<Output = Result<T, E>>,
+    {
+        let breaker = self.breaker.clone().map(|choice| self.site.breaker(choice));
+        let mut call = Call::new(&self.site, self.plan, breaker, self.budget);
+        if let Some(key) = &self.key {
+            call.use_key(key);
+        }
+        let ended = loop {
+            if let Err(refusal) = call.admit() {
+                break Err(refusal);
+            }
+            {
+                // The closure runs inside the attempt, where it sees the deadline.
+                let output = call.attempt(pin!(async { attempt().await })).await;
+                if let Some(ended) = call.settle(output, &classify) {
+                    break ended;
+                }
+            }
+            call.wait().await;
+        };
+        call.close();
+        (ended, call.ending())
+    }
+}

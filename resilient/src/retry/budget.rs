@@ -1,0 +1,241 @@
+//! The cap on retries that all callers of one dependency share.
+
+use std::fmt;
+use std::ops::AddAssign;
+use std::sync::Arc;
+use std::panic::Location;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use crate::counters::{Ring, Tally};
+use crate::sync::Mutex;
+use crate::time::{SECOND, Tick};
+use crate::{ConfigError, registry};
+
+/// Over the last 10 s, retries may number `reserve + ratio × first attempts`.
+///
+/// ```
+/// # use resilient::BudgetConfig;
+/// resilient::budget("orders").configure(BudgetConfig::new().ratio(0.1).reserve(20))?;
+/// # Ok::<(), resilient::ConfigError>(())
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+#[must_use]
+pub struct BudgetConfig {
+    ratio: f64,
+    reserve: u32,
+}
+
+impl Default for BudgetConfig {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl BudgetConfig {
+    /// The defaults, which each method states.
+    pub const fn new() -> Self {
+        Self { ratio: 0.1, reserve: 20 }
+    }
+
+    /// The retries that each first attempt earns. From 0 to 10; default 0.1.
+    pub const fn ratio(mut self, ratio: f64) -> Self {
+        self.ratio = ratio;
+        self
+    }
+
+    /// The retries allowed whatever the traffic, so that a quiet service has some. Default 20.
+    pub const fn reserve(mut self, retries: u32) -> Self {
+        self.reserve = retries;
+        self
+    }
+
+    pub(crate) fn validate(&self) -> Result<(), ConfigError> {
+        let valid = (0.0..=10.0).contains(&self.ratio);
+        ConfigError::unless(valid, "ratio", self.ratio, "from 0 to 10 (a tenth is 0.1)")
+    }
+
+    fn available(&self, usage: Usage) -> u64 {
+        // The nudge undoes rounding, which leaves 0.29 × 100 just under 29.
+        let earned = (self.ratio * usage.first_attempts as f64 + 1e-6) as u64;
+        (u64::from(self.reserve) + earned).saturating_sub(usage.retries)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Usage {
+    first_attempts: u64,
+    retries: u64,
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.first_attempts += other.first_attempts;
+        self.retries += other.retries;
+    }
+}
+
+struct Account {
+    config: BudgetConfig,
+    window: Ring<Usage>,
+    granted: u64,
+    denied: u64,
+}
+
+struct Shared {
+    id: u64,
+    name: Box<str>,
+    /// Its name has been checked for a misspelling.
+    vetted: AtomicBool,
+    first_attempts: Tally,
+    account: Mutex<Account>,
+}
+
+/// A handle to a retry budget, from [`budget`](crate::budget()). Clones are cheap, and share it.
+#[derive(Clone)]
+pub struct Budget(Arc<Shared>);
+
+impl Budget {
+    pub(crate) fn new(name: &str, now: Tick) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let window = Ring::new(now, SECOND);
+        Self(Arc::new(Shared {
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            name: name.into(),
+            vetted: AtomicBool::new(false),
+            first_attempts: Tally::new(true),
+            account: Mutex::new(Account { config: BudgetConfig::new(), window, granted: 0, denied: 0 }),
+        }))
+    }
+
+    /// Its name.
+    #[inline]
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Replaces the settings, and keeps the counts.
+    pub fn configure(&self, config: BudgetConfig) -> Result<(), ConfigError> {
+        config.validate().map_err(|error| error.of("budget", self.name()))?;
+        registry::current(|registry| registry.note_configured_budget(self));
+        self.0.account.lock().config = config;
+        Ok(())
+    }
+
+    /// Its settings.
+    pub fn config(&self) -> BudgetConfig {
+        self.0.account.lock().config.clone()
+    }
+
+    /// How much of it is in use.
+    pub fn stats(&self) -> BudgetStats {
+        self.stats_at(Tick::now())
+    }
+
+    pub(crate) fn stats_at(&self, now: Tick) -> BudgetStats {
+        self.update(&mut self.0.account.lock(), now, |account| {
+            let usage = account.window.sum();
+            BudgetStats {
+                first_attempts: usage.first_attempts,
+                retries: usage.retries,
+                available: account.config.available(usage),
+                total_retries: account.granted,
+                total_denied: account.denied,
+            }
+        })
+    }
+
+    #[inline]
+    pub(crate) fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    #[inline]
+    pub(crate) fn vet(&self, used_at: &Location<'_>) {
+        if !self.0.vetted.load(Relaxed) && !self.0.vetted.swap(true, Relaxed) {
+            registry::warn_if_misspelt_budget(self.name(), used_at);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn count_first_attempt(&self, now: Tick) {
+        if !self.0.first_attempts.add(0, now, 0) {
+            self.count_first_attempt_locked(now);
+        }
+    }
+
+    #[cold]
+    fn count_first_attempt_locked(&self, now: Tick) {
+        let mut account = self.0.account.lock();
+        // Try again first: the tally may have been closed only while another thread held the lock.
+        if !self.0.first_attempts.add(0, now, 0) {
+            let usage = Usage { first_attempts: 1, retries: 0 };
+            self.update(&mut account, now, |account| account.window.add(usage));
+        }
+    }
+
+    /// Checks and subtracts under one lock, so that racing callers cannot overdraw it.
+    pub(crate) fn try_withdraw(&self, now: Tick) -> bool {
+        self.update(&mut self.0.account.lock(), now, |account| {
+            let allowed = account.config.available(account.window.sum()) > 0;
+            if allowed {
+                account.window.add(Usage { first_attempts: 0, retries: 1 });
+                account.granted += 1;
+            } else {
+                account.denied += 1;
+            }
+            allowed
+        })
+    }
+
+    fn update<R>(&self, account: &mut Account, now: Tick, act: impl FnOnce(&mut Account) -> R) -> R {
+        let tallied = self.0.first_attempts.close().count;
+        account.window.add(Usage { first_attempts: tallied, retries: 0 });
+        account.window.advance(now);
+        self.0.first_attempts.open(0, account.window.turns_at());
+        act(account)
+    }
+}
+
+impl fmt::Debug for Budget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Budget").field("name", &self.name()).finish_non_exhaustive()
+    }
+}
+
+/// A budget at one moment, from [`Budget::stats`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+pub struct BudgetStats {
+    first_attempts: u64,
+    retries: u64,
+    available: u64,
+    total_retries: u64,
+    total_denied: u64,
+}
+
+impl BudgetStats {
+    /// First attempts in the last 10 s.
+    pub fn first_attempts(&self) -> u64 {
+        self.first_attempts
+    }
+
+    /// Retries granted in the last 10 s.
+    pub fn retries(&self) -> u64 {
+        self.retries
+    }
+
+    /// The retries that it would grant now. Zero means drained.
+    pub fn available(&self) -> u64 {
+        self.available
+    }
+
+    /// Retries granted since it was created.
+    pub fn total_retries(&self) -> u64 {
+        self.total_retries
+    }
+
+    /// Retries denied since it was created.
+    pub fn total_denied(&self) -> u64 {
+        self.total_denied
+    }
+}

@@ -1,0 +1,83 @@
+use crate::prelude::*;
+
+#[resilient(retries = 3, backoff = "0s", budget = name)]
+async fn failing(name: &'static str, attempts: &Attempts) -> Result<(), Fault> {
+    attempts.fail(DOWN).await
+}
+
+async fn attempts_of(calls: usize, name: &'static str) -> usize {
+    let attempts = Attempts::default();
+    for _ in 0..calls {
+        assert_eq!(failing(name, &attempts).await, Err(DOWN));
+    }
+    attempts.count()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_thousand_failing_calls_cause_1120_attempts() {
+    let _guard = isolate();
+    assert_eq!(attempts_of(1_000, "orders").await, 1_120);
+    let stats = resilient::budget("orders").stats();
+    assert_eq!((stats.first_attempts(), stats.retries(), stats.available()), (1_000, 120, 0));
+    assert_eq!((stats.total_retries(), stats.total_denied()), (120, 994));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drained_budget_starves_no_other() {
+    // Not isolated, so that the call site's own cache meets a second name.
+    attempts_of(100, "drained").await;
+    assert_eq!(attempts_of(1, "untouched").await, 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn healthy_traffic_or_time_refills_it() {
+    let _guard = isolate();
+    attempts_of(100, "orders").await;
+    let healthy = Policy::new().retries(3).budget("orders");
+    for _ in 0..20 {
+        healthy.call(|| async { Ok::<_, Fault>(()) }).await.unwrap();
+    }
+    assert_eq!(attempts_of(1, "orders").await, 3);
+
+    advance(ms(9_999)).await;
+    assert_eq!(attempts_of(1, "orders").await, 1);
+    advance(ms(1)).await;
+    assert_eq!(attempts_of(1, "orders").await, 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_can_be_tuned_and_never_refuses_a_first_attempt() {
+    let _guard = isolate();
+    let budget = resilient::budget("orders");
+    budget.configure(BudgetConfig::new().ratio(0.0).reserve(0)).unwrap();
+    assert_eq!(attempts_of(100, "orders").await, 100);
+    budget.configure(budget.config().ratio(0.29)).unwrap();
+    assert_eq!(budget.stats().available(), 29);
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_is_named_after_the_breaker_unless_told_otherwise() {
+    let _guard = isolate();
+    let policy = Policy::new().retries(1).breaker("orders");
+    policy.call(|| after(ms(1), Err(DOWN))).await.unwrap_err();
+    policy.budget("other").call(|| after(ms(1), Err(DOWN))).await.unwrap_err();
+    assert_eq!(["orders", "other"].map(|name| resilient::budget(name).stats().retries()), [1, 1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unnamed_one_is_shared_by_clones_and_fresh_in_each_isolation() {
+    async fn runs(policy: &Policy) -> usize {
+        let attempts = Attempts::default();
+        policy.call(|| attempts.fail(DOWN)).await.unwrap_err();
+        attempts.count()
+    }
+
+    let new = || Policy::new().retries(99).backoff(Duration::ZERO);
+    let (policy, unrelated) = (new(), new());
+    let clone = policy.clone();
+    assert_eq!([runs(&policy).await, runs(&clone).await, runs(&unrelated).await], [21, 1, 21]);
+    let guard = isolate();
+    assert_eq!([runs(&policy).await, runs(&clone).await], [21, 1]);
+    drop(guard);
+    assert_eq!(runs(&unrelated).await, 1);
+}

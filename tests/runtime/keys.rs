@@ -1,0 +1,105 @@
+use crate::prelude::*;
+
+fn hosts(max_keys: u32) -> Breaker {
+    owned(BreakerConfig::new().min_calls(2).max_keys(max_keys))
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_bad_host_does_not_open_the_rest() {
+    #[resilient(breaker = breaker, key = host)]
+    async fn get(breaker: &Breaker, host: &str) -> Result<(), Fault> {
+        if host == "bad" { Err(DOWN) } else { Ok(()) }
+    }
+
+    let breaker = hosts(10);
+    for _ in 0..3 {
+        get(&breaker, "bad").await.unwrap_err();
+        get(&breaker, "good").await.unwrap();
+    }
+    let by_policy = Policy::new().breaker(&breaker).key("bad");
+    assert_eq!(stopped(by_policy.call(|| after(ms(1), Ok(()))).await), Some(ErrorKind::Open));
+
+    let _running = breaker.for_key("good").try_acquire().unwrap();
+    let stats = breaker.stats();
+    assert_eq!(
+        (stats.state(), stats.keys(), stats.open_keys(), stats.in_flight()),
+        (State::Closed, 2, 1, 1)
+    );
+    for counts in [stats.window(), stats.total()] {
+        assert_eq!((counts.succeeded(), counts.failed(), counts.refused()), (3, 2, 2));
+    }
+    assert_eq!(breaker.for_key("bad").stats().total().succeeded(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_of_keys_evicts_neither_an_open_key_nor_a_busy_or_a_popular_one() {
+    let breaker = hosts(100);
+    feed(&breaker.for_key("open"), "FF");
+    let running = breaker.for_key("busy").try_acquire().unwrap();
+    for key in 0..5_000 {
+        feed(&breaker.for_key(key), "S");
+        feed(&breaker.for_key("popular"), "S");
+    }
+    running.record(Verdict::failure());
+    assert_eq!((breaker.stats().keys(), breaker.for_key("open").state()), (100, State::Open));
+    assert_eq!(breaker.for_key("busy").stats().window().failed(), 1);
+    assert_eq!(breaker.for_key("popular").stats().window().succeeded(), 5_000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_nothing_to_evict_new_keys_share_the_named_breaker() {
+    let breaker = hosts(2);
+    for key in ["a", "b", "c"] {
+        feed(&breaker.for_key(key), "FF");
+    }
+    assert_eq!(
+        (breaker.state(), breaker.for_key("d").state(), breaker.stats().keys()),
+        (State::Open, State::Open, 2)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_search_for_a_place_moves_on_past_open_keys() {
+    let breaker = hosts(101);
+    (0..100).for_each(|key| feed(&breaker.for_key(key), "FF"));
+    breaker.for_key("closed");
+    breaker.for_key("first try");
+    feed(&breaker.for_key("second try"), "FF");
+    assert_eq!((breaker.state(), breaker.stats().open_keys()), (State::Closed, 101));
+}
+
+#[tokio::test(start_paused = true)]
+async fn settings_mode_and_reset_reach_the_keys() {
+    let breaker = hosts(10);
+    (0..9).for_each(|key| feed(&breaker.for_key(key), "S"));
+    feed(&breaker.for_key("open"), "FF");
+    let smaller = BreakerConfig::new().max_keys(3);
+    breaker.configure(smaller.clone()).unwrap();
+    let open = breaker.for_key("open");
+    assert_eq!((breaker.stats().keys(), open.state(), open.config()), (3, State::Open, smaller));
+
+    breaker.reset();
+    assert_eq!(open.state(), State::Closed);
+    breaker.configure(BreakerConfig::new()).unwrap();
+    breaker.set_mode(Mode::ForcedOpen);
+    assert_eq!([open.state(), breaker.for_key("new").state()], [State::Open; 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_key_is_cut_but_still_told_apart() {
+    let _guard = isolate();
+    let mut transitions = resilient::transitions();
+    let breaker = hosts(10);
+    let long = format!("x{}", "é".repeat(10_000));
+    feed(&breaker.for_key(format_args!("{long}{}", 1)), "FF");
+    assert_eq!(
+        [1, 2].map(|end| breaker.for_key(format!("{long}{end}")).state()),
+        [State::Open, State::Closed]
+    );
+    let transition = transitions.try_recv().unwrap();
+    assert_eq!(transition.key().unwrap().split_once('…').unwrap().0, &long[..127]);
+
+    let longest_whole = "x".repeat(128);
+    feed(&breaker.for_key(&longest_whole), "FF");
+    assert_eq!(transitions.try_recv().unwrap().key(), Some(&*longest_whole));
+}

@@ -1,0 +1,50 @@
+//! The rules of the runtime, through its public API and on tokio's paused clock.
+
+mod budget;
+mod cancellation;
+mod concurrency;
+mod deadlines;
+mod errors;
+mod keys;
+mod model;
+mod nesting;
+mod observing;
+mod opening;
+mod probes;
+mod retries;
+mod settings;
+mod statistics;
+
+mod prelude {
+    pub use std::time::Duration;
+
+    pub use resilient::testing::isolate;
+    pub use resilient::{
+        Breaker, BreakerConfig, BudgetConfig, ErrorKind, Mode, Policy, Reason, State, Verdict,
+        deadline, resilient,
+    };
+    pub use resilient_workspace::*;
+    pub use tokio::time::{advance, sleep};
+
+    pub fn owned(config: BreakerConfig) -> Breaker {
+        Breaker::new("db", config).unwrap()
+    }
+
+    pub fn reason(breaker: &Breaker) -> Option<Reason> {
+        breaker.stats().last_transition().map(|(reason, _)| reason)
+    }
+
+    pub async fn after(delay: Duration, result: Result<(), Fault>) -> Result<(), Fault> {
+        sleep(delay).await;
+        result
+    }
+
+    /// One call through the breaker, which takes this long.
+    pub async fn call(
+        breaker: &Breaker,
+        delay: Duration,
+        result: Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        Policy::new().breaker(breaker).call(|| after(delay, result.clone())).await
+    }
+}

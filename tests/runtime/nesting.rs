@@ -1,0 +1,181 @@
+use crate::prelude::*;
+
+fn retrying() -> Policy {
+    Policy::new().retries(3)
+}
+
+/// The attempts at the leaf, and at the top.
+async fn layers(policies: [Policy; 3], clean_up: bool) -> (usize, usize) {
+    let (leaf, top) = (Attempts::default(), Attempts::default());
+    let then_clean_up = async |result| if clean_up { after(ms(1), result).await } else { result };
+    let [outer, middle, inner] = policies;
+    let result = outer.call(|| async {
+        top.start();
+        then_clean_up(
+            middle
+                .call(|| async { then_clean_up(inner.call(|| leaf.fail(DOWN)).await).await })
+                .await,
+        )
+        .await
+    });
+    assert_eq!(result.await, Err(DOWN));
+    (leaf.count(), top.count())
+}
+
+#[tokio::test(start_paused = true)]
+async fn three_layers_make_four_calls() {
+    #[resilient(retries = 3)]
+    async fn inner(leaf: &Attempts) -> Result<(), String> {
+        leaf.start();
+        Err("down".into())
+    }
+    #[resilient(timeout = "9s", retries = 3)]
+    async fn middle(leaf: &Attempts) -> Result<(), String> {
+        inner(leaf).await
+    }
+    #[resilient(retries = 3)]
+    async fn outer(leaf: &Attempts) -> Result<(), String> {
+        middle(leaf).await
+    }
+
+    let leaf = Attempts::default();
+    outer(&leaf).await.unwrap_err();
+    assert_eq!(leaf.count(), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn three_layers_that_await_clean_up_make_ten() {
+    assert_eq!(layers([retrying(), retrying(), retrying()], true).await, (10, 4));
+}
+
+#[tokio::test(start_paused = true)]
+async fn giving_up_passes_through_a_layer_without_retries() {
+    assert_eq!(
+        layers([retrying(), Policy::new().timeout(secs(9)), retrying()], false).await,
+        (4, 1)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_layer_that_never_retried_has_not_given_up() {
+    let write = retrying().idempotent(false);
+    assert_eq!(layers([retrying(), Policy::new(), write], false).await, (4, 4));
+}
+
+#[tokio::test(start_paused = true)]
+async fn retry_nested_retries_but_the_nested_call_does_not_start_over() {
+    assert_eq!(
+        layers([retrying().retry_nested(true), Policy::new(), retrying()], false).await,
+        (7, 4)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_denied_retry_is_giving_up() {
+    let _guard = isolate();
+    resilient::budget("empty").configure(BudgetConfig::new().reserve(0)).unwrap();
+    assert_eq!(
+        layers([retrying(), Policy::new(), retrying().budget("empty")], false).await,
+        (1, 1)
+    );
+}
+
+/// How often an outer call runs when it fails straight after `nested`.
+async fn outer_runs(nested: impl AsyncFn()) -> usize {
+    let attempts = Attempts::default();
+    let outer = retrying();
+    let result = outer.call(|| async {
+        nested().await;
+        attempts.fail(DOWN).await
+    });
+    result.await.unwrap_err();
+    attempts.count()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_retry_is_giving_up_and_a_refused_first_attempt_is_not() {
+    let breaker = owned(BreakerConfig::new());
+    let inner = retrying().breaker(&breaker);
+    let refused_later = async || {
+        let waiting = started(inner.call(|| async { Err::<(), _>(DOWN) })).await;
+        breaker.set_mode(Mode::ForcedOpen);
+        waiting.await.unwrap_err();
+    };
+    assert_eq!(outer_runs(refused_later).await, 1);
+    assert_eq!(outer_runs(async || drop(inner.call(|| after(ms(1), Ok(()))).await)).await, 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_that_was_handled_is_not_giving_up() {
+    #[resilient(retries = 1, fallback = Ok(()))]
+    async fn with_fallback() -> Result<(), Fault> {
+        Err(DOWN)
+    }
+    #[resilient(timeout = "9s")]
+    async fn handles_it() -> Result<(), Fault> {
+        retrying().call(|| async { Err(DOWN) }).await.or(Ok(()))
+    }
+
+    assert_eq!(outer_runs(async || with_fallback().await.unwrap()).await, 4);
+    assert_eq!(outer_runs(async || handles_it().await.unwrap()).await, 4);
+    let polling = async || {
+        retrying()
+            .call_with(|_| Verdict::healthy().retry(), || async { Ok::<_, ()>(()) })
+            .await
+            .unwrap()
+    };
+    assert_eq!(outer_runs(polling).await, 4);
+}
+
+/// For each attempt of an outer call, how often each of its nested calls ran. All share a budget.
+async fn nested_runs(inner: Policy, script: &[&[&[Result<(), Fault>]]]) -> Vec<usize> {
+    let (top, runs) = (Attempts::default(), std::cell::RefCell::new(Vec::new()));
+    let outer = Policy::new().retries(script.len() as u32 - 1);
+    let result = outer.call(|| async {
+        for results in script[top.start() - 1] {
+            let leaf = Attempts::default();
+            drop(
+                inner
+                    .call(|| {
+                        after(ms(1), results[(leaf.start() - 1).min(results.len() - 1)].clone())
+                    })
+                    .await,
+            );
+            runs.borrow_mut().push(leaf.count());
+        }
+        after(ms(1), Err(DOWN)).await
+    });
+    result.await.unwrap_err();
+    runs.into_inner()
+}
+
+#[tokio::test(start_paused = true)]
+async fn spent_retries_are_barred_in_later_attempts_until_a_call_succeeds() {
+    let down: &[_] = &[Err(DOWN)];
+    for success in [Ok(()), Err(NOT_FOUND)] {
+        let script: &[&[&[_]]] = &[&[down, down], &[down, &[success], down]];
+        assert_eq!(nested_runs(retrying(), script).await, [4, 4, 1, 1, 4]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn any_failure_after_retrying_bars_retries() {
+    let down: &[_] = &[Err(DOWN)];
+    let then_fatal: &[_] = &[Err(DOWN), Err(Fault::Judged(Verdict::failure()))];
+    assert_eq!(nested_runs(retrying(), &[&[then_fatal], &[down]]).await, [2, 1]);
+    assert_eq!(nested_runs(retrying(), &[&[&then_fatal[1..]], &[down]]).await, [1, 4]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn another_budget_or_a_later_call_is_not_barred() {
+    let (first, second) = (retrying(), retrying());
+    let (top, leaf) = (Attempts::default(), Attempts::default());
+    let outer = Policy::new().retries(1);
+    let result = outer.call(|| async {
+        let inner = if top.start() == 1 { &first } else { &second };
+        after(ms(1), inner.call(|| leaf.fail(DOWN)).await).await
+    });
+    result.await.unwrap_err();
+    first.call(|| leaf.fail(DOWN)).await.unwrap_err();
+    assert_eq!(leaf.count(), 12);
+}

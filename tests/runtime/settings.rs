@@ -1,0 +1,106 @@
+use crate::prelude::*;
+
+#[test]
+fn a_bad_setting_is_named_with_its_range_and_changes_nothing() {
+    let new = BreakerConfig::new;
+    let breaker = owned(new().probes(7));
+    for (config, message) in [
+        (
+            new().failure_rate(f64::NAN),
+            "`failure_rate` is NaN, but must be above 0 and at most 1 (half is 0.5)",
+        ),
+        (
+            new().failure_rate(50.0),
+            "`failure_rate` is 50.0, but must be above 0 and at most 1 (half is 0.5)",
+        ),
+        (
+            new().slow_calls(secs(1), 0.0),
+            "`slow_calls.rate` is 0.0, but must be above 0 and at most 1 (half is 0.5)",
+        ),
+        (new().slow_calls(secs(0), 0.5), "`slow_calls.over` is 0ns, but must be above zero"),
+        (new().probes(0), "`probes` is 0, but must be from 1 to 10000"),
+        (new().min_calls(0), "`min_calls` is 0, but must be at least 1"),
+        (
+            new().window_calls(5).min_calls(10),
+            "`min_calls` is 10, but must be at most `window_calls`, which is 5",
+        ),
+        (
+            new().window_calls(u32::MAX),
+            "`window_calls` is 4294967295, but must be from 1 to 1000000",
+        ),
+        (new().window(secs(0)), "`window` is 0ns, but must be at least 1ms"),
+        (new().cooldown(secs(0)), "`cooldown` is 0ns, but must be above zero"),
+        (
+            new().max_cooldown(secs(1)),
+            "`max_cooldown` is 1s, but must be at least `cooldown`, which is 5s",
+        ),
+        (new().consecutive_failures(0), "`consecutive_failures` is 0, but must be at least 1"),
+        (new().max_concurrent(0), "`max_concurrent` is 0, but must be at least 1"),
+        (new().max_keys(0), "`max_keys` is 0, but must be at least 1"),
+    ] {
+        let error = breaker.configure(config.clone()).unwrap_err();
+        assert_eq!(error.to_string(), format!("breaker \"db\": {message}"));
+        assert_eq!(Breaker::new("db", config).unwrap_err(), error);
+        assert_eq!(breaker.config(), new().probes(7));
+    }
+
+    let _guard = isolate();
+    for ratio in [f64::NAN, -0.1, 50.0] {
+        let error =
+            resilient::budget("db").configure(BudgetConfig::new().ratio(ratio)).unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            format!(
+                "budget \"db\": `ratio` is {ratio:?}, but must be from 0 to 10 (a tenth is 0.1)"
+            )
+        );
+        assert_eq!(resilient::budget("db").config(), BudgetConfig::new());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn new_settings_reach_a_call_site_in_use_and_keep_the_state() {
+    #[resilient(breaker = name)]
+    async fn query(name: &'static str) -> Result<(), Fault> {
+        Err(DOWN)
+    }
+
+    // Not isolated, so that the call site uses its cached handle.
+    assert_eq!(query("live").await, Err(DOWN));
+    let breaker = configured("live", BreakerConfig::new().min_calls(2));
+    assert_eq!(query("live").await, Err(DOWN));
+    breaker.configure(BreakerConfig::new().cooldown(secs(60))).unwrap();
+    assert_eq!(stopped(query("live").await), Some(ErrorKind::Open));
+    assert_eq!(breaker.try_acquire().unwrap_err().retry_after(), Some(secs(60)));
+    assert_eq!(query("live's neighbour").await, Err(DOWN));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resized_window_keeps_what_fits() {
+    let breaker = owned(BreakerConfig::new().window(secs(100)));
+    for _ in 0..12 {
+        advance(secs(10)).await;
+        feed(&breaker, "S");
+    }
+    let kept = |config: BreakerConfig| {
+        breaker.configure(config.min_calls(2)).unwrap();
+        breaker.stats().window().succeeded()
+    };
+    assert_eq!(kept(BreakerConfig::new().window(secs(200))), 10);
+    assert_eq!(kept(BreakerConfig::new().window(secs(30))), 3);
+    assert_eq!(kept(BreakerConfig::new().window_calls(9)), 0);
+    feed(&breaker, "SSSSS");
+    assert_eq!(kept(BreakerConfig::new().window_calls(4)), 4);
+    assert_eq!(kept(BreakerConfig::new().window(secs(30))), 0);
+}
+
+#[test]
+fn isolation_nests_and_an_owned_breaker_is_not_the_registry_s() {
+    let _outer = isolate();
+    resilient::breaker("db").set_mode(Mode::ForcedOpen);
+    assert_eq!(owned(BreakerConfig::new()).state(), State::Closed);
+    let inner = isolate();
+    assert_eq!(resilient::breaker("db").state(), State::Closed);
+    drop(inner);
+    assert_eq!(resilient::breaker("db").state(), State::Open);
+}

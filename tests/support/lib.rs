@@ -1,0 +1,119 @@
+//! What the test binaries share.
+
+mod logs;
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::Poll;
+use std::time::Duration;
+
+pub use logs::Logs;
+use resilient::{Breaker, BreakerConfig, Classify, Error, ErrorKind, Verdict};
+use tokio::time::Instant;
+
+pub const fn ms(milliseconds: u64) -> Duration {
+    Duration::from_millis(milliseconds)
+}
+
+pub const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+/// An error that carries its own verdict.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fault {
+    Judged(Verdict),
+    Stopped(ErrorKind, Verdict),
+}
+
+pub const DOWN: Fault = Fault::Judged(Verdict::failure().retry());
+pub const NOT_FOUND: Fault = Fault::Judged(Verdict::healthy());
+
+impl Classify for Fault {
+    fn classify(&self) -> Verdict {
+        let (Self::Judged(verdict) | Self::Stopped(_, verdict)) = self;
+        *verdict
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Stopped(error.kind(), error.classify())
+    }
+}
+
+/// Why the library ended a call, if it did.
+pub fn stopped<T>(result: Result<T, Fault>) -> Option<ErrorKind> {
+    match result {
+        Err(Fault::Stopped(kind, _)) => Some(kind),
+        _ => None,
+    }
+}
+
+/// Notes when each attempt starts.
+pub struct Attempts {
+    since: Instant,
+    starts: RefCell<Vec<u64>>,
+}
+
+impl Default for Attempts {
+    fn default() -> Self {
+        Self { since: Instant::now(), starts: RefCell::default() }
+    }
+}
+
+impl Attempts {
+    /// Gives the number of this attempt, from 1.
+    pub fn start(&self) -> usize {
+        self.starts.borrow_mut().push(self.elapsed_ms());
+        self.count()
+    }
+
+    pub async fn fail(&self, fault: Fault) -> Result<(), Fault> {
+        self.start();
+        Err(fault)
+    }
+
+    pub async fn hang(&self) -> Result<(), Fault> {
+        self.start();
+        std::future::pending().await
+    }
+
+    pub fn count(&self) -> usize {
+        self.starts.borrow().len()
+    }
+
+    pub fn starts_ms(&self) -> Vec<u64> {
+        self.starts.borrow().clone()
+    }
+
+    pub fn elapsed_ms(&self) -> u64 {
+        self.since.elapsed().as_millis() as u64
+    }
+}
+
+/// Polls a future once, and hands it back still pending.
+pub async fn started<F: Future>(future: F) -> Pin<Box<F>> {
+    let mut future = Box::pin(future);
+    assert!(poll_fn(|cx| Poll::Ready(future.as_mut().poll(cx).is_pending())).await);
+    future
+}
+
+pub fn configured(name: &str, config: BreakerConfig) -> Breaker {
+    let breaker = resilient::breaker(name);
+    breaker.configure(config).unwrap();
+    breaker
+}
+
+/// Records instant results: `S` a success, `F` a failure, `I` an ignored error.
+pub fn feed(breaker: &Breaker, results: &str) {
+    for result in results.chars() {
+        breaker.try_acquire().unwrap().record(match result {
+            'S' => Verdict::healthy(),
+            'F' => Verdict::failure(),
+            'I' => Verdict::ignored(),
+            other => panic!("no such result: {other}"),
+        });
+    }
+}

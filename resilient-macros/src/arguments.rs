@@ -17,14 +17,13 @@ use std::collections::HashSet;
 
 use proc_macro2::{Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
-use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
 use syn::{
     Attribute, Block, FnArg, Pat, PatIdent, PatType, Receiver, ReceiverKind, Signature, Stmt, Type,
     parse_quote,
 };
 
-use crate::function::{bare, last_segment};
+use crate::function::{bare, name_span};
 use crate::receiver::stand_in;
 
 /// What the attribute asks of the arguments.
@@ -33,6 +32,8 @@ pub(crate) struct Needs<'a> {
     pub(crate) repeats: bool,
     /// A fallback is called with all of them.
     pub(crate) passed_on: bool,
+    /// `#[instrument]` will expand afterwards, and record them.
+    pub(crate) instrumented: bool,
     pub(crate) borrowed: &'a [Ident],
     /// Every word in the attribute's expressions.
     pub(crate) mentioned: HashSet<String>,
@@ -154,8 +155,9 @@ impl Arguments {
         let attrs = attrs_for_binding(&mut argument.attrs);
         let cfgs: Vec<_> = attrs.iter().filter(|attr| attr.path().is_ident("cfg")).collect();
         let outer_name = plain_name(&argument.pat).map(|name| name.ident.clone());
+        let is_captured = bound.is_some();
         let mut pattern = bound.unwrap_or_else(|| (*argument.pat).clone());
-        let blame = last_segment(&argument.ty).map_or(argument.ty.span(), |last| last.ident.span());
+        let blame = name_span(&argument.ty);
         let shape = Shape::of(&mut pattern);
         let is_plain = plain_name(&pattern).is_some();
         let is_mentioned = shape.names.iter().any(|name| needs.is_mentioned(&name.ident));
@@ -172,7 +174,9 @@ impl Arguments {
             }
             SetMutability(needs).visit_pat_mut(&mut pattern);
             match outer_name {
-                Some(whole) => self.prelude.extend(quote!(#(#cfgs)* let #pattern = #whole;)),
+                Some(whole) => self.prelude.extend(
+                    quote!(#(#cfgs)* let #whole = #whole; #(#cfgs)* let #pattern = #whole;),
+                ),
                 None => *argument.pat = pattern,
             }
             return;
@@ -183,7 +187,12 @@ impl Arguments {
         let how = needs.how(&name, Some(&argument.ty));
         let is_ignored = matches!(pattern, Pat::Wild(_));
         let mutability = (how == How::Again && !is_ignored).then(<syn::Token![mut]>::default);
-        *argument.pat = parse_quote!(#mutability #name);
+        if is_captured {
+            // A captured variable is dropped out of order, or not captured at all. A local is not.
+            self.prelude.extend(quote!(#(#cfgs)* #[allow(clippy::used_underscore_binding)] let #mutability #name = #name;));
+        } else {
+            *argument.pat = parse_quote!(#mutability #name);
+        }
         let copy = needs.copy(&name, how, blame);
         if is_plain {
             if let (How::Borrow, Pat::Ident(binding)) = (how, &mut pattern) {
@@ -224,7 +233,7 @@ impl Arguments {
 
     /// An argument that only the attribute uses is not unused.
     fn count_as_used(&mut self, cfgs: &[&Attribute], name: &Ident, needs: &Needs<'_>) {
-        if needs.passed_on || needs.is_mentioned(name) {
+        if needs.passed_on || needs.instrumented || needs.is_mentioned(name) {
             self.take.extend(quote!(#(#cfgs)* let _ = &#name;));
         }
     }

@@ -6,7 +6,6 @@ use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::parse::ParseStream;
-use syn::spanned::Spanned;
 use syn::{
     Attribute, Data, DeriveInput, Field, Fields, Generics, Member, Path, Token, parse_quote,
 };
@@ -14,7 +13,7 @@ use syn::{
 use crate::arguments::words;
 use crate::attr::each_item;
 use crate::errors::{Errors, nearest, refuse, unknown};
-use crate::function::last_segment;
+use crate::function::name_span;
 use crate::value::{self, Kind};
 
 const WORDS: &[&str] =
@@ -161,7 +160,7 @@ fn arm(
     if generics.type_params().any(|parameter| in_type.contains(&parameter.ident.to_string())) {
         generics.make_where_clause().predicates.push(parse_quote!(#ty: #krate::Classify));
     }
-    let blame = last_segment(ty).map_or(ty.span(), |last| last.ident.span());
+    let blame = name_span(ty);
     let delegated = quote_spanned!(Span::call_site().located_at(blame)=> delegated());
     Ok(quote! {
         #path { #member: ref __inner, .. } => {

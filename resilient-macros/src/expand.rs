@@ -26,7 +26,7 @@ use syn::{Expr, Lifetime, Type};
 use crate::arguments::{Arguments, Needs, words};
 use crate::attr::Keys;
 use crate::fallback::{Answer, Fallback, can_occur};
-use crate::function::{Function, last_segment, nameable, written_error_type};
+use crate::function::{Function, is_named, name_span, nameable, written_error_type};
 use crate::receiver::rename_self;
 use crate::value::ungroup;
 
@@ -64,6 +64,7 @@ pub(crate) fn function(
     let needs = Needs {
         repeats: keys.has("retries") || !fallbacks.is_empty(),
         passed_on: fallbacks.iter().any(|fallback| matches!(fallback.answer, Answer::Path(_))),
+        instrumented: function.attrs.iter().any(|attr| is_named(attr, "instrument")),
         borrowed: &keys.borrowed,
         mentioned,
         private: &private,
@@ -106,6 +107,8 @@ struct Expansion<'a> {
 impl Expansion<'_> {
     fn statements(&self, name: &str, body: &TokenStream) -> TokenStream {
         let Self { private, output, .. } = self;
+        let of = quote_spanned!(at(name_span(output))=> of);
+        let returns = quote!(#private::returns::<#output>().#of());
         let prelude = &self.arguments.prelude;
         let mut evaluated_first = TokenStream::new();
         let judge = self.judge(&mut evaluated_first);
@@ -115,7 +118,7 @@ impl Expansion<'_> {
         let answered = self.with_fallbacks(&attempts, &map_err, &mut evaluated_first);
         quote! {
             #prelude
-            let __returns = #private::Returns::<#output, _, _>::of();
+            let __returns = #returns;
             #evaluated_first
             #call
             #answered
@@ -166,28 +169,28 @@ impl Expansion<'_> {
                 #[allow(unreachable_code)]
                 __value
             })).await;
-            let __output = __returns.output(__output);
+            let mut __output = __returns.output(__output);
         };
         if !self.keys.has("retries") {
             return quote! {
-                match __call.admit() {
-                    ::core::result::Result::Err(__refusal) => ::core::result::Result::Err(__refusal),
-                    ::core::result::Result::Ok(()) => {
-                        #attempt
-                        __call.settle_only(__output, #judge)
-                    }
+                if __call.admit() {
+                    #attempt
+                    let _ = __call.settle(&mut __output, #judge);
+                    __output
+                } else {
+                    ::core::option::Option::None
                 }
             };
         }
         quote! {
             loop {
-                if let ::core::result::Result::Err(__refusal) = __call.admit() {
-                    break ::core::result::Result::Err(__refusal);
+                if !__call.admit() {
+                    break ::core::option::Option::None;
                 }
                 {
                     #attempt
-                    if let ::core::option::Option::Some(__ended) = __call.settle(__output, #judge) {
-                        break __ended;
+                    if __call.settle(&mut __output, #judge) {
+                        break __output;
                     }
                 }
                 __call.wait().await;
@@ -250,11 +253,9 @@ impl Expansion<'_> {
         }
         let private = &self.private;
         match written_error_type(&self.output) {
-            Some(error) => quote!(<#error as #private::TakesError>::take),
+            Some(error) => quote!(|__error| <#error as #private::TakesError>::take(__error)),
             None => {
-                let alias =
-                    last_segment(&self.output).map_or(self.output.span(), |last| last.ident.span());
-                quote_spanned!(at(alias)=> __returns.converter())
+                quote_spanned!(at(name_span(&self.output))=> |__error| __returns.convert(__error))
             }
         }
     }
@@ -291,7 +292,7 @@ impl Expansion<'_> {
                 }
                 Answer::Closure(closure) => {
                     let later = self.now_or_later(
-                        &quote!(__returns.with_cause(__ended, #closure)),
+                        &quote!(__returns.with_cause(&__call, __ended, #closure)),
                         closure.span(),
                     );
                     (quote!(break #label #later), quote!(__later.await))

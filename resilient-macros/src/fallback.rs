@@ -8,6 +8,7 @@ use syn::{Attribute, Expr, ExprLit, ExprPath, Lit, Meta, Token};
 
 use crate::attr::{Keys, at_end_of_item, each_item};
 use crate::errors::{Errors, nearest, refuse, unknown};
+use crate::function::is_named;
 use crate::value::ungroup;
 
 const MISSING: &str = "this fallback gives no answer; write `#[fallback(path)]`, `#[fallback(|cause| ..)]` or `#[fallback(Ok(..))]`";
@@ -75,7 +76,7 @@ impl Fallback {
             }));
         }
         attrs.retain(|attr| {
-            let is_ours = attr.path().segments.last().is_some_and(|last| last.ident == "fallback");
+            let is_ours = is_named(attr, "fallback");
             if is_ours {
                 fallbacks.extend(Self::parse(attr, errors));
             }

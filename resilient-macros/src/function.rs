@@ -1,8 +1,9 @@
 //! The annotated function. Its body stays raw tokens, so that half-typed code still expands.
 
-use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};
+use proc_macro2::{Delimiter, Group, Span, TokenStream};
 use quote::{ToTokens, quote};
 use syn::parse::{Parse, ParseStream, Parser};
+use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
 use syn::{
     Attribute, Block, Expr, ExprAsync, GenericArgument, PathArguments, PathSegment, ReturnType,
@@ -25,19 +26,18 @@ impl Parse for Function {
         if input.parse::<Option<Token![;]>>()?.is_some() {
             return Ok(Self { attrs, vis, sig, inner_attrs: Vec::new(), body: None });
         }
-        let mut body: Group = input.parse()?;
-        // A `$body:block` from `macro_rules!` comes inside an invisible group.
-        while body.delimiter() == Delimiter::None {
-            body = syn::parse2::<TokenTree>(body.stream())
-                .and_then(|tree| syn::parse2(tree.into()))?;
-        }
-        let split = |input: ParseStream<'_>| Ok((Attribute::parse_inner(input)?, input.parse()?));
-        let (inner_attrs, statements) = split.parse2(body.stream())?;
-        if !inner_attrs.is_empty() {
-            body = regroup(&body, statements);
-        }
+        // This also finds the braces inside the invisible group around a `$body:block`.
+        let content;
+        let braces = syn::braced!(content in input);
+        let inner_attrs = Attribute::parse_inner(&content)?;
+        let mut body = Group::new(Delimiter::Brace, content.parse()?);
+        body.set_span(braces.span.join());
         Ok(Self { attrs, vis, sig, inner_attrs, body: Some(body) })
     }
+}
+
+pub(crate) fn is_named(attr: &Attribute, name: &str) -> bool {
+    attr.path().segments.last().is_some_and(|last| last.ident == name)
 }
 
 pub(crate) fn regroup(like: &Group, tokens: TokenStream) -> Group {
@@ -133,6 +133,11 @@ pub(crate) fn last_segment(ty: &Type) -> Option<&PathSegment> {
         Type::Path(path) => path.path.segments.last(),
         _ => None,
     }
+}
+
+/// Where to point an error about a type. A span can cover only one token.
+pub(crate) fn name_span(ty: &Type) -> Span {
+    last_segment(ty).map_or(ty.span(), |last| last.ident.span())
 }
 
 /// The `E` of a type that is written `Result<T, E>`.

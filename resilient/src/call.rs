@@ -5,9 +5,10 @@
 //!
 //! ```text
 //! let ended = loop {
-//!     if let Err(refusal) = call.admit() { break Err(refusal) }
-//!     let output = call.attempt(pin!(body)).await;
-//!     if let Some(ended) = call.settle(output, judge) { break ended }
+//!     if !call.admit() { break None }
+//!     let mut output = call.attempt(pin!(body)).await;
+//!     if call.settle(&mut output, judge) { break output }
+//!     drop(output); // It may hold a connection.
 //!     call.wait().await;
 //! };
 //! if call.falls_back(on) { fallback } else { call.finish(ended, map_err) }
@@ -18,7 +19,7 @@ use std::fmt::Display;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use crate::breaker::{End, Event, Ticket};
+use crate::breaker::{End, Event, Refusal, Ticket};
 use crate::context::{self, Notes, Signals};
 use crate::fallback::On;
 use crate::plan::Plan;
@@ -26,10 +27,10 @@ use crate::retry::{Halt, Situation};
 use crate::site::Site;
 use crate::time::{MILLISECOND, Tick};
 use crate::timer::Timer;
-use crate::{Breaker, Budget, Error, ErrorKind, Verdict};
+use crate::{Breaker, Budget, Error, Verdict};
 
-/// The last attempt's result, or the reason that there is none.
-pub type Ended<T, E> = Result<Result<T, E>, Error>;
+/// The last attempt's result. If there is none, [`Call::error`] says why.
+pub type Ended<T, E> = Option<Result<T, E>>;
 
 /// A peer keeps a margin back from the deadline that it is sent, as does each peer behind it. Its
 /// "out of time" this near to our deadline is taken to be about our deadline.
@@ -56,13 +57,19 @@ pub struct Call<'a> {
     /// What nested calls sent during the last attempt, and then what this call will send.
     signals: Signals,
     ending: On,
+    refusal: Option<Refusal>,
     notes: Notes,
     timer: Timer,
 }
 
 impl<'a> Call<'a> {
-    #[inline]
-    pub fn new(site: &'a Site, plan: Plan, breaker: Option<Cow<'a, Breaker>>, budget: Option<&str>) -> Self {
+    #[inline(always)]
+    pub fn new(
+        site: &'a Site,
+        plan: Plan,
+        breaker: Option<Cow<'a, Breaker>>,
+        budget: Option<&str>,
+    ) -> Self {
         let budget = (plan.retries.max > 0).then(|| site.budget(budget, breaker.as_ref()));
         let now = Tick::now();
         let inherited = context::deadline();
@@ -82,6 +89,7 @@ impl<'a> Call<'a> {
             suspended: false,
             signals: Signals::NONE,
             ending: On::NOTHING,
+            refusal: None,
             notes: Notes::default(),
             timer: Timer::default(),
         }
@@ -91,35 +99,36 @@ impl<'a> Call<'a> {
         self.breaker = self.breaker.as_ref().map(|breaker| Cow::Owned(breaker.for_key(key)));
     }
 
-    #[inline]
-    pub fn admit(&mut self) -> Result<(), Error> {
+    /// Whether an attempt may start.
+    #[inline(always)]
+    pub fn admit(&mut self) -> bool {
         // With retries alone, the function has no way to return an error of ours.
-        if self.now >= self.deadline && (self.plan.own_limit().is_some() || self.breaker.is_some()) {
-            return Err(self.refuse(self.deadline_exceeded()));
+        if self.now >= self.deadline && (self.plan.own_limit().is_some() || self.breaker.is_some())
+        {
+            self.miss_deadline();
+            return false;
         }
         if let Some(breaker) = &self.breaker {
-            match breaker.admit(self.now) {
-                Ok(ticket) => self.ticket = Some(ticket),
-                Err(refusal) => return Err(self.refuse(refusal)),
+            if let Err(refusal) = breaker.admit(self.now, &mut self.ticket) {
+                self.refused(refusal);
+                return false;
             }
         }
         if let (0, Some(budget)) = (self.retried, &self.budget) {
             budget.count_first_attempt(self.now);
         }
-        self.until = self.plan.timeout.map_or(Tick::NEVER, |limit| self.now.after(limit)).min(self.deadline);
-        Ok(())
+        self.until =
+            self.plan.timeout.map_or(Tick::NEVER, |limit| self.now.after(limit)).min(self.deadline);
+        true
     }
 
-    #[inline]
-    fn refuse(&mut self, error: Error) -> Error {
-        self.ending = error.kind().into();
-        if error.kind() == ErrorKind::DeadlineExceeded {
-            self.signals = Signals::OUT_OF_TIME;
-            self.bar_retries_if_retried();
-        } else if self.retried > 0 {
+    #[inline(always)]
+    fn refused(&mut self, refusal: Refusal) {
+        self.refusal = Some(refusal);
+        self.ending = if matches!(refusal, Refusal::Busy { .. }) { On::BUSY } else { On::OPEN };
+        if self.retried > 0 {
             self.give_up(Halt::Breaker);
         }
-        error
     }
 
     /// Gives `None` if time ran out. The body is pinned where it is, not moved in here, so that it
@@ -129,40 +138,29 @@ impl<'a> Call<'a> {
         Attempt { call: self, body }
     }
 
-    /// Records the attempt. `None` means that there will be another, and drops the result, which may
-    /// hold a connection, before the wait.
-    #[inline]
+    /// Records the attempt, and says whether it was the last. It takes the result away if that only
+    /// reports that this call's own time ran out.
+    #[inline(always)]
     pub fn settle<T, E>(
         &mut self,
-        output: Option<Result<T, E>>,
+        output: &mut Ended<T, E>,
         judge: impl FnOnce(&Result<T, E>) -> Verdict,
-    ) -> Option<Ended<T, E>> {
-        let Some(result) = output else {
-            return self.expire().map(Err);
-        };
-        let verdict = judge(&result);
-        if result.is_ok() && verdict.is_healthy() && !verdict.retry {
-            self.succeed();
-            return Some(Ok(result));
+    ) -> bool {
+        if let Some(result) = output {
+            let verdict = judge(result);
+            if result.is_ok() && verdict.is_healthy() && !verdict.retry {
+                self.succeed();
+                return true;
+            }
+            if let Some(is_last) = self.fail(verdict, result.is_err()) {
+                return is_last;
+            }
+            *output = None;
         }
-        match self.fail(verdict, result.is_err()) {
-            Next::Return => Some(Ok(result)),
-            Next::Stop(error) => Some(Err(error)),
-            Next::Retry => None,
-        }
+        self.expire()
     }
 
-    /// `settle`, for a function without retries, which can give its arguments away.
-    #[inline]
-    pub fn settle_only<T, E>(
-        &mut self,
-        output: Option<Result<T, E>>,
-        judge: impl FnOnce(&Result<T, E>) -> Verdict,
-    ) -> Ended<T, E> {
-        self.settle(output, judge).expect("a call without retries has one attempt")
-    }
-
-    #[inline]
+    #[inline(always)]
     fn succeed(&mut self) {
         if let Some(breaker) = &self.breaker {
             // A clock read is a large share of a call that never suspends.
@@ -171,26 +169,30 @@ impl<'a> Call<'a> {
             }
         }
         self.record(End::Succeeded);
-        self.signals = self.signals.without(GAVE_UP_OR_OUT_OF_TIME);
+        if self.signals.has(Signals::OF_FAILURE) {
+            self.signals = self.signals.without(Signals::OF_FAILURE);
+        }
         if let Some(budget) = &self.budget {
             context::unspend(budget.id());
         }
     }
 
+    /// Whether the attempt was the last, or `None` if it is to be treated as having run out of time.
     #[cold]
-    fn fail(&mut self, verdict: Verdict, is_error: bool) -> Next {
+    fn fail(&mut self, verdict: Verdict, is_error: bool) -> Option<bool> {
         self.now = Tick::now();
-        let blames_time = verdict.peer_expired || (is_error && self.signals.has(Signals::OUT_OF_TIME));
+        let blames_time =
+            verdict.peer_expired || (is_error && self.signals.has(Signals::OUT_OF_TIME));
         let out_of_time = blames_time && self.now >= self.until;
         if out_of_time && self.plan.own_limit().is_some() {
-            return self.expire().map_or(Next::Retry, Next::Stop);
+            return None;
         }
 
-        // A peer that obeyed a short deadline says nothing about its health by running out of it.
-        let peer_obeyed = verdict.peer_expired
-            && self.until == self.deadline
-            && self.deadline.since(self.now) < PEER_MARGINS;
-        let cut_short = out_of_time || peer_obeyed;
+        // A peer that obeyed our limit ran out of it a margin before we did. If the limit was the
+        // timeout, that is worth a retry like any timeout. If not, it says nothing about the peer.
+        let peer_obeyed = verdict.peer_expired && self.until.since(self.now) < PEER_MARGINS;
+        let cut_short = out_of_time || (peer_obeyed && self.until == self.deadline);
+        let verdict = if peer_obeyed { verdict.retry() } else { verdict };
         self.record(if cut_short { End::CutShort } else { verdict.health.into() });
         self.ending = if verdict.is_healthy() { On::NOTHING } else { On::FAILURE };
         if is_error && verdict.is_healthy() {
@@ -201,46 +203,61 @@ impl<'a> Call<'a> {
         }
 
         if verdict.retry && !cut_short {
-            if self.plan_retry(verdict) {
-                return Next::Retry;
-            }
-        } else if !verdict.is_healthy() {
+            return Some(!self.plan_retry(verdict));
+        }
+        if !verdict.is_healthy() {
             self.bar_retries_if_retried();
         } else if let Some(budget) = &self.budget {
             context::unspend(budget.id());
         }
-        Next::Return
+        Some(true)
     }
 
-    /// The attempt's time ran out. `None` means that there will be another.
+    /// The attempt's time ran out. Says whether it was the last.
     #[cold]
-    fn expire(&mut self) -> Option<Error> {
+    fn expire(&mut self) -> bool {
         self.now = Tick::now().max(self.until);
-        let (Some(timeout), true) = (self.plan.timeout, self.until < self.deadline) else {
+        if self.until == self.deadline {
             self.record(End::CutShort);
-            self.ending = On::DEADLINE;
-            self.signals = self.signals.with(Signals::OUT_OF_TIME);
-            self.bar_retries_if_retried();
-            return Some(self.deadline_exceeded());
-        };
+            self.miss_deadline();
+            return true;
+        }
         self.record(End::TimedOut);
         self.ending = On::TIMEOUT;
         self.signals = self.signals.without(Signals::OUT_OF_TIME);
-        let retrying = self.plan_retry(Verdict::failure().retry());
-        (!retrying).then(|| Error::timeout(timeout, self.breaker.as_deref().map(Breaker::shared_name)))
+        !self.plan_retry(Verdict::failure().retry())
     }
 
-    fn deadline_exceeded(&self) -> Error {
-        let limit = self.plan.deadline.filter(|_| self.deadline_is_own);
-        Error::deadline(limit, self.breaker.as_deref().map(Breaker::shared_name))
+    #[cold]
+    fn miss_deadline(&mut self) {
+        self.ending = On::DEADLINE;
+        self.signals = self.signals.with(Signals::OUT_OF_TIME);
+        self.bar_retries_if_retried();
     }
 
-    #[inline]
+    /// Why the call ended without a result.
+    #[inline(always)]
+    pub(crate) fn error(&self) -> Error {
+        let name = || self.breaker.as_deref().map(Breaker::shared_name);
+        match (self.refusal, &self.breaker, self.plan.timeout) {
+            (Some(refusal), Some(breaker), _) => breaker.error_for(refusal),
+            (_, _, Some(limit)) if self.ending == On::TIMEOUT => Error::timeout(limit, name()),
+            _ => Error::deadline(self.plan.deadline.filter(|_| self.deadline_is_own), name()),
+        }
+    }
+
+    #[inline(always)]
     fn record(&mut self, end: End) {
         self.in_user_code = false;
         if let (Some(ticket), Some(breaker)) = (self.ticket.take(), &self.breaker) {
             breaker.record(ticket, self.now, self.plan.own_limit(), end);
         }
+    }
+
+    #[cold]
+    fn abandon(&mut self) {
+        self.now = Tick::now();
+        self.record(if self.in_user_code { End::Failed } else { End::CutShort });
     }
 
     fn count(&self, event: Event) {
@@ -256,7 +273,10 @@ impl<'a> Call<'a> {
             retried: self.retried,
             nested_gave_up: self.signals.has(Signals::GAVE_UP),
             spent_in_earlier_attempt: context::is_spent(budget.id()),
-            breaker_open: self.breaker.as_ref().is_some_and(|breaker| breaker.is_refusing(self.now)),
+            breaker_open: self
+                .breaker
+                .as_ref()
+                .is_some_and(|breaker| breaker.is_refusing(self.now)),
             time_left: (self.deadline != Tick::NEVER).then(|| self.deadline.since(self.now)),
             random: fastrand::u64(..),
         };
@@ -356,14 +376,18 @@ impl<'a> Call<'a> {
         self.close();
     }
 
-    #[inline]
-    pub fn finish<T, E>(&mut self, ended: Ended<T, E>, map_err: impl FnOnce(Error) -> E) -> Result<T, E> {
+    #[inline(always)]
+    pub fn finish<T, E>(
+        &mut self,
+        ended: Ended<T, E>,
+        map_err: impl FnOnce(Error) -> E,
+    ) -> Result<T, E> {
         self.close();
-        ended.unwrap_or_else(|error| Err(map_err(error)))
+        ended.unwrap_or_else(|| Err(map_err(self.error())))
     }
 
     /// Reports to whatever this call is nested in.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn close(&mut self) {
         self.signals.send();
         self.notes.hand_up();
@@ -371,20 +395,11 @@ impl<'a> Call<'a> {
     }
 }
 
-const GAVE_UP_OR_OUT_OF_TIME: Signals = Signals::MOMENTARY.with(Signals::GAVE_UP_EARLIER);
-
-enum Next {
-    Return,
-    Stop(Error),
-    Retry,
-}
-
 impl Drop for Call<'_> {
     #[inline]
     fn drop(&mut self) {
         if self.ticket.is_some() {
-            self.now = Tick::now();
-            self.record(if self.in_user_code { End::Failed } else { End::CutShort });
+            self.abandon();
         }
     }
 }
@@ -397,29 +412,37 @@ pub struct Attempt<'c, 'a, F> {
 impl<F: Future> Future for Attempt<'_, '_, F> {
     type Output = Option<F::Output>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { call, body } = self.get_mut();
         call.in_user_code = true;
         let Call { plan, breaker, ticket, until, notes, signals, timer, .. } = &mut **call;
-        let hold = breaker.as_ref().zip(ticket.as_ref()).and_then(|(breaker, ticket)| breaker.hold(ticket));
+        let hold = breaker
+            .as_ref()
+            .zip(ticket.as_ref())
+            .and_then(|(breaker, ticket)| breaker.hold(ticket));
         let enforced = if plan.own_limit().is_some() { *until } else { Tick::NEVER };
 
+        // Set aside, so that only a flag is copied out through the layers below.
+        let mut output = None;
         let polled = context::race(timer, enforced, cx, |cx| {
-            let (polled, sent) = context::intercept(|| {
-                context::with_deadline(*until, || notes.enter(hold, || body.as_mut().poll(cx)))
-            });
+            let poll = || body.as_mut().poll(cx).map(|ready| output = Some(ready));
+            let (polled, sent) =
+                context::intercept(|| context::with_deadline(*until, || notes.enter(hold, poll)));
             // Having been polled again, the body has waited on something since the last signals.
             *signals = signals.aged().with(sent);
             polled
         });
-        if polled.is_pending() {
-            call.in_user_code = false;
-            call.suspended = true;
-        } else if let Poll::Ready(None) = polled {
-            call.signals = call.signals.aged();
+        match polled {
+            Poll::Pending => {
+                call.in_user_code = false;
+                call.suspended = true;
+                return Poll::Pending;
+            }
+            Poll::Ready(None) => call.signals = call.signals.aged(),
+            Poll::Ready(Some(())) => {}
         }
-        polled
+        Poll::Ready(output)
     }
 }
 

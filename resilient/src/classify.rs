@@ -106,9 +106,7 @@ pub(crate) fn chain<'a>(
 }
 
 pub(crate) fn first_known(error: &(dyn StdError + 'static)) -> Option<Verdict> {
-    let own: [Recognizer; 2] = [recognize::<Error>, recognize::<io::Error>];
-    chain(error)
-        .find_map(|link| own.iter().chain(integrations::KNOWN).find_map(|known| known(link)))
+    chain(error).find_map(|link| integrations::KNOWN.iter().find_map(|known| known(link)))
 }
 
 pub(crate) type Recognizer = fn(&(dyn StdError + 'static)) -> Option<Verdict>;

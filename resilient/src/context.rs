@@ -38,7 +38,8 @@ impl Signals {
     pub(crate) const OUT_OF_TIME: Self = Self::flag(4);
     pub(crate) const FELL_BACK: Self = Self::flag(8);
     const STALE: Self = Self::flag(16);
-    pub(crate) const MOMENTARY: Self = Self::GAVE_UP.with(Self::OUT_OF_TIME);
+    const MOMENTARY: Self = Self::GAVE_UP.with(Self::OUT_OF_TIME);
+    pub(crate) const OF_FAILURE: Self = Self::MOMENTARY.with(Self::GAVE_UP_EARLIER);
 
     const fn flag(flags: u64) -> Self {
         Self { flags, stale_age: 0 }
@@ -124,7 +125,7 @@ pub(crate) fn deadline() -> Tick {
     DEADLINE.get()
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn with_deadline<R>(deadline: Tick, poll: impl FnOnce() -> R) -> R {
     let outer = DEADLINE.replace(deadline);
     let _restore = Restore(|| DEADLINE.set(outer));
@@ -132,7 +133,7 @@ pub(crate) fn with_deadline<R>(deadline: Tick, poll: impl FnOnce() -> R) -> R {
 }
 
 /// Keeps the signals that `poll` sends, for the caller to read and pass on as it sees fit.
-#[inline]
+#[inline(always)]
 pub(crate) fn intercept<R>(poll: impl FnOnce() -> R) -> (R, Signals) {
     let outer = SIGNALS.replace(Signals::NONE);
     let _restore = Restore(|| SIGNALS.set(outer));
@@ -140,27 +141,26 @@ pub(crate) fn intercept<R>(poll: impl FnOnce() -> R) -> (R, Signals) {
 }
 
 /// Polls a body, and gives `None` if it is still pending at `until`.
-#[inline]
+#[inline(always)]
 pub(crate) fn race<T>(
     timer: &mut Timer,
     until: Tick,
     cx: &mut Context<'_>,
     mut body: impl FnMut(&mut Context<'_>) -> Poll<T>,
 ) -> Poll<Option<T>> {
-    if let Poll::Ready(output) = body(cx) {
-        return Poll::Ready(Some(output));
-    }
-    if until <= PASSED.get() {
-        return Poll::Ready(None);
-    }
-    ready!(timer.poll_until(until, cx));
-    // Nested calls have timers for the same instant, which may not have fired yet. One more poll
-    // lets them end in good order, so that their fallbacks answer.
-    let outer = PASSED.replace(until);
-    let _restore = Restore(|| PASSED.set(outer));
-    match body(cx) {
-        Poll::Ready(output) => Poll::Ready(Some(output)),
-        Poll::Pending => Poll::Ready(None),
+    // Nested calls have timers for the same instant, which may not have fired when ours has. So the
+    // body is polled once more, knowing that the time has passed, and their fallbacks get to answer.
+    let mut _restore = None;
+    loop {
+        if let Poll::Ready(output) = body(cx) {
+            return Poll::Ready(Some(output));
+        }
+        if until <= PASSED.get() {
+            return Poll::Ready(None);
+        }
+        ready!(timer.poll_until(until, cx));
+        let outer = PASSED.replace(until);
+        _restore = Some(Restore(move || PASSED.set(outer)));
     }
 }
 
@@ -170,7 +170,7 @@ pub(crate) struct Notes(Vec<Spent>);
 
 impl Notes {
     /// Polls an attempt's body with these notes, and its hold, on the stack.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn enter<R>(&mut self, hold: Option<Hold>, poll: impl FnOnce() -> R) -> R {
         let base = NOTE_COUNT.get();
         let outer = IN_ATTEMPT.replace(true);

@@ -21,10 +21,12 @@ pub enum ErrorKind {
 }
 
 /// A breaker's name. Registered names live for good, so a refusal touches no reference count.
+///
+/// The pointers are thin, which keeps an `Error` small enough to travel in registers.
 #[derive(Clone)]
 pub(crate) enum Name {
-    Static(&'static str),
-    Shared(Arc<str>),
+    Static(&'static String),
+    Shared(Arc<String>),
 }
 
 impl Name {
@@ -70,11 +72,13 @@ impl Error {
         Self { kind: ErrorKind::Open, breaker: Some(breaker), figure: cooldown_left }
     }
 
-    pub(crate) fn busy(breaker: Name, limit: u32) -> Self {
-        Self { kind: ErrorKind::Busy, breaker: Some(breaker), figure: Some(limit.into()) }
+    #[inline]
+    pub(crate) fn busy(breaker: Name, limit: u64) -> Self {
+        Self { kind: ErrorKind::Busy, breaker: Some(breaker), figure: Some(limit) }
     }
 
     /// What happened.
+    #[inline]
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
@@ -99,8 +103,12 @@ impl fmt::Display for Error {
             (ErrorKind::DeadlineExceeded, Some(_)) => write!(f, "deadline of {time:?} exceeded"),
             (ErrorKind::DeadlineExceeded, None) => write!(f, "the caller's deadline was exceeded"),
             (ErrorKind::Open, None) => write!(f, "breaker {name:?} is forced open"),
-            (ErrorKind::Open, Some(0)) => write!(f, "breaker {name:?} is open while its probes run"),
-            (ErrorKind::Open, Some(_)) => write!(f, "breaker {name:?} is open for another {time:.1?}"),
+            (ErrorKind::Open, Some(0)) => {
+                write!(f, "breaker {name:?} is open while its probes run")
+            }
+            (ErrorKind::Open, Some(_)) => {
+                write!(f, "breaker {name:?} is open for another {time:.1?}")
+            }
             (ErrorKind::Busy, limit) => {
                 let limit = limit.unwrap_or_default();
                 write!(f, "breaker {name:?} is busy: max_concurrent is {limit}")

@@ -60,6 +60,8 @@
 mod breaker;
 mod call;
 mod classify;
+#[cfg(feature = "serde")]
+mod config;
 mod context;
 mod counters;
 pub mod deadline;
@@ -72,6 +74,7 @@ mod policy;
 mod registry;
 mod retry;
 mod site;
+mod spelling;
 mod sync;
 #[cfg(feature = "testing")]
 pub mod testing;
@@ -85,10 +88,20 @@ pub mod __private;
 
 pub use breaker::{Breaker, BreakerConfig, Counts, Mode, Permit, Reason, State, Stats};
 pub use classify::Classify;
+#[cfg(feature = "serde")]
+pub use config::Config;
 pub use error::{ConfigError, Error, ErrorKind};
 #[cfg(feature = "stale")]
 pub use fallback::StaleCache;
 pub use fallback::{Cause, Report, report};
+#[cfg(feature = "axum-0_8")]
+pub use integrations::axum_0_8;
+#[cfg(feature = "metrics-0_25")]
+pub use integrations::metrics_0_25;
+#[cfg(feature = "reqwest-0_13")]
+pub use integrations::reqwest_0_13;
+#[cfg(feature = "tonic-0_14")]
+pub use integrations::tonic_0_14;
 pub use observe::{Snapshot, Transition, Transitions, snapshot, transitions};
 pub use policy::Policy;
 pub use registry::{breaker, budget};

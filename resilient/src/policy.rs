@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use crate::call::{Call, Ended};
+use crate::call::Call;
 use crate::fallback::On;
 use crate::plan::Plan;
 use crate::site::{Choice, Site};
@@ -103,9 +103,13 @@ impl Policy {
         F: Future<Output = Result<T, E>>,
         E: Classify + From<Error>,
     {
-        let classify = |result: &Result<T, E>| result.as_ref().err().map_or(Verdict::healthy(), E::classify);
-        let (ended, _) = self.run(classify, attempt).await;
-        ended.unwrap_or_else(|error| Err(error.into()))
+        let classify =
+            |result: &Result<T, E>| result.as_ref().err().map_or(Verdict::healthy(), E::classify);
+        self.call_with(classify, attempt).await.or_else(|cause| match cause {
+            Cause::Stopped(error) => Err(error.into()),
+            Cause::Failed(error) => Err(error),
+            Cause::BadValue(value) => Ok(value),
+        })
     }
 
     /// Like [`call`](Self::call), but `classify` judges each result, so `E` can be any type.
@@ -125,22 +129,8 @@ impl Policy {
     pub async fn call_with<T, E, F>(
         &self,
         classify: impl Fn(&Result<T, E>) -> Verdict,
-        attempt: impl FnMut() -> F,
-    ) -> Result<T, Cause<T, E>>
-    where
-        F: Future<Output = Result<T, E>>,
-    {
-        match self.run(classify, attempt).await {
-            (Ok(Ok(value)), On::NOTHING) => Ok(value),
-            (ended, _) => Err(Cause::of(ended)),
-        }
-    }
-
-    async fn run<T, E, F>(
-        &self,
-        classify: impl Fn(&Result<T, E>) -> Verdict,
         mut attempt: impl FnMut() -> F,
-    ) -> (Ended<T, E>, On)
+    ) -> Result<T, Cause<T, E>>
     where
         F: Future<Output = Result<T, E>>,
     {
@@ -150,19 +140,22 @@ impl Policy {
             call.use_key(key);
         }
         let ended = loop {
-            if let Err(refusal) = call.admit() {
-                break Err(refusal);
+            if !call.admit() {
+                break None;
             }
             {
                 // The closure runs inside the attempt, where it sees the deadline.
-                let output = call.attempt(pin!(async { attempt().await })).await;
-                if let Some(ended) = call.settle(output, &classify) {
-                    break ended;
+                let mut output = call.attempt(pin!(async { attempt().await })).await;
+                if call.settle(&mut output, &classify) {
+                    break output;
                 }
             }
             call.wait().await;
         };
         call.close();
-        (ended, call.ending())
+        match ended {
+            Some(Ok(value)) if call.ending() == On::NOTHING => Ok(value),
+            ended => Err(Cause::of(ended, &call)),
+        }
     }
 }

@@ -42,15 +42,23 @@ pub struct Returns<R, T, E>(PhantomData<Produces<(R, T, E)>>);
 /// Names a type without holding one, so it is `Send` whatever the type is.
 type Produces<T> = fn() -> T;
 
-impl<R, T, E> Returns<R, T, E> {
+#[inline]
+pub fn returns<R>() -> Returns<R, (), ()> {
+    Returns(PhantomData)
+}
+
+impl<R> Returns<R, (), ()> {
+    /// A method, so that the error for any other type can be placed on one token.
     #[inline]
-    pub fn of() -> Self
+    pub fn of<T, E>(self) -> Returns<R, T, E>
     where
         R: Fallible<T, E>,
     {
-        Self(PhantomData)
+        Returns(PhantomData)
     }
+}
 
+impl<R, T, E> Returns<R, T, E> {
     #[inline]
     pub fn output(&self, output: Option<R>) -> Option<Result<T, E>>
     where
@@ -83,11 +91,11 @@ impl<R, T, E> Returns<R, T, E> {
     }
 
     #[inline]
-    pub fn converter(&self) -> fn(Error) -> E
+    pub fn convert(&self, error: Error) -> E
     where
         E: TakesError,
     {
-        E::take
+        E::take(error)
     }
 
     /// For a function that has no limit and no breaker, or whose fallbacks answer for all of them.
@@ -97,12 +105,17 @@ impl<R, T, E> Returns<R, T, E> {
     }
 
     #[inline]
-    pub fn with_cause<A>(&self, ended: Ended<T, E>, fallback: impl FnOnce(Cause<T, E>) -> A) -> A {
-        fallback(Cause::of(ended))
+    pub fn with_cause<A>(
+        &self,
+        call: &Call<'_>,
+        ended: Ended<T, E>,
+        fallback: impl FnOnce(Cause<T, E>) -> A,
+    ) -> A {
+        fallback(Cause::of(ended, call))
     }
 
     #[inline]
-    pub fn answer<How, A: Answers<R, How>>(&self, answer: A) -> Answer<R, A::Later> {
+    pub fn answer<How, Later>(&self, answer: impl Answers<R, How, Later>) -> Answer<R, Later> {
         answer.split()
     }
 }
@@ -129,34 +142,29 @@ pub enum Answer<R, F> {
     Later(F),
 }
 
-/// `How` lets the two implementations overlap, and inference picks the one that fits.
+/// `How` lets the two implementations overlap, and inference picks the one that fits. If neither does,
+/// there is one error only because both are blanket and `Later` is left unknown.
 #[diagnostic::on_unimplemented(
     message = "this fallback gives `{Self}`, but the function returns `{R}`",
     label = "make it give `{R}`, or a future of that"
 )]
-pub trait Answers<R, How> {
-    type Later: Future<Output = R>;
-
-    fn split(self) -> Answer<R, Self::Later>;
+pub trait Answers<R, How, Later> {
+    fn split(self) -> Answer<R, Later>;
 }
 
 pub struct AtOnce;
 pub struct Awaited;
 
 #[diagnostic::do_not_recommend]
-impl<T, E> Answers<Result<T, E>, AtOnce> for Result<T, E> {
-    type Later = Pending<Self>;
-
+impl<T, E, A: Fallible<T, E>> Answers<Result<T, E>, AtOnce, Pending<Result<T, E>>> for A {
     #[inline]
-    fn split(self) -> Answer<Self, Self::Later> {
-        Answer::Now(self)
+    fn split(self) -> Answer<Result<T, E>, Pending<Result<T, E>>> {
+        Answer::Now(self.into_result())
     }
 }
 
 #[diagnostic::do_not_recommend]
-impl<R, F: Future<Output = R>> Answers<R, Awaited> for F {
-    type Later = F;
-
+impl<R, F: Future<Output = R>> Answers<R, Awaited, F> for F {
     #[inline]
     fn split(self) -> Answer<R, F> {
         Answer::Later(self)
@@ -266,15 +274,31 @@ pub trait ByDefault<E> {
     /// `#[classify(delegate)]` has no default. Whatever gets this far fails the bound.
     fn delegated(&self) -> Verdict
     where
-        E: Classify;
+        E: Delegate;
 }
 
 impl<E> ByDefault<E> for Judge<'_, E> {
     fn delegated(&self) -> Verdict
     where
-        E: Classify,
+        E: Delegate,
     {
-        self.0.classify()
+        self.0.delegate()
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`delegate` can't ask `{Self}` for a verdict",
+    label = "this type does not implement `resilient::Classify`",
+    note = "implement `Classify` for it, or replace `delegate` with `healthy`, `failure` or `ignored`"
+)]
+pub trait Delegate {
+    fn delegate(&self) -> Verdict;
+}
+
+#[diagnostic::do_not_recommend]
+impl<E: Classify> Delegate for E {
+    fn delegate(&self) -> Verdict {
+        self.classify()
     }
 }
 

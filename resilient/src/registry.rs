@@ -9,7 +9,7 @@ use once_cell::sync::Lazy;
 use crate::error::Name;
 use crate::observe::Feed;
 use crate::time::Tick;
-use crate::{Breaker, Budget};
+use crate::{Breaker, Budget, spelling};
 
 /// The process-wide breaker of this name, created with the defaults on first use.
 ///
@@ -34,7 +34,8 @@ pub(crate) struct Registry {
 
 /// Runs `act` on the registry that this thread sees.
 pub(crate) fn current<R>(act: impl FnOnce(&Registry) -> R) -> R {
-    static GLOBAL: Lazy<Registry> = Lazy::new(|| Registry { is_global: true, ..Registry::default() });
+    static GLOBAL: Lazy<Registry> =
+        Lazy::new(|| Registry { is_global: true, ..Registry::default() });
     #[cfg(feature = "testing")]
     if let Some(isolated) = crate::testing::isolated() {
         return act(&isolated.registry);
@@ -46,9 +47,9 @@ impl Registry {
     fn breaker(&self, name: &str) -> Breaker {
         self.breakers.get_or_create(name, || {
             let name = if self.is_global {
-                Name::Static(name.to_owned().leak())
+                Name::Static(Box::leak(Box::new(name.to_owned())))
             } else {
-                Name::Shared(name.into())
+                Name::Shared(name.to_owned().into())
             };
             Breaker::registered(name, self.feed.clone())
         })
@@ -131,20 +132,8 @@ impl<T: Clone> Shelf<T> {
 
     /// The configured name that this unconfigured one is a slip of the finger away from.
     fn likely_meant(&self, name: &str) -> Option<Box<str>> {
-        /// Comparing is quadratic in the length.
-        const LONGEST_COMPARED: usize = 128;
-
-        let named = self.read();
-        if name.len() > LONGEST_COMPARED || named.configured.contains(name) {
-            return None;
-        }
-        let slips_allowed = if name.len() < 8 { 1 } else { 2 };
-        let lowercase = name.to_lowercase();
-        let distances = named
-            .configured
-            .iter()
-            .filter(|other| other.len() <= LONGEST_COMPARED)
-            .map(|other| (strsim::osa_distance(&lowercase, &other.to_lowercase()), other));
-        distances.min().filter(|(slips, _)| *slips <= slips_allowed).map(|(_, other)| other.clone())
+        let configured = &self.read().configured;
+        let similar = spelling::nearest(name, configured.iter().map(AsRef::as_ref));
+        similar.filter(|_| !configured.contains(name)).map(Into::into)
     }
 }

@@ -59,6 +59,8 @@ pub struct Site {
     pub(crate) function: &'static str,
     location: &'static Location<'static>,
     breaker: OnceCell<(&'static str, Breaker)>,
+    /// The budget named after `breaker`.
+    breakers_budget: OnceCell<Budget>,
     budget: OnceCell<Budget>,
     unnamed_budget: OnceCell<Budget>,
 }
@@ -70,6 +72,7 @@ impl Site {
             function,
             location: Location::caller(),
             breaker: OnceCell::new(),
+            breakers_budget: OnceCell::new(),
             budget: OnceCell::new(),
             unnamed_budget: OnceCell::new(),
         }
@@ -78,30 +81,43 @@ impl Site {
     /// For a `Policy` that has been given other names.
     pub(crate) fn forget_names(&mut self) {
         self.breaker.take();
+        self.breakers_budget.take();
         self.budget.take();
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn breaker(&self, choice: Choice) -> Cow<'_, Breaker> {
         let breaker = match choice {
             Choice::Given(breaker) => Cow::Owned(breaker),
             Choice::Named(name) if is_isolated() => Cow::Owned(registry::breaker(name)),
-            Choice::Named(name) => match self.breaker.get_or_init(|| (name, registry::breaker(name))) {
-                (first, breaker) if std::ptr::eq(*first, name) || *first == name => Cow::Borrowed(breaker),
-                _ => Cow::Owned(registry::breaker(name)),
-            },
+            Choice::Named(name) => {
+                match self.breaker.get_or_init(|| (name, registry::breaker(name))) {
+                    (first, breaker) if std::ptr::eq(*first, name) || *first == name => {
+                        Cow::Borrowed(breaker)
+                    }
+                    _ => Cow::Owned(registry::breaker(name)),
+                }
+            }
         };
         breaker.vet(self.location);
         breaker
     }
 
-    #[inline]
-    pub(crate) fn budget(&self, name: Option<&str>, breaker: Option<&Cow<'_, Breaker>>) -> Cow<'_, Budget> {
+    #[inline(always)]
+    pub(crate) fn budget(
+        &self,
+        name: Option<&str>,
+        breaker: Option<&Cow<'_, Breaker>>,
+    ) -> Cow<'_, Budget> {
         match (name, breaker) {
             (Some(name), _) => {
                 let budget = self.named_budget(name);
                 budget.vet(self.location);
                 budget
+            }
+            // Only this site's own `breaker` is ever borrowed.
+            (None, Some(Cow::Borrowed(breaker))) => {
+                Cow::Borrowed(self.breakers_budget.get_or_init(|| registry::budget(breaker.name())))
             }
             (None, Some(breaker)) => self.named_budget(breaker.name()),
             (None, None) => {
@@ -114,7 +130,7 @@ impl Site {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn named_budget(&self, name: &str) -> Cow<'_, Budget> {
         if !is_isolated() {
             let first = self.budget.get_or_init(|| registry::budget(name));

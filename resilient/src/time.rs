@@ -16,7 +16,7 @@ pub(crate) fn nanos(duration: Duration) -> Nanos {
     duration.as_nanos().try_into().unwrap_or(Nanos::MAX)
 }
 
-static EPOCH: Lazy<Instant> = Lazy::new(|| std::time::Instant::now().into());
+static EPOCH: Lazy<std::time::Instant> = Lazy::new(std::time::Instant::now);
 
 /// The tick of `EPOCH`. It is above zero because a paused clock may be behind the real one.
 const EPOCH_TICK: u64 = 1 << 56;
@@ -27,11 +27,13 @@ pub(crate) struct Tick(pub(crate) u64);
 
 impl Tick {
     pub(crate) const NEVER: Self = Self(u64::MAX);
+    /// Where arithmetic saturates, so that the longest limit still differs from none.
+    pub(crate) const LATEST: Self = Self(u64::MAX - 1);
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn now() -> Self {
         let epoch = *EPOCH;
-        let now = Instant::now();
+        let now = Instant::now().into_std();
         match now.checked_duration_since(epoch) {
             Some(ahead) => Self(EPOCH_TICK).after(nanos(ahead)),
             None => Self(EPOCH_TICK.saturating_sub(nanos(epoch - now))),
@@ -40,7 +42,7 @@ impl Tick {
 
     #[inline]
     pub(crate) fn after(self, length: Nanos) -> Self {
-        Self(self.0.saturating_add(length))
+        Self(self.0.saturating_add(length)).min(Self::LATEST)
     }
 
     /// Zero if `earlier` is in fact later, as it can be across threads and runtimes.
@@ -50,9 +52,9 @@ impl Tick {
     }
 
     pub(crate) fn instant(self) -> Instant {
-        match self.0.checked_sub(EPOCH_TICK) {
+        Instant::from_std(match self.0.checked_sub(EPOCH_TICK) {
             Some(ahead) => *EPOCH + Duration::from_nanos(ahead),
             None => *EPOCH - Duration::from_nanos(EPOCH_TICK - self.0),
-        }
+        })
     }
 }

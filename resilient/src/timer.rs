@@ -58,7 +58,7 @@ pub(crate) struct Timer(Option<Armed>);
 impl Timer {
     #[inline]
     pub(crate) fn poll_until(&mut self, until: Tick, cx: &mut Context<'_>) -> Poll<()> {
-        if until == Tick::NEVER {
+        if until >= Tick::LATEST {
             return Poll::Pending;
         }
         let armed = self.0.get_or_insert_with(|| Armed::reuse_or_new(until));

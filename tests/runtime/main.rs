@@ -10,9 +10,11 @@ mod model;
 mod nesting;
 mod observing;
 mod opening;
+mod peers;
 mod probes;
 mod retries;
 mod settings;
+mod stale;
 mod statistics;
 
 mod prelude {

@@ -7,15 +7,15 @@ fn a_bad_setting_is_named_with_its_range_and_changes_nothing() {
     for (config, message) in [
         (
             new().failure_rate(f64::NAN),
-            "`failure_rate` is NaN, but must be above 0 and at most 1 (half is 0.5)",
+            "`failure_rate` is NaN, but must be above 0 and at most 1 (for 50%, write 0.5)",
         ),
         (
             new().failure_rate(50.0),
-            "`failure_rate` is 50.0, but must be above 0 and at most 1 (half is 0.5)",
+            "`failure_rate` is 50.0, but must be above 0 and at most 1 (for 50%, write 0.5)",
         ),
         (
             new().slow_calls(secs(1), 0.0),
-            "`slow_calls.rate` is 0.0, but must be above 0 and at most 1 (half is 0.5)",
+            "`slow_calls.rate` is 0.0, but must be above 0 and at most 1 (for 50%, write 0.5)",
         ),
         (new().slow_calls(secs(0), 0.5), "`slow_calls.over` is 0ns, but must be above zero"),
         (new().probes(0), "`probes` is 0, but must be from 1 to 10000"),
@@ -51,7 +51,7 @@ fn a_bad_setting_is_named_with_its_range_and_changes_nothing() {
         assert_eq!(
             error.to_string(),
             format!(
-                "budget \"db\": `ratio` is {ratio:?}, but must be from 0 to 10 (a tenth is 0.1)"
+                "budget \"db\": `ratio` is {ratio:?}, but must be from 0 to 10 (for 10%, write 0.1)"
             )
         );
         assert_eq!(resilient::budget("db").config(), BudgetConfig::new());

@@ -100,6 +100,11 @@ pub async fn started<F: Future>(future: F) -> Pin<Box<F>> {
     future
 }
 
+/// Compiles only if the future is `Send`.
+pub fn send<F: Send>(future: F) -> F {
+    future
+}
+
 pub fn configured(name: &str, config: BreakerConfig) -> Breaker {
     let breaker = resilient::breaker(name);
     breaker.configure(config).unwrap();

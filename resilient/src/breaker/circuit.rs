@@ -9,9 +9,9 @@ use super::config::BreakerConfig;
 use super::machine::{Attempt, Change, Machine, Pass, Role};
 use super::slots::{Slot, Slots};
 use super::state::{Mode, State};
+use super::tally::Tally;
 use super::window::{End, Outcome};
 use crate::context::Hold;
-use crate::counters::Tally;
 use crate::sync::{AtomicU64, Mutex};
 use crate::time::{Nanos, Tick};
 
@@ -45,9 +45,10 @@ impl Gate {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Refusal {
-    Open { cooldown_left: Option<Nanos> },
-    Busy { limit: u32 },
+pub(crate) enum Refusal {
+    Open { cooldown_left: Nanos },
+    ForcedOpen,
+    Busy { limit: u64 },
 }
 
 /// One admitted attempt. It must be given to `record` exactly once.
@@ -107,19 +108,24 @@ impl Circuit {
         self.slow_threshold.load(Relaxed) != Nanos::MAX
     }
 
-    #[inline]
+    /// The ticket is written in place, so that the result fits in registers.
+    #[inline(always)]
     pub(super) fn admit(
         &self,
         now: Tick,
         enclosing: Option<Hold>,
+        ticket: &mut Option<Ticket>,
         to: &impl Announce,
-    ) -> Result<Ticket, Refusal> {
+    ) -> Result<(), Refusal> {
         match self.gate() {
-            Gate::Closed { period } => self.seat(Pass { period, role: Role::Call }, now, enclosing),
-            Gate::Open { until } if now < until => {
-                Err(Refusal::Open { cooldown_left: Some(until.since(now)) })
+            Gate::Closed { period } => {
+                *ticket = Some(self.seat(Pass { period, role: Role::Call }, now, enclosing)?);
+                Ok(())
             }
-            _ => self.admit_locked(now, enclosing, to),
+            Gate::Open { until } if now < until => {
+                Err(Refusal::Open { cooldown_left: until.since(now) })
+            }
+            _ => self.admit_locked(now, enclosing, ticket, to),
         }
     }
 
@@ -128,14 +134,18 @@ impl Circuit {
         &self,
         now: Tick,
         enclosing: Option<Hold>,
+        ticket: &mut Option<Ticket>,
         to: &impl Announce,
-    ) -> Result<Ticket, Refusal> {
+    ) -> Result<(), Refusal> {
         let mut unannounced = false;
         let admitted = self.with_machine(now, |machine| {
             unannounced = !machine.changes.is_empty();
-            let pass = machine
-                .admit(now, enclosing.and_then(|hold| hold.probe))
-                .map_err(|cooldown_left| Refusal::Open { cooldown_left })?;
+            let pass =
+                machine.admit(now, enclosing.and_then(|hold| hold.probe)).map_err(|left| {
+                    left.map_or(Refusal::ForcedOpen, |cooldown_left| Refusal::Open {
+                        cooldown_left,
+                    })
+                })?;
             self.seat(pass, now, enclosing).inspect_err(|_| machine.release(pass))
         });
         if unannounced {
@@ -145,19 +155,19 @@ impl Circuit {
             self.announce(to);
             std::mem::forget(guard);
         }
-        admitted
+        admitted.map(|admitted| *ticket = Some(admitted))
     }
 
-    #[inline]
+    #[inline(always)]
     fn seat(&self, pass: Pass, started: Tick, enclosing: Option<Hold>) -> Result<Ticket, Refusal> {
         let slot = match enclosing {
             Some(_) => Slot::Shared,
-            None => self.slots.take().map_err(|limit| Refusal::Busy { limit })?,
+            None => self.slots.take().map_err(|limit| Refusal::Busy { limit: limit.into() })?,
         };
         Ok(Ticket { pass, slot, started })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn record(
         &self,
         ticket: Ticket,
@@ -175,7 +185,7 @@ impl Circuit {
         self.record_locked(pass, attempt, to)
     }
 
-    #[inline]
+    #[inline(always)]
     fn try_tally(&self, pass: Pass, attempt: Attempt) -> bool {
         let ran = attempt.ended.since(attempt.started);
         // The tally opens only in a closed period, and all the passes of one are plain calls.
@@ -212,7 +222,12 @@ impl Circuit {
         (machine.config().clone(), machine.mode())
     }
 
-    fn update<R>(&self, machine: &mut Machine, now: Tick, act: impl FnOnce(&mut Machine) -> R) -> R {
+    fn update<R>(
+        &self,
+        machine: &mut Machine,
+        now: Tick,
+        act: impl FnOnce(&mut Machine) -> R,
+    ) -> R {
         machine.record_batch(self.tally.close());
         machine.advance(now);
         let result = act(machine);

@@ -145,14 +145,15 @@ impl BreakerConfig {
 
     pub(crate) fn validate(&self) -> Result<(), ConfigError> {
         let check_rate = |setting, rate: f64| {
-            let range = "above 0 and at most 1 (half is 0.5)";
+            let range = "above 0 and at most 1 (for 50%, write 0.5)";
             ConfigError::unless(rate > 0.0 && rate <= 1.0, setting, rate, range)
         };
         let check_length = |setting, length: Duration| {
             ConfigError::unless(!length.is_zero(), setting, length, "above zero")
         };
         let check_count = |setting, count: u32, max: u32| {
-            let range = if max == u32::MAX { "at least 1".into() } else { format!("from 1 to {max}") };
+            let range =
+                if max == u32::MAX { "at least 1".into() } else { format!("from 1 to {max}") };
             ConfigError::unless((1..=max).contains(&count), setting, count, range)
         };
 

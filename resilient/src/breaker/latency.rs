@@ -2,10 +2,9 @@
 
 use std::sync::Mutex;
 use std::sync::PoisonError;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
-use crate::counters::Stripes;
+use crate::counters::Counters;
 use crate::time::{Nanos, SECOND, Tick};
 
 /// Eight buckets for each doubling of microseconds up to 2³², or 71 minutes. The middle of a bucket
@@ -29,25 +28,17 @@ fn middle_of(bucket: usize) -> Duration {
     Duration::from_micros(lowest + (1 << shift) / 2)
 }
 
-#[derive(Debug)]
-struct Unmerged([AtomicU32; BUCKETS]);
-
-impl Default for Unmerged {
-    fn default() -> Self {
-        Self([const { AtomicU32::new(0) }; BUCKETS])
-    }
-}
-
+/// The counts as they stood when each of the last two generations began.
 #[derive(Debug)]
 struct Generations {
-    current: [u64; BUCKETS],
     previous: [u64; BUCKETS],
+    current: [u64; BUCKETS],
     since: Tick,
 }
 
 #[derive(Debug)]
 pub(super) struct Latency {
-    unmerged: Stripes<Unmerged>,
+    counts: Counters<BUCKETS>,
     generations: Mutex<Generations>,
 }
 
@@ -61,29 +52,26 @@ pub(super) struct Percentiles {
 impl Latency {
     pub(super) fn new(since: Tick) -> Self {
         let generations = Generations { current: [0; BUCKETS], previous: [0; BUCKETS], since };
-        Self { unmerged: Stripes::new(true), generations: Mutex::new(generations) }
+        Self { counts: Counters::new(true), generations: Mutex::new(generations) }
     }
 
     #[inline]
     pub(super) fn add(&self, latency: Nanos) {
         let micros = (latency / 1_000).try_into().unwrap_or(u32::MAX);
-        self.unmerged.local().0[bucket_of(micros)].fetch_add(1, Relaxed);
+        self.counts.increment(bucket_of(micros));
     }
 
-    pub(super) fn merge(&self, now: Tick) -> Option<Percentiles> {
+    pub(super) fn read(&self, now: Tick) -> Option<Percentiles> {
         let mut generations = self.generations.lock().unwrap_or_else(PoisonError::into_inner);
         let Generations { current, previous, since } = &mut *generations;
-        for stripe in self.unmerged.iter() {
-            for (merged, count) in current.iter_mut().zip(&stripe.0) {
-                *merged += u64::from(count.swap(0, Relaxed));
-            }
-        }
-        if now.since(*since) >= GENERATION_AGE && current.iter().sum::<u64>() >= GENERATION_CALLS {
-            *previous = std::mem::replace(current, [0; BUCKETS]);
+        let total = self.counts.all();
+        let in_current = total.iter().sum::<u64>() - current.iter().sum::<u64>();
+        if now.since(*since) >= GENERATION_AGE && in_current >= GENERATION_CALLS {
+            *previous = std::mem::replace(current, total);
             *since = now;
         }
 
-        let counts = || current.iter().zip(&*previous).map(|(new, old)| new + old);
+        let counts = || total.iter().zip(&*previous).map(|(total, before)| total - before);
         let calls: u64 = counts().sum();
         let percentile = |percent: u64| {
             let rank = (calls * percent).div_ceil(100).max(1);

@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use super::config::BreakerConfig;
 use super::silence::{Silence, nearly_timed_out};
 use super::state::{Mode, Reason, State};
+use super::tally::Batch;
 use super::window::{End, Outcome, Results, Window};
-use crate::counters::Batch;
 use crate::time::{Nanos, Tick};
 
 /// Leave to make one attempt. Its result counts only in the period that gave it.
@@ -17,9 +17,10 @@ pub(super) struct Pass {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u64)] // Whole words, so that copying a ticket does not stall on a narrow store.
 pub(super) enum Role {
     Call,
-    Probe(u32),
+    Probe(u64),
     /// Nested in a probe: it can fail the probe, but not pass it.
     InProbe,
     /// It would have been refused but for `Mode::Observe`, and decides nothing.
@@ -47,8 +48,8 @@ pub(crate) struct Change {
 #[derive(Debug, Default)]
 struct Probes {
     /// Numbers and start times, oldest first.
-    running: VecDeque<(u32, Tick)>,
-    admitted: u32,
+    running: VecDeque<(u64, Tick)>,
+    admitted: u64,
     succeeded: u32,
 }
 
@@ -138,7 +139,11 @@ impl Machine {
     }
 
     /// A refusal carries the cooldown left. `in_probe` is the period of an enclosing probe.
-    pub(super) fn admit(&mut self, now: Tick, in_probe: Option<u64>) -> Result<Pass, Option<Nanos>> {
+    pub(super) fn admit(
+        &mut self,
+        now: Tick,
+        in_probe: Option<u64>,
+    ) -> Result<Pass, Option<Nanos>> {
         let role = match self.state {
             State::Closed => Ok(Role::Call),
             State::Open => Err(self.open_until().map(|until| until.since(now))),
@@ -156,7 +161,7 @@ impl Machine {
             running.pop_front();
         }
         (running.len() as u32 + *succeeded < self.config.probes).then(|| {
-            *admitted = admitted.wrapping_add(1);
+            *admitted += 1;
             running.push_back((*admitted, now));
             Role::Probe(*admitted)
         })
@@ -178,7 +183,9 @@ impl Machine {
         let mut hung = nearly_timed_out(ran, limit);
         if counts {
             match end {
-                End::TimedOut | End::CutShort => hung |= self.silence.unanswered(started, ended, limit),
+                End::TimedOut | End::CutShort => {
+                    hung |= self.silence.unanswered(started, ended, limit)
+                }
                 End::Succeeded | End::Failed | End::Ignored => self.silence.answered(ended),
             }
         }
@@ -243,7 +250,8 @@ impl Machine {
     fn reason_to_open(&self, now: Tick) -> Option<Reason> {
         let Self { config, runs, .. } = self;
         let by_window = self.rate_reached().or_else(|| {
-            let lasting = runs.bad >= config.min_calls && now.since(runs.bad_since) >= config.step();
+            let lasting =
+                runs.bad >= config.min_calls && now.since(runs.bad_since) >= config.step();
             lasting.then_some(Reason::Outage)
         });
         by_window.filter(|_| self.results().calls >= config.min_calls.into()).or_else(|| {
@@ -264,7 +272,8 @@ impl Machine {
     /// Until when no number of fast successes could open it. Those need not be judged one by one,
     /// and may come later through `record_batch`, provided that nothing else comes between.
     pub(super) fn quiet_until(&self) -> Option<Tick> {
-        (self.state == State::Closed && self.rate_reached().is_none()).then(|| self.window.turns_at())
+        (self.state == State::Closed && self.rate_reached().is_none())
+            .then(|| self.window.turns_at())
     }
 
     pub(super) fn record_batch(&mut self, batch: Batch) {

@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::latency::{Latency, Percentiles};
 use super::window::{End, Outcome};
-use crate::counters::{Ring, Stripes};
+use crate::counters::{Counters, Ring};
 use crate::time::{Nanos, SECOND, Tick};
 
 #[derive(Clone, Copy, Debug)]
@@ -52,7 +52,7 @@ struct History {
 
 #[derive(Debug)]
 pub(super) struct Meter {
-    unmerged: Stripes<[AtomicU64; EVENTS]>,
+    counts: Counters<EVENTS>,
     turns_at: AtomicU64,
     history: Mutex<History>,
     /// A key has none: it would be most of its memory.
@@ -70,7 +70,7 @@ impl Meter {
     pub(super) fn new(step: Nanos, is_key: bool, now: Tick) -> Self {
         let window = Ring::new(now, step);
         Self {
-            unmerged: Stripes::new(!is_key),
+            counts: Counters::new(!is_key),
             turns_at: AtomicU64::new(window.turns_at().0),
             history: Mutex::new(History { window, total: Events::default() }),
             latency: (!is_key).then(|| Box::new(Latency::new(now))),
@@ -78,15 +78,15 @@ impl Meter {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn count(&self, event: Event, now: Tick) {
         if now.0 >= self.turns_at.load(Relaxed) {
             self.read(now);
         }
-        self.unmerged.local()[event as usize].fetch_add(1, Relaxed);
+        self.counts.increment(event as usize);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn count_attempt(&self, outcome: Outcome, ran: Nanos, now: Tick) {
         let event = match outcome.end {
             End::Succeeded => Event::Succeeded,
@@ -105,18 +105,16 @@ impl Meter {
         }
     }
 
-    /// Merges the stripes into the step that they were counted in, and moves on to the present one.
+    /// Puts the newest counts into the step that they were made in, and moves on to the present one.
     #[cold]
     pub(super) fn read(&self, now: Tick) -> Reading {
         let mut history = self.history();
-        for stripe in self.unmerged.iter() {
-            let events = Events(stripe.each_ref().map(|count| count.swap(0, Relaxed)));
-            history.window.add(events);
-            history.total += events;
-        }
+        let total = self.counts.all();
+        let before = std::mem::replace(&mut history.total, Events(total)).0;
+        history.window.add(Events(std::array::from_fn(|event| total[event] - before[event])));
         history.window.advance(now);
         self.turns_at.store(history.window.turns_at().0, Relaxed);
-        let latency = self.latency.as_ref().and_then(|latency| latency.merge(now));
+        let latency = self.latency.as_ref().and_then(|latency| latency.read(now));
         Reading { window: history.window.sum(), total: history.total, latency }
     }
 

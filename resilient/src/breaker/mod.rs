@@ -11,6 +11,7 @@ mod silence;
 mod slots;
 mod state;
 mod stats;
+mod tally;
 mod window;
 
 #[cfg(all(test, resilient_loom))]
@@ -22,8 +23,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Duration;
 
-pub(crate) use circuit::Ticket;
-use circuit::{Announce, Circuit, Refusal};
+use circuit::{Announce, Circuit};
+pub(crate) use circuit::{Refusal, Ticket};
 pub use config::BreakerConfig;
 use keys::Keys;
 pub(crate) use machine::Change;
@@ -77,7 +78,8 @@ impl Breaker {
         let name = name.as_ref();
         config.validate().map_err(|error| error.of("breaker", name))?;
         let feed = registry::current(|registry| registry.feed.clone());
-        let breaker = Self::build(Name::Shared(name.into()), config, Mode::Automatic, feed, None);
+        let breaker =
+            Self::build(Name::Shared(name.to_owned().into()), config, Mode::Automatic, feed, None);
         breaker.0.vetted.store(true, Relaxed);
         Ok(breaker)
     }
@@ -86,7 +88,13 @@ impl Breaker {
         Self::build(name, BreakerConfig::new(), Mode::Automatic, feed, None)
     }
 
-    fn build(name: Name, config: BreakerConfig, mode: Mode, feed: Feed, keyed: Option<Keyed>) -> Self {
+    fn build(
+        name: Name,
+        config: BreakerConfig,
+        mode: Mode,
+        feed: Feed,
+        keyed: Option<Keyed>,
+    ) -> Self {
         let now = Tick::now();
         let is_key = keyed.is_some();
         Self(Arc::new(Shared {
@@ -154,7 +162,8 @@ impl Breaker {
         let (mut keys, mut open_keys) = (0, 0);
         let all_keys = self.keys().all();
         for key in all_keys {
-            let (state, key_results) = key.look(now, |machine| (machine.state(), machine.results()));
+            let (state, key_results) =
+                key.look(now, |machine| (machine.state(), machine.results()));
             results += key_results;
             in_flight += key.0.circuit.slots.in_flight();
             keys += 1;
@@ -215,7 +224,9 @@ impl Breaker {
     #[track_caller]
     pub fn try_acquire(&self) -> Result<Permit, Error> {
         self.vet(Location::caller());
-        self.admit(Tick::now()).map(|ticket| Permit::new(self.clone(), ticket))
+        let mut ticket = None;
+        self.admit(Tick::now(), &mut ticket).map_err(|refusal| self.error_for(refusal))?;
+        Ok(Permit::new(self.clone(), ticket))
     }
 
     fn look<R>(&self, now: Tick, read: impl FnOnce(&Machine) -> R) -> R {
@@ -255,6 +266,7 @@ impl Breaker {
         Arc::as_ptr(&self.0).addr()
     }
 
+    #[inline]
     pub(crate) fn shared_name(&self) -> Name {
         self.0.name.clone()
     }
@@ -266,26 +278,33 @@ impl Breaker {
         }
     }
 
-    #[inline]
-    pub(crate) fn admit(&self, now: Tick) -> Result<Ticket, Error> {
-        self.0.circuit.admit(now, context::hold_on(self.id()), self).map_err(|refusal| {
+    #[inline(always)]
+    pub(crate) fn admit(&self, now: Tick, ticket: &mut Option<Ticket>) -> Result<(), Refusal> {
+        let admitted = self.0.circuit.admit(now, context::hold_on(self.id()), ticket, self);
+        if admitted.is_err() {
             self.count(Event::Refused, now);
-            match refusal {
-                Refusal::Open { cooldown_left } => Error::open(self.0.name.clone(), cooldown_left),
-                Refusal::Busy { limit } => Error::busy(self.0.name.clone(), limit),
-            }
-        })
+        }
+        admitted
+    }
+
+    #[inline(always)]
+    pub(crate) fn error_for(&self, refusal: Refusal) -> Error {
+        match refusal {
+            Refusal::Open { cooldown_left } => Error::open(self.shared_name(), Some(cooldown_left)),
+            Refusal::ForcedOpen => Error::open(self.shared_name(), None),
+            Refusal::Busy { limit } => Error::busy(self.shared_name(), limit),
+        }
     }
 
     /// What calls nested in this attempt would share. Usually nothing.
     #[inline]
     pub(crate) fn hold(&self, ticket: &Ticket) -> Option<Hold> {
         let is_probe = matches!(ticket.pass.role, Role::Probe(_) | Role::InProbe);
-        (is_probe || !matches!(ticket.slot, Slot::Unlimited(_)))
+        (is_probe || ticket.slot != Slot::Unlimited)
             .then(|| Hold { breaker: self.id(), probe: is_probe.then_some(ticket.pass.period) })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn record(&self, ticket: Ticket, now: Tick, limit: Option<Nanos>, end: End) {
         let ran = now.since(ticket.started);
         let outcome = self.0.circuit.record(ticket, now, limit, end, self);
@@ -316,7 +335,11 @@ impl Breaker {
     }
 
     pub(crate) fn may_log_refusal(&self, now: Tick) -> bool {
-        self.0.keyed.as_ref().map_or(&self.0.meter, |keyed| &keyed.parent_meter).may_log_refusal(now)
+        self.0
+            .keyed
+            .as_ref()
+            .map_or(&self.0.meter, |keyed| &keyed.parent_meter)
+            .may_log_refusal(now)
     }
 }
 

@@ -15,8 +15,8 @@ pub struct Permit {
 }
 
 impl Permit {
-    pub(super) fn new(breaker: Breaker, ticket: Ticket) -> Self {
-        Self { breaker, ticket: Some(ticket) }
+    pub(super) fn new(breaker: Breaker, ticket: Option<Ticket>) -> Self {
+        Self { breaker, ticket }
     }
 
     /// Ends the attempt. Its latency is the time since the permit was acquired.

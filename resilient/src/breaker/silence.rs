@@ -58,7 +58,8 @@ impl Silence {
         let mut since = started.max(self.last_answer);
         // A whole window with no attempt at all is idleness, and starts the count again.
         let window = self.step * STEPS;
-        if let Some((earlier, _)) = self.unanswered.filter(|(_, last)| started.since(*last) < window)
+        if let Some((earlier, _)) =
+            self.unanswered.filter(|(_, last)| started.since(*last) < window)
         {
             since = since.min(earlier);
         }

@@ -2,17 +2,21 @@
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use crate::counters::{Stripes, this_thread};
+use crate::counters::Counters;
 use crate::sync::AtomicU32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u64)] // A whole word, so that copying a ticket does not stall on a narrow store.
 pub(super) enum Slot {
-    /// Taken while there was no limit, on this thread's stripe.
-    Unlimited(u8),
+    /// Taken while there was no limit.
+    Unlimited,
     Limited,
     /// An enclosing attempt's.
     Shared,
 }
+
+const TAKEN: usize = 0;
+const GIVEN_BACK: usize = 1;
 
 /// Only a limit needs one counter that all threads write. The calls from before it was set count
 /// toward it until they end.
@@ -21,12 +25,12 @@ pub(super) struct Slots {
     /// Zero for none.
     limit: AtomicU32,
     limited: AtomicU32,
-    unlimited: Stripes<AtomicU32>,
+    unlimited: Counters<2>,
 }
 
 impl Slots {
     pub(super) fn new(striped: bool) -> Self {
-        let unlimited = Stripes::new(striped);
+        let unlimited = Counters::new(striped);
         Self { limit: AtomicU32::new(0), limited: AtomicU32::new(0), unlimited }
     }
 
@@ -35,33 +39,39 @@ impl Slots {
     }
 
     /// The error is the limit.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&self) -> Result<Slot, u32> {
-        let limit = self.limit.load(Relaxed);
-        if limit == 0 {
-            let thread = this_thread();
-            self.unlimited.of(thread).fetch_add(1, Relaxed);
-            return Ok(Slot::Unlimited(thread));
+        match self.limit.load(Relaxed) {
+            0 => {
+                self.unlimited.increment(TAKEN);
+                Ok(Slot::Unlimited)
+            }
+            limit if self.take_limited(limit) => Ok(Slot::Limited),
+            limit => Err(limit),
         }
-        let room = limit.saturating_sub(self.unlimited());
-        let taken = self.limited.fetch_update(AcqRel, Acquire, |n| (n < room).then(|| n + 1));
-        taken.map(|_| Slot::Limited).map_err(|_| limit)
+    }
+
+    fn take_limited(&self, limit: u32) -> bool {
+        let room = u64::from(limit).saturating_sub(self.unlimited());
+        self.limited.fetch_update(AcqRel, Acquire, |n| (u64::from(n) < room).then(|| n + 1)).is_ok()
     }
 
     #[inline]
     pub(super) fn give_back(&self, slot: Slot) {
         match slot {
-            Slot::Unlimited(thread) => self.unlimited.of(thread).fetch_sub(1, Release),
-            Slot::Limited => self.limited.fetch_sub(1, Release),
-            Slot::Shared => return,
-        };
+            Slot::Unlimited => self.unlimited.increment(GIVEN_BACK),
+            Slot::Limited => drop(self.limited.fetch_sub(1, Release)),
+            Slot::Shared => {}
+        }
     }
 
     pub(super) fn in_flight(&self) -> u64 {
-        u64::from(self.limited.load(Acquire)) + u64::from(self.unlimited())
+        u64::from(self.limited.load(Acquire)) + self.unlimited()
     }
 
-    fn unlimited(&self) -> u32 {
-        self.unlimited.iter().map(|count| count.load(Acquire)).sum()
+    fn unlimited(&self) -> u64 {
+        // In this order, every slot seen given back is also seen taken.
+        let given_back = self.unlimited.get(GIVEN_BACK);
+        self.unlimited.get(TAKEN) - given_back
     }
 }

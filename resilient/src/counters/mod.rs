@@ -2,8 +2,7 @@
 
 mod ring;
 mod stripes;
-mod tally;
+mod threads;
 
 pub(crate) use ring::{Ring, STEPS};
-pub(crate) use stripes::{Stripes, this_thread};
-pub(crate) use tally::{Batch, Tally};
+pub(crate) use stripes::{Counters, Stripes};

@@ -1,62 +1,62 @@
-//! One value per thread, roughly, so that threads do not write to the same cache line.
+//! One value per thread, so that threads do not write to the same cache line.
 
-#[cfg(not(all(test, resilient_loom)))]
-mod threads {
-    use std::cell::Cell;
-    use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-    use once_cell::sync::Lazy;
+use super::threads;
+use crate::sync::AtomicU64;
 
-    /// Twice the cores, since a runtime's workers are not the only threads that make calls.
-    pub(super) fn stripes() -> usize {
-        static CORES: Lazy<usize> =
-            Lazy::new(|| std::thread::available_parallelism().map_or(1, usize::from));
-        (*CORES * 2).min(32).next_power_of_two()
-    }
-
-    /// A number for the current thread. Threads that share one only share a stripe.
-    #[inline]
-    pub(crate) fn this_thread() -> u8 {
-        static NEXT: AtomicU8 = AtomicU8::new(0);
-        thread_local!(static NUMBER: Cell<Option<u8>> = const { Cell::new(None) });
-        NUMBER.get().unwrap_or_else(|| {
-            let number = NEXT.fetch_add(1, Relaxed);
-            NUMBER.set(Some(number));
-            number
-        })
-    }
-}
-
-#[cfg(all(test, resilient_loom))]
-use crate::proofs::threads;
-pub(crate) use threads::this_thread;
-
-#[derive(Debug, Default)]
+#[derive(Debug)]
 #[repr(align(128))]
 struct Padded<T>(T);
 
-/// The length is a power of two.
 #[derive(Debug)]
-pub(crate) struct Stripes<T>(Box<[Padded<T>]>);
+pub(crate) struct Stripes<T> {
+    stripes: Box<[Padded<T>]>,
+    /// How many of them, from the start, have a single writer.
+    owned: usize,
+}
 
-impl<T: Default> Stripes<T> {
+impl<T> Stripes<T> {
     /// `striped` is false where there are too many owners to spend the memory, as with keys.
-    pub(crate) fn new(striped: bool) -> Self {
-        let count = if striped { threads::stripes() } else { 1 };
-        Self((0..count).map(|_| Padded::default()).collect())
+    pub(crate) fn new(striped: bool, stripe: impl Fn() -> T) -> Self {
+        let (owned, shared) = if striped { (threads::owned(), threads::shared()) } else { (0, 1) };
+        Self { stripes: (0..owned + shared).map(|_| Padded(stripe())).collect(), owned }
     }
 
+    /// This thread's stripe, and whether no other thread writes to it.
     #[inline]
-    pub(crate) fn of(&self, thread: u8) -> &T {
-        &self.0[usize::from(thread) & (self.0.len() - 1)].0
-    }
-
-    #[inline]
-    pub(crate) fn local(&self) -> &T {
-        self.of(this_thread())
+    pub(crate) fn local(&self) -> (&T, bool) {
+        let number = threads::current();
+        (&self.stripes[number.min(self.stripes.len() - 1)].0, number < self.owned)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {
-        self.0.iter().map(|padded| &padded.0)
+        self.stripes.iter().map(|padded| &padded.0)
+    }
+}
+
+/// `N` counts that only go up. Readers never write, so they compare with what they saw before.
+#[derive(Debug)]
+pub(crate) struct Counters<const N: usize>(Stripes<[AtomicU64; N]>);
+
+impl<const N: usize> Counters<N> {
+    pub(crate) fn new(striped: bool) -> Self {
+        Self(Stripes::new(striped, || std::array::from_fn(|_| AtomicU64::new(0))))
+    }
+
+    #[inline]
+    pub(crate) fn increment(&self, index: usize) {
+        match self.0.local() {
+            (counts, true) => counts[index].store(counts[index].load(Relaxed) + 1, Release),
+            (counts, false) => drop(counts[index].fetch_add(1, Release)),
+        }
+    }
+
+    pub(crate) fn get(&self, index: usize) -> u64 {
+        self.0.iter().map(|counts| counts[index].load(Acquire)).sum()
+    }
+
+    pub(crate) fn all(&self) -> [u64; N] {
+        std::array::from_fn(|index| self.get(index))
     }
 }

@@ -6,12 +6,14 @@ mod stale;
 
 use std::fmt;
 
+#[cfg(any(feature = "axum-0_8", feature = "tonic-0_14"))]
+pub(crate) use report::Reporting;
 pub use report::{Report, report};
 #[cfg(feature = "stale")]
 pub use stale::StaleCache;
 
-use crate::call::Ended;
-use crate::{Error, ErrorKind};
+use crate::Error;
+use crate::call::{Call, Ended};
 
 /// Why a call has no good answer. A fallback closure gets one, and
 /// [`Policy::call_with`](crate::Policy::call_with) returns one.
@@ -26,11 +28,11 @@ pub enum Cause<T, E> {
 }
 
 impl<T, E> Cause<T, E> {
-    pub(crate) fn of(ended: Ended<T, E>) -> Self {
+    pub(crate) fn of(ended: Ended<T, E>, call: &Call<'_>) -> Self {
         match ended {
-            Err(error) => Self::Stopped(error),
-            Ok(Err(error)) => Self::Failed(error),
-            Ok(Ok(value)) => Self::BadValue(value),
+            None => Self::Stopped(call.error()),
+            Some(Err(error)) => Self::Failed(error),
+            Some(Ok(value)) => Self::BadValue(value),
         }
     }
 }
@@ -86,18 +88,6 @@ impl On {
             Self::BUSY => "busy",
             Self::FAILURE => "failure",
             _ => "healthy error",
-        }
-    }
-}
-
-impl From<ErrorKind> for On {
-    #[inline]
-    fn from(kind: ErrorKind) -> Self {
-        match kind {
-            ErrorKind::Timeout => Self::TIMEOUT,
-            ErrorKind::DeadlineExceeded => Self::DEADLINE,
-            ErrorKind::Open => Self::OPEN,
-            ErrorKind::Busy => Self::BUSY,
         }
     }
 }

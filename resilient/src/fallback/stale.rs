@@ -64,7 +64,7 @@ where
     /// Learns from how a call ended. It gives the key back if the call failed.
     pub(crate) fn update<E>(&self, key: K, call: &Call<'_>, ended: &Ended<V, E>) -> Option<K> {
         match (call.ending(), ended) {
-            (On::NOTHING, Ok(Ok(value))) if !call.nested_fell_back() => {
+            (On::NOTHING, Some(Ok(value))) if !call.nested_fell_back() => {
                 let is_new = !self.entries().contains_key(&key);
                 self.entries().insert(key, (value.clone(), Tick::now()));
                 // The cache evicts in batches, and would stay over its capacity until the next one.

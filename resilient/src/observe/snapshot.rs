@@ -40,7 +40,13 @@ impl Snapshot {
 impl fmt::Display for Snapshot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let heads = [
-            "state", "why", "in flight", "open keys", "p50", "p99", "suggested slow",
+            "state",
+            "why",
+            "in flight",
+            "open keys",
+            "p50",
+            "p99",
+            "suggested slow",
             "suggested timeout",
         ];
         table(f, "breaker", heads, self.breakers().map(|(name, stats)| (name, condition(stats))))?;
@@ -76,7 +82,9 @@ fn condition(stats: &Stats) -> Vec<String> {
             Mode::Automatic => stats.state().to_string(),
             mode => format!("{} ({mode})", stats.state()),
         },
-        stats.last_transition().map_or("-".into(), |(why, ago)| format!("{why}, {}s ago", ago.as_secs())),
+        stats
+            .last_transition()
+            .map_or("-".into(), |(why, ago)| format!("{why}, {}s ago", ago.as_secs())),
         stats.in_flight().to_string(),
         format!("{}/{}", stats.open_keys(), stats.keys()),
         time(stats.p50()),
@@ -92,15 +100,17 @@ fn table<'a>(
     heads: impl IntoIterator<Item = &'static str>,
     rows: impl Iterator<Item = (&'a str, Vec<String>)>,
 ) -> fmt::Result {
-    let mut lines: Vec<Vec<String>> = vec![[corner].into_iter().chain(heads).map(Into::into).collect()];
+    let mut lines: Vec<Vec<String>> =
+        vec![[corner].into_iter().chain(heads).map(Into::into).collect()];
     // Escaped, so that a line break in a name cannot forge a row.
     lines.extend(rows.map(|(name, cells)| [vec![name.escape_debug().to_string()], cells].concat()));
     let width_of = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();
     let widths: Vec<usize> = (0..lines[0].len()).filter_map(width_of).collect();
     for line in &lines {
-        let padded = line.iter().zip(&widths).map(|(cell, width)| {
-            format!("{cell}{}  ", " ".repeat(width - cell.chars().count()))
-        });
+        let padded = line
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| format!("{cell}{}  ", " ".repeat(width - cell.chars().count())));
         writeln!(f, "{}", padded.collect::<String>().trim_end())?;
     }
     Ok(())

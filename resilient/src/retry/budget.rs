@@ -2,12 +2,12 @@
 
 use std::fmt;
 use std::ops::AddAssign;
-use std::sync::Arc;
 use std::panic::Location;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use crate::counters::{Ring, Tally};
-use crate::sync::Mutex;
+use crate::counters::{Counters, Ring};
+use crate::sync::{Mutex, MutexGuard};
 use crate::time::{SECOND, Tick};
 use crate::{ConfigError, registry};
 
@@ -51,7 +51,7 @@ impl BudgetConfig {
 
     pub(crate) fn validate(&self) -> Result<(), ConfigError> {
         let valid = (0.0..=10.0).contains(&self.ratio);
-        ConfigError::unless(valid, "ratio", self.ratio, "from 0 to 10 (a tenth is 0.1)")
+        ConfigError::unless(valid, "ratio", self.ratio, "from 0 to 10 (for 10%, write 0.1)")
     }
 
     fn available(&self, usage: Usage) -> u64 {
@@ -77,6 +77,7 @@ impl AddAssign for Usage {
 struct Account {
     config: BudgetConfig,
     window: Ring<Usage>,
+    first_attempts_seen: u64,
     granted: u64,
     denied: u64,
 }
@@ -86,7 +87,10 @@ struct Shared {
     name: Box<str>,
     /// Its name has been checked for a misspelling.
     vetted: AtomicBool,
-    first_attempts: Tally,
+    /// Counted without the lock, and put into the window by whoever takes it next.
+    first_attempts: Counters<1>,
+    /// When the window's newest step ends.
+    turns_at: AtomicU64,
     account: Mutex<Account>,
 }
 
@@ -102,8 +106,15 @@ impl Budget {
             id: NEXT_ID.fetch_add(1, Relaxed),
             name: name.into(),
             vetted: AtomicBool::new(false),
-            first_attempts: Tally::new(true),
-            account: Mutex::new(Account { config: BudgetConfig::new(), window, granted: 0, denied: 0 }),
+            first_attempts: Counters::new(true),
+            turns_at: AtomicU64::new(window.turns_at().0),
+            account: Mutex::new(Account {
+                config: BudgetConfig::new(),
+                window,
+                first_attempts_seen: 0,
+                granted: 0,
+                denied: 0,
+            }),
         }))
     }
 
@@ -132,16 +143,15 @@ impl Budget {
     }
 
     pub(crate) fn stats_at(&self, now: Tick) -> BudgetStats {
-        self.update(&mut self.0.account.lock(), now, |account| {
-            let usage = account.window.sum();
-            BudgetStats {
-                first_attempts: usage.first_attempts,
-                retries: usage.retries,
-                available: account.config.available(usage),
-                total_retries: account.granted,
-                total_denied: account.denied,
-            }
-        })
+        let account = self.account_at(now);
+        let usage = account.window.sum();
+        BudgetStats {
+            first_attempts: usage.first_attempts,
+            retries: usage.retries,
+            available: account.config.available(usage),
+            total_retries: account.granted,
+            total_denied: account.denied,
+        }
     }
 
     #[inline]
@@ -158,41 +168,34 @@ impl Budget {
 
     #[inline]
     pub(crate) fn count_first_attempt(&self, now: Tick) {
-        if !self.0.first_attempts.add(0, now, 0) {
-            self.count_first_attempt_locked(now);
+        if now.0 >= self.0.turns_at.load(Relaxed) {
+            drop(self.account_at(now));
         }
-    }
-
-    #[cold]
-    fn count_first_attempt_locked(&self, now: Tick) {
-        let mut account = self.0.account.lock();
-        // Try again first: the tally may have been closed only while another thread held the lock.
-        if !self.0.first_attempts.add(0, now, 0) {
-            let usage = Usage { first_attempts: 1, retries: 0 };
-            self.update(&mut account, now, |account| account.window.add(usage));
-        }
+        self.0.first_attempts.increment(0);
     }
 
     /// Checks and subtracts under one lock, so that racing callers cannot overdraw it.
     pub(crate) fn try_withdraw(&self, now: Tick) -> bool {
-        self.update(&mut self.0.account.lock(), now, |account| {
-            let allowed = account.config.available(account.window.sum()) > 0;
-            if allowed {
-                account.window.add(Usage { first_attempts: 0, retries: 1 });
-                account.granted += 1;
-            } else {
-                account.denied += 1;
-            }
-            allowed
-        })
+        let mut account = self.account_at(now);
+        let allowed = account.config.available(account.window.sum()) > 0;
+        if allowed {
+            account.window.add(Usage { first_attempts: 0, retries: 1 });
+            account.granted += 1;
+        } else {
+            account.denied += 1;
+        }
+        allowed
     }
 
-    fn update<R>(&self, account: &mut Account, now: Tick, act: impl FnOnce(&mut Account) -> R) -> R {
-        let tallied = self.0.first_attempts.close().count;
-        account.window.add(Usage { first_attempts: tallied, retries: 0 });
+    #[cold]
+    fn account_at(&self, now: Tick) -> MutexGuard<'_, Account> {
+        let mut account = self.0.account.lock();
+        let seen = self.0.first_attempts.get(0);
+        let first_attempts = seen - std::mem::replace(&mut account.first_attempts_seen, seen);
+        account.window.add(Usage { first_attempts, retries: 0 });
         account.window.advance(now);
-        self.0.first_attempts.open(0, account.window.turns_at());
-        act(account)
+        self.0.turns_at.store(account.window.turns_at().0, Relaxed);
+        account
     }
 }
 

@@ -1,14 +1,14 @@
-//! Counts routine events without the owner's lock.
+//! Counts fast successes without the breaker's lock.
 //!
-//! While it holds its lock, the owner *opens* the tally for one period and one step of its window.
-//! Threads then add to their own stripes. Before the owner decides anything it *closes* the tally,
+//! While it holds its lock, the breaker *opens* the tally for one period and one step of its window.
+//! Threads then add to their own stripes. Before the breaker decides anything it *closes* the tally,
 //! which yields what was added. An addition is one compare-and-swap on a word that holds the ticket
 //! of the opening, so it is in the batch of that opening or it fails, and the caller takes the lock.
 //! Nothing is lost, counted twice, or counted in the wrong period or step.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use super::Stripes;
+use crate::counters::Stripes;
 use crate::sync::AtomicU64;
 use crate::time::Tick;
 
@@ -20,10 +20,10 @@ const MAX_COUNT: u64 = (1 << (TICKET_SHIFT - COUNT_SHIFT)) - 1;
 const MAX_TICKET: u64 = u64::MAX >> TICKET_SHIFT;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Batch {
-    pub(crate) count: u64,
-    pub(crate) micros: u64,
-    pub(crate) latest: Tick,
+pub(super) struct Batch {
+    pub(super) count: u64,
+    pub(super) micros: u64,
+    pub(super) latest: Tick,
 }
 
 #[derive(Debug, Default)]
@@ -33,18 +33,18 @@ struct Stripe {
 }
 
 #[derive(Debug)]
-pub(crate) struct Tally {
+pub(super) struct Tally {
     stripes: Stripes<Stripe>,
-    // Written only under the owner's lock, while every word is zero.
+    // Written only under the breaker's lock, while every word is zero.
     period: AtomicU64,
     until: AtomicU64,
     ticket: AtomicU64,
 }
 
 impl Tally {
-    pub(crate) fn new(striped: bool) -> Self {
+    pub(super) fn new(striped: bool) -> Self {
         Self {
-            stripes: Stripes::new(striped),
+            stripes: Stripes::new(striped, Stripe::default),
             period: AtomicU64::new(0),
             until: AtomicU64::new(0),
             ticket: AtomicU64::new(0),
@@ -53,8 +53,8 @@ impl Tally {
 
     /// False if the event was not counted.
     #[inline]
-    pub(crate) fn add(&self, period: u64, now: Tick, micros: u64) -> bool {
-        let stripe = self.stripes.local();
+    pub(super) fn add(&self, period: u64, now: Tick, micros: u64) -> bool {
+        let (stripe, _) = self.stripes.local();
         let mut word = stripe.word.load(Acquire);
         while word != 0
             && now.0 < self.until.load(Relaxed)
@@ -73,7 +73,7 @@ impl Tally {
     }
 
     /// The tally must be closed.
-    pub(crate) fn open(&self, period: u64, until: Tick) {
+    pub(super) fn open(&self, period: u64, until: Tick) {
         let ticket = self.ticket.load(Relaxed) % MAX_TICKET + 1;
         self.ticket.store(ticket, Relaxed);
         self.period.store(period, Relaxed);
@@ -83,7 +83,7 @@ impl Tally {
         }
     }
 
-    pub(crate) fn close(&self) -> Batch {
+    pub(super) fn close(&self) -> Batch {
         let mut batch = Batch::default();
         for stripe in self.stripes.iter() {
             let word = stripe.word.swap(0, AcqRel);

@@ -1,0 +1,171 @@
+//! Values as people write them, whatever the format.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use serde::de::{self, Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+
+use super::Read;
+
+const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// Every scalar is held as text, since the environment gives nothing else.
+pub(super) enum Value {
+    Absent,
+    Text(String),
+    List,
+    Table(Vec<(String, Value)>),
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Absent => f.write_str("empty"),
+            Self::Text(text) => write!(f, "{text:?}"),
+            Self::List => f.write_str("a list"),
+            Self::Table(_) => f.write_str("a table"),
+        }
+    }
+}
+
+impl Value {
+    pub(super) fn entries(self) -> Read<Vec<(String, Self)>> {
+        match self {
+            Self::Absent => Ok(Vec::new()),
+            Self::Table(entries) => Ok(entries),
+            other => Err(format!("expected a table of keys and values, not {other}")),
+        }
+    }
+
+    fn text(&self) -> &str {
+        if let Self::Text(text) = self { text.trim() } else { "" }
+    }
+
+    pub(super) fn count(&self) -> Result<u32, &'static str> {
+        self.text().parse().map_err(|_| "write a whole number from 0 to 4294967295, such as 20")
+    }
+
+    pub(super) fn rate(&self) -> Result<f64, &'static str> {
+        let rate = match self.text().strip_suffix('%') {
+            // Parsed with an exponent, not divided, so that "33.3%" is exactly 0.333.
+            Some(percent) => format!("{}e-2", percent.trim_end()).parse(),
+            None => self.text().parse(),
+        };
+        rate.map_err(|_| "write a share such as 0.5, or a percentage such as \"50%\"")
+    }
+
+    pub(super) fn duration(&self) -> Result<Duration, &'static str> {
+        if self.text().parse::<f64>().is_ok() {
+            return Err("add a unit, such as \"30s\" or \"500ms\"");
+        }
+        match humantime::parse_duration(&self.text().to_lowercase()) {
+            Ok(duration) if duration <= LONGEST => Ok(duration),
+            Ok(_) | Err(humantime::DurationError::NumberOverflow) => Err("write at most \"24h\""),
+            Err(_) => Err("write a number and a unit, such as \"30s\" or \"500ms\""),
+        }
+    }
+}
+
+/// A table whose keys have all been recognized.
+pub(super) struct Table(BTreeMap<&'static str, Value>);
+
+impl Table {
+    pub(super) fn new(value: Value, known: &[&'static str]) -> Read<Self> {
+        let mut table = BTreeMap::new();
+        for (written, value) in value.entries()? {
+            let key = written.replace('-', "_");
+            let Some(key) = known.iter().find(|known| **known == key) else {
+                return Err(match crate::spelling::nearest(&key, known.iter().copied()) {
+                    Some(meant) => format!("unknown key {written:?}; did you mean `{meant}`?"),
+                    None => format!("unknown key {written:?}; use one of: {}", known.join(", ")),
+                });
+            };
+            if table.insert(*key, value).is_some() {
+                return Err(format!("`{key}` is given twice; remove one, or spell both alike"));
+            }
+        }
+        table.retain(|_, value| !matches!(value, Value::Absent));
+        Ok(Self(table))
+    }
+
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.0.contains_key(key)
+    }
+
+    pub(super) fn take(&mut self, key: &str) -> Option<Value> {
+        self.0.remove(key)
+    }
+
+    pub(super) fn read<T>(
+        &mut self,
+        key: &str,
+        parse: fn(&Value) -> Result<T, &'static str>,
+    ) -> Read<Option<T>> {
+        self.take(key)
+            .map(|value| parse(&value).map_err(|fix| format!("`{key}` is {value}; {fix}")))
+            .transpose()
+    }
+
+    /// Calls a builder's method, if its key is present.
+    pub(super) fn set<T, B: Default>(
+        &mut self,
+        key: &str,
+        parse: fn(&Value) -> Result<T, &'static str>,
+        builder: &mut B,
+        method: fn(B, T) -> B,
+    ) -> Read<()> {
+        if let Some(value) = self.read(key, parse)? {
+            *builder = method(std::mem::take(builder), value);
+        }
+        Ok(())
+    }
+}
+
+impl<'de> Deserialize<'de> for Value {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(AnyValue)
+    }
+}
+
+struct AnyValue;
+
+macro_rules! as_text {
+    ($($visit:ident: $type:ty),*) => {$(
+        fn $visit<E: de::Error>(self, value: $type) -> Result<Value, E> {
+            Ok(Value::Text(value.to_string()))
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for AnyValue {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a number, text or a table")
+    }
+
+    as_text!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128, visit_f64: f64, visit_str: &str);
+
+    fn visit_unit<E: de::Error>(self) -> Result<Value, E> {
+        Ok(Value::Absent)
+    }
+
+    fn visit_none<E: de::Error>(self) -> Result<Value, E> {
+        Ok(Value::Absent)
+    }
+
+    fn visit_some<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        Value::deserialize(deserializer)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Value, A::Error> {
+        IgnoredAny.visit_seq(list).map(|_| Value::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
+        std::iter::from_fn(|| map.next_entry().transpose())
+            .collect::<Result<_, _>>()
+            .map(Value::Table)
+    }
+}

@@ -1,0 +1,132 @@
+//! Deadlines and "do not retry" for an axum server.
+//!
+//! This feature also makes [`Error`] a response: 503 with `Retry-After` for a refusal, and 504 for
+//! a timeout or a deadline. The body names nothing internal.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use axum_core::response::{IntoResponse, Response};
+use http::header::RETRY_AFTER;
+use http::{HeaderValue, Request, StatusCode};
+use tower_layer::Layer;
+use tower_service::Service;
+
+use super::headers::{self, SHOULD_RETRY, TIMEOUT_MS};
+use super::server::{Limits, Served, retry_delay};
+use crate::{Error, ErrorKind};
+
+/// Runs each handler under a deadline, and answers 504 when it passes.
+///
+/// Add it with `Router::layer`. The deadline covers the handler, not a body that streams afterwards.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct ServerLayer {
+    limits: Limits,
+    trusts_callers: bool,
+}
+
+impl ServerLayer {
+    /// No handler gets longer than `limit`.
+    pub fn new(limit: Duration) -> Self {
+        Self { limits: Limits::new(limit), trusts_callers: false }
+    }
+
+    /// Takes a shorter deadline from the caller's `x-envoy-expected-rq-timeout-ms`, and sends
+    /// `x-should-retry: false` on a failed response whose handler had a call give up.
+    ///
+    /// Use it where the callers are your own services.
+    pub fn trust_callers(self) -> Self {
+        Self { trusts_callers: true, ..self }
+    }
+
+    /// The time kept back from a caller's deadline, so that a fallback's answer still reaches it.
+    /// Default 20 ms, and never more than half of the caller's time.
+    pub fn margin(self, margin: Duration) -> Self {
+        Self { limits: self.limits.margin(margin), ..self }
+    }
+}
+
+impl<S> Layer<S> for ServerLayer {
+    type Service = Server<S>;
+
+    fn layer(&self, inner: S) -> Server<S> {
+        Server { inner, layer: *self }
+    }
+}
+
+/// The service that [`ServerLayer`] makes.
+#[derive(Clone, Debug)]
+pub struct Server<S> {
+    inner: S,
+    layer: ServerLayer,
+}
+
+impl<S, B> Service<Request<B>> for Server<S>
+where
+    S: Service<Request<B>, Response = Response, Future: Send + 'static>,
+{
+    type Response = Response;
+    type Error = S::Error;
+    type Future = Pin<Box<dyn Future<Output = Result<Response, S::Error>> + Send>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let ServerLayer { limits, trusts_callers } = self.layer;
+        // Envoy sends zero for "no limit".
+        let sent = headers::texts(request.headers(), TIMEOUT_MS)
+            .filter_map(headers::number)
+            .filter(|ms| *ms > 0)
+            .min();
+        let serving = limits.serve(
+            sent.filter(|_| trusts_callers).map(Duration::from_millis),
+            self.inner.call(request),
+        );
+        Box::pin(async move {
+            let Served { output, nested_gave_up } = serving.await;
+            let mut response = output.unwrap_or_else(|expired| Ok(expired.into_response()))?;
+            let failed = response.status().is_client_error() || response.status().is_server_error();
+            if trusts_callers
+                && nested_gave_up
+                && failed
+                && !response.headers().contains_key(RETRY_AFTER)
+            {
+                response.headers_mut().insert(SHOULD_RETRY, HeaderValue::from_static("false"));
+            }
+            Ok(response)
+        })
+    }
+}
+
+fn plain(status: StatusCode) -> Response {
+    (status, status.canonical_reason().unwrap_or_default()).into_response()
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        match self.kind() {
+            ErrorKind::Timeout | ErrorKind::DeadlineExceeded => plain(StatusCode::GATEWAY_TIMEOUT),
+            ErrorKind::Open | ErrorKind::Busy => {
+                let seconds = headers::whole_units(retry_delay(&self), Duration::from_secs(1));
+                ([(RETRY_AFTER, seconds)], plain(StatusCode::SERVICE_UNAVAILABLE)).into_response()
+            }
+        }
+    }
+}
+
+/// A timeout or a refusal answers as [`Error`] does, and a 504 stays one. Anything else is a 502:
+/// the peer's status and body were meant for this service, not for its caller.
+#[cfg(feature = "reqwest-0_13")]
+impl IntoResponse for super::reqwest_0_13::Error {
+    fn into_response(self) -> Response {
+        match (self.stopped(), self.status()) {
+            (Some(stopped), _) => stopped.clone().into_response(),
+            (_, Some(StatusCode::GATEWAY_TIMEOUT)) => plain(StatusCode::GATEWAY_TIMEOUT),
+            _ => plain(StatusCode::BAD_GATEWAY),
+        }
+    }
+}

@@ -1,0 +1,13 @@
+use bb8::RunError;
+
+use crate::{Classify, Verdict};
+
+/// A timeout counts against the breaker, and was not applied. The backend judges its own errors.
+impl<E: Classify> Classify for RunError<E> {
+    fn classify(&self) -> Verdict {
+        match self {
+            Self::TimedOut => Verdict::failure().retry().not_applied(),
+            Self::User(error) => error.classify(),
+        }
+    }
+}

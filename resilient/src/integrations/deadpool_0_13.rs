@@ -1,0 +1,15 @@
+use deadpool::managed::PoolError;
+
+use crate::{Classify, Verdict};
+
+/// A timeout counts against the breaker, and was not applied. The backend judges its own errors.
+impl<E: Classify> Classify for PoolError<E> {
+    fn classify(&self) -> Verdict {
+        match self {
+            Self::Timeout(_) | Self::PostCreateHook(_) => Verdict::failure().retry().not_applied(),
+            // Not marked `not_applied`: `?` puts a query's error here too.
+            Self::Backend(error) => error.classify(),
+            Self::Closed | Self::NoRuntimeSpecified => Verdict::ignored().not_applied(),
+        }
+    }
+}

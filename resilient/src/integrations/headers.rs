@@ -1,0 +1,25 @@
+//! The headers that carry deadlines and "do not retry". Their values come from strangers.
+
+#[cfg(any(feature = "axum-0_8", feature = "reqwest-0_13"))]
+pub(super) const TIMEOUT_MS: &str = "x-envoy-expected-rq-timeout-ms";
+#[cfg(any(feature = "axum-0_8", feature = "reqwest-0_13"))]
+pub(super) const SHOULD_RETRY: &str = "x-should-retry";
+
+/// Every value of a header that is text.
+pub(super) fn texts<'a>(
+    headers: &'a http::HeaderMap,
+    name: &str,
+) -> impl Iterator<Item = &'a str> + use<'a> {
+    headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok()).map(str::trim)
+}
+
+/// Digits only, so no sign. A number too large to hold is the largest that can be held.
+pub(super) fn number(text: &str) -> Option<u64> {
+    let is_digits = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+    is_digits.then(|| text.parse().unwrap_or(u64::MAX))
+}
+
+/// Rounded up, and at least one: zero would mean "no limit" or "at once".
+pub(super) fn whole_units(time: std::time::Duration, unit: std::time::Duration) -> u64 {
+    time.as_nanos().div_ceil(unit.as_nanos()).try_into().unwrap_or(u64::MAX).max(1)
+}

@@ -1,0 +1,50 @@
+//! What the HTTP and gRPC server layers share.
+
+use std::time::Duration;
+
+use crate::Error;
+use crate::context::Signals;
+use crate::deadline::Within;
+use crate::fallback::Reporting;
+use crate::time::{MILLISECOND, Nanos, nanos};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Limits {
+    limit: Nanos,
+    margin: Nanos,
+}
+
+pub(super) struct Served<T> {
+    pub(super) output: Result<T, Error>,
+    pub(super) nested_gave_up: bool,
+}
+
+impl Limits {
+    pub(super) fn new(limit: Duration) -> Self {
+        Self { limit: nanos(limit), margin: 20 * MILLISECOND }
+    }
+
+    pub(super) fn margin(self, margin: Duration) -> Self {
+        Self { margin: nanos(margin), ..self }
+    }
+
+    /// The handler is shown a deadline one margin before the caller's, and is dropped half a margin
+    /// later. The first half is for its fallbacks, and the second for the answer's way back.
+    pub(super) async fn serve<F: Future>(
+        self,
+        callers: Option<Duration>,
+        handler: F,
+    ) -> Served<F::Output> {
+        let callers = callers.map_or(Nanos::MAX, nanos);
+        let margin = self.margin.min(callers / 2);
+        let shown = (callers - margin).min(self.limit);
+        let dropped = (callers - margin / 2).min(self.limit);
+        let (output, report) = Reporting::new(Within::new(shown, dropped - shown, handler)).await;
+        Served { output, nested_gave_up: report.0.aged().has(Signals::GAVE_UP_EARLIER) }
+    }
+}
+
+/// How long a refused caller should stay away. A second, where no cooldown says.
+pub(super) fn retry_delay(refusal: &Error) -> Duration {
+    refusal.retry_after().filter(|left| !left.is_zero()).unwrap_or(Duration::from_secs(1))
+}

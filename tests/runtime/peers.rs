@@ -1,0 +1,44 @@
+//! A peer that says that it ran out of the time that it was sent.
+
+use resilient::Classify;
+
+use crate::prelude::*;
+
+fn gateway_timeout() -> Fault {
+    let response = axum::http::Response::builder().status(504).body("").unwrap();
+    Fault::Judged(reqwest::Response::from(response).error_for_status().unwrap_err().classify())
+}
+
+/// Attempts made, failures counted, attempts cut short, and whether the library ended the call.
+async fn outcome(
+    policy: Policy,
+    callers_ms: u64,
+    answers_after_ms: u64,
+) -> (usize, u64, u64, bool) {
+    let (breaker, attempts) = (owned(BreakerConfig::new()), Attempts::default());
+    let policy = policy.retries(1).backoff(Duration::ZERO).breaker(&breaker);
+    let call = policy.call(|| {
+        attempts.start();
+        after(ms(answers_after_ms), Err(gateway_timeout()))
+    });
+    let result = deadline::within(ms(callers_ms), call).await.unwrap();
+    let total = breaker.stats().total();
+    (attempts.count(), total.failed(), total.cut_short(), stopped(result).is_some())
+}
+
+#[tokio::test(start_paused = true)]
+async fn near_the_caller_s_deadline_it_is_no_failure() {
+    let patient = || Policy::new().timeout(secs(9));
+    assert_eq!(outcome(patient(), 30, 10).await, (1, 0, 1, false));
+    assert_eq!(outcome(patient(), 259, 10).await, (1, 0, 1, false));
+    assert_eq!(outcome(patient(), 260, 10).await, (2, 1, 1, false));
+    assert_eq!(outcome(patient(), 5_000, 10).await, (2, 2, 0, false));
+    assert_eq!(outcome(patient(), 30, 30).await, (1, 0, 1, true));
+}
+
+#[tokio::test(start_paused = true)]
+async fn near_the_attempt_s_own_timeout_it_is_a_timeout() {
+    let hasty = || Policy::new().timeout(ms(100));
+    assert_eq!(outcome(hasty(), 9_000, 80).await, (2, 2, 0, false));
+    assert_eq!(outcome(hasty(), 9_000, 100).await, (2, 2, 0, true));
+}

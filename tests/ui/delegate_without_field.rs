@@ -1,0 +1,7 @@
+#[derive(resilient::Classify)]
+enum AppError {
+    #[classify(delegate)]
+    Unavailable,
+}
+
+fn main() {}

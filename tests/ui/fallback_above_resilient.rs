@@ -1,0 +1,11 @@
+use resilient::resilient;
+
+#[resilient::fallback(Ok(0))]
+#[resilient(timeout = "1s")]
+async fn order(id: u64) -> std::io::Result<u64> {
+    Ok(id)
+}
+
+fn main() {
+    drop(order(1));
+}

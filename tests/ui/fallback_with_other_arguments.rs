@@ -1,0 +1,15 @@
+use resilient::resilient;
+
+fn cached() -> std::io::Result<u64> {
+    Ok(0)
+}
+
+#[resilient(timeout = "1s")]
+#[fallback(cached)]
+async fn order(id: u64) -> std::io::Result<u64> {
+    Ok(id)
+}
+
+fn main() {
+    drop(order(1));
+}

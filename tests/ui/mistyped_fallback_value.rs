@@ -1,0 +1,11 @@
+use resilient::resilient;
+
+#[resilient(timeout = "1s")]
+#[fallback(Ok("none"))]
+async fn order(id: u64) -> std::io::Result<u64> {
+    Ok(id)
+}
+
+fn main() {
+    drop(order(1));
+}

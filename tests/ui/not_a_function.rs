@@ -1,0 +1,6 @@
+struct Orders;
+
+#[resilient::resilient(timeout = "1s")]
+impl Orders {}
+
+fn main() {}

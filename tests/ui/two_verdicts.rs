@@ -1,0 +1,7 @@
+#[derive(resilient::Classify)]
+enum AppError {
+    #[classify(healthy, failure)]
+    Unavailable,
+}
+
+fn main() {}

@@ -1,0 +1,7 @@
+#[derive(resilient::Classify)]
+enum AppError {
+    #[classify(failur, retry)]
+    Unavailable,
+}
+
+fn main() {}

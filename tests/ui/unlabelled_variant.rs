@@ -1,0 +1,8 @@
+#[derive(resilient::Classify)]
+enum AppError {
+    #[classify(healthy)]
+    NotFound,
+    Unavailable,
+}
+
+fn main() {}

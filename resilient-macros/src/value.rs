@@ -10,6 +10,9 @@ use crate::errors::refuse;
 
 const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
 
+/// humantime panics on a sum near `Duration::MAX`, which this many digits cannot reach.
+const MOST_DIGITS: usize = 11;
+
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
     Duration,
@@ -96,9 +99,12 @@ fn parse_duration(text: &str) -> Result<Duration, String> {
     if text.trim().parse::<f64>().is_ok() {
         return Err("has no unit; add a unit, such as \"500ms\"".into());
     }
+    if text.matches(|c: char| c.is_ascii_digit()).count() > MOST_DIGITS {
+        return Err("has too many digits; write at most \"24h\", in a larger unit".into());
+    }
     match humantime::parse_duration(&text.to_lowercase()) {
         Ok(duration) if duration <= LONGEST => Ok(duration),
-        Ok(_) | Err(humantime::DurationError::NumberOverflow) => {
+        Ok(_) => {
             Err("can be at most \"24h\"; shorten it, or give a `Duration` expression".into())
         }
         Err(_) => Err(

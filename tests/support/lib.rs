@@ -1,6 +1,8 @@
 //! What the test binaries share.
 
 mod logs;
+#[cfg(unix)]
+pub mod postgres;
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -103,6 +105,11 @@ pub async fn started<F: Future>(future: F) -> Pin<Box<F>> {
 /// Compiles only if the future is `Send`.
 pub fn send<F: Send>(future: F) -> F {
     future
+}
+
+/// A loopback port that nothing was listening on a moment ago.
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
 pub fn configured(name: &str, config: BreakerConfig) -> Breaker {

@@ -10,6 +10,9 @@ use super::Read;
 
 const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
 
+/// humantime panics on a sum near `Duration::MAX`, which this many digits cannot reach.
+const MOST_DIGITS: usize = 11;
+
 /// Every scalar is held as text, since the environment gives nothing else.
 pub(super) enum Value {
     Absent,
@@ -59,9 +62,12 @@ impl Value {
         if self.text().parse::<f64>().is_ok() {
             return Err("add a unit, such as \"30s\" or \"500ms\"");
         }
+        if self.text().matches(|c: char| c.is_ascii_digit()).count() > MOST_DIGITS {
+            return Err("write at most \"24h\", in fewer digits");
+        }
         match humantime::parse_duration(&self.text().to_lowercase()) {
             Ok(duration) if duration <= LONGEST => Ok(duration),
-            Ok(_) | Err(humantime::DurationError::NumberOverflow) => Err("write at most \"24h\""),
+            Ok(_) => Err("write at most \"24h\""),
             Err(_) => Err("write a number and a unit, such as \"30s\" or \"500ms\""),
         }
     }

@@ -1,0 +1,156 @@
+use ::config::{Environment, File, FileFormat};
+use resilient::{BudgetConfig, Config};
+
+use crate::prelude::*;
+
+const TOML: &str = r#"
+[breakers.orders]
+failure_rate = 0.333
+min_calls = 10
+window = "1m"
+slow_calls = { over = "2s", rate = 0.6 }
+consecutive_failures = 5
+cooldown = "10s"
+max_cooldown = "1m 30s"
+probes = 2
+max_concurrent = 20
+max_keys = 99
+
+[breakers.users]
+window_calls = 50
+
+[budgets.orders]
+ratio = 0.2
+reserve = 5
+"#;
+
+const YAML: &str = "
+breakers:
+  orders:
+    failure-rate: 33.3%
+    min-calls: 10
+    window: 1M
+    slow-calls: { over: 2 s, rate: 60 % }
+    consecutive-failures: 5
+    cooldown: 10 seconds
+    max-cooldown: 90s
+    probes: 2.0
+    max-concurrent: '20'
+    max-keys: 99
+  users:
+    window-calls: 50
+    cooldown:
+budgets:
+  orders: { ratio: 20%, reserve: 5 }
+";
+
+const JSON: &str = r#"{
+  "breakers": {
+    "orders": {
+      "failure_rate": 0.333, "min_calls": 10, "window": "60s", "slow_calls": { "over": "2000ms", "rate": 0.6 },
+      "consecutive_failures": 5, "cooldown": "10s", "max_cooldown": "1.5m", "probes": 2, "max_concurrent": 20, "max_keys": 99
+    },
+    "users": { "window_calls": 50, "probes": null }
+  },
+  "budgets": { "orders": { "ratio": 0.2, "reserve": 5 } }
+}"#;
+
+const ENVIRONMENT: &str = "BREAKERS__ORDERS__FAILURE_RATE=0.333 BREAKERS__ORDERS__MIN_CALLS=10 BREAKERS__ORDERS__WINDOW=1m
+BREAKERS__ORDERS__SLOW_CALLS__OVER=2s BREAKERS__ORDERS__SLOW_CALLS__RATE=60% BREAKERS__ORDERS__CONSECUTIVE_FAILURES=5
+BREAKERS__ORDERS__COOLDOWN=10s BREAKERS__ORDERS__MAX_COOLDOWN=90s BREAKERS__ORDERS__PROBES=2 BREAKERS__ORDERS__MAX_CONCURRENT=20
+BREAKERS__ORDERS__MAX_KEYS=99 BREAKERS__USERS__WINDOW_CALLS=50 BUDGETS__ORDERS__RATIO=0.2 BUDGETS__ORDERS__RESERVE=5";
+
+fn load(source: impl ::config::Source + Send + Sync + 'static) -> Config {
+    ::config::Config::builder().add_source(source).build().unwrap().try_deserialize().unwrap()
+}
+
+#[test]
+fn toml_yaml_json_and_the_environment_give_the_same_breaker() {
+    let variables =
+        ENVIRONMENT.split_whitespace().map(|variable| variable.split_once('=').unwrap());
+    let variables =
+        variables.map(|(name, value)| (format!("RESILIENT__{name}"), value.to_owned())).collect();
+    let orders = BreakerConfig::new()
+        .failure_rate(0.333)
+        .min_calls(10)
+        .window(secs(60))
+        .slow_calls(secs(2), 0.6)
+        .consecutive_failures(5)
+        .cooldown(secs(10))
+        .max_cooldown(secs(90))
+        .probes(2)
+        .max_concurrent(20)
+        .max_keys(99);
+
+    for config in [
+        toml::from_str(TOML).unwrap(),
+        toml::from_str(&format!("\u{feff}{}", TOML.replace('\n', "\r\n"))).unwrap(),
+        serde_json::from_str(JSON).unwrap(),
+        load(File::from_str(YAML, FileFormat::Yaml)),
+        load(Environment::with_prefix("RESILIENT").separator("__").source(Some(variables))),
+    ] {
+        let _guard = isolate();
+        Config::apply(&config).unwrap();
+        assert_eq!(resilient::breaker("orders").config(), orders);
+        assert_eq!(resilient::breaker("users").config(), BreakerConfig::new().window_calls(50));
+        assert_eq!(resilient::budget("orders").config(), BudgetConfig::new().ratio(0.2).reserve(5));
+    }
+}
+
+#[test]
+fn a_mistake_is_refused_with_its_key_and_the_fix_and_nothing_is_applied() {
+    for (mistake, message) in [
+        (
+            "[breakers.z]\nfailure_rat = 0.5",
+            "breaker \"z\": unknown key \"failure_rat\"; did you mean `failure_rate`?",
+        ),
+        (
+            "[budgets.z]\nhedge = 1",
+            "budget \"z\": unknown key \"hedge\"; use one of: ratio, reserve",
+        ),
+        ("[breaker.z]", "unknown key \"breaker\"; did you mean `breakers`?"),
+        (
+            "[breakers.z]\nfailure_rate = 50",
+            "breaker \"z\": `failure_rate` is 50.0, but must be above 0 and at most 1 (for 50%, write 0.5)",
+        ),
+        ("[budgets.z]\nratio = 50", "budget \"z\": `ratio` is 50.0, but must be"),
+        (
+            "[breakers.z]\nfailure_rate = '0,5'",
+            "`failure_rate` is \"0,5\"; write a share such as 0.5",
+        ),
+        ("[breakers.z]\nwindow = 30", "`window` is \"30\"; add a unit, such as \"30s\""),
+        ("[breakers.z]\ncooldown = '2 days'", "`cooldown` is \"2 days\"; write at most \"24h\""),
+        ("[breakers.z]\ncooldown = '18446744073709551615s 1000ms'", "write at most \"24h\""),
+        ("[breakers.z]\ncooldown = ['1s']", "`cooldown` is a list; write a number and a unit"),
+        ("[breakers.z]\nprobes = -1", "`probes` is \"-1\"; write a whole number"),
+        ("[breakers.z]\nslow_calls = { over = '1s' }", "`slow_calls`: give both `over` and `rate`"),
+        ("[breakers.z]\nwindow = '1s'\nwindow_calls = 30", "two kinds of window; remove one"),
+        ("[breakers.z]\nmin_calls = 1\nmin-calls = 2", "`min_calls` is given twice"),
+        ("[breakers]\nprobes = 1", "breaker \"probes\": expected a table"),
+        ("[breakers.'']", "a breaker's name can't be empty"),
+    ] {
+        let _guard = isolate();
+        let applied = || {
+            anyhow::Ok(
+                toml::from_str::<Config>(&format!("{mistake}\n[breakers.a]\nprobes = 9"))?
+                    .apply()?,
+            )
+        };
+        let error = applied().unwrap_err().to_string();
+        assert!(error.contains(message), "{error}");
+        assert_eq!(resilient::snapshot().breakers().count(), 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_snapshot_serializes() {
+    let _guard = isolate();
+    feed(&configured("orders", toml::from_str("min_calls = 1").unwrap()), "F");
+    sleep(secs(6)).await;
+    resilient::budget("orders");
+    let json = serde_json::to_value(resilient::snapshot()).unwrap();
+    let orders = &json["breakers"]["orders"];
+    assert_eq!([&orders["state"], &orders["reason"]], ["half-open", "cooldown-over"]);
+    assert_eq!([&orders["total"]["failed"], &json["budgets"]["orders"]["available"]], [1, 20]);
+    assert_eq!(orders["seconds_since_transition"], 1.0);
+}

@@ -1,0 +1,62 @@
+//! Other crates and other programs, for real and on loopback.
+//!
+//! A test that needs a program installed is `#[ignore]`d, and `.ci/run` runs it.
+
+#[cfg(feature = "operate")]
+mod config;
+#[cfg(feature = "grpc")]
+mod foreign_clients;
+#[cfg(feature = "grpc")]
+mod grpc;
+#[cfg(feature = "grpc")]
+mod hops;
+mod http;
+#[cfg(feature = "operate")]
+mod metrics;
+#[cfg(all(feature = "pools", unix))]
+mod postgres;
+#[cfg(feature = "pools")]
+mod sqlite;
+
+mod prelude {
+    pub use std::sync::Arc;
+    pub use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+    pub use std::time::Duration;
+
+    pub use resilient::testing::isolate;
+    pub use resilient::{
+        BreakerConfig, Classify, Mode, Policy, State, Verdict, deadline, resilient,
+    };
+    pub use resilient_workspace::*;
+    pub use tokio::time::sleep;
+
+    pub const LOST: Verdict = Verdict::failure().retry();
+    pub const UNREACHED: Verdict = LOST.not_applied();
+
+    /// Waits up to 30 s for something that another thread or process will bring about.
+    #[cfg(any(feature = "grpc", feature = "operate", feature = "pools"))]
+    pub async fn eventually(what: &str, mut is_so: impl AsyncFnMut() -> bool) {
+        let start = std::time::Instant::now();
+        while !is_so().await {
+            assert!(start.elapsed() < secs(30), "gave up waiting until {what}");
+            sleep(ms(20)).await;
+        }
+    }
+
+    /// The verdict on an error, which must be the same behind anyhow and `delegate`.
+    pub fn verdict_on<E: Classify + std::error::Error + Send + Sync + 'static>(
+        error: E,
+    ) -> Verdict {
+        #[derive(Classify)]
+        #[classify(delegate)]
+        struct Wrapper<E>(E);
+
+        let wrapper = Wrapper(error);
+        let (direct, delegated) = (wrapper.0.classify(), wrapper.classify());
+        assert_eq!(
+            [delegated, anyhow::Error::new(wrapper.0).context("outer").classify()],
+            [direct; 2]
+        );
+        direct
+    }
+}

@@ -1,0 +1,76 @@
+use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions};
+use sqlx::{Connection, Executor, SqliteConnection, SqlitePool};
+
+use crate::prelude::*;
+
+#[resilient(timeout = "10s", retries = 3, backoff = "1ms", breaker = "db")]
+async fn run(pool: &SqlitePool, sql: &'static str, attempts: &mut u32) -> sqlx::Result<i64> {
+    *attempts += 1;
+    sqlx::query_scalar(sql).fetch_one(pool).await
+}
+
+async fn database() -> (SqlitePool, tempfile::TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    let options = SqliteConnectOptions::new()
+        .filename(folder.path().join("db"))
+        .create_if_missing(true)
+        .busy_timeout(ms(1));
+    let pool = SqlitePoolOptions::new()
+        .max_connections(1)
+        .acquire_timeout(secs(1))
+        .connect_with(options)
+        .await
+        .unwrap();
+    pool.execute("CREATE TABLE t (id INTEGER PRIMARY KEY); INSERT INTO t VALUES (1)")
+        .await
+        .unwrap();
+    (pool, folder)
+}
+
+#[tokio::test]
+async fn a_violation_or_a_missing_row_is_healthy_and_not_retried() {
+    let (_guard, (pool, _folder)) = (isolate(), database().await);
+    for sql in ["INSERT INTO t VALUES (1) RETURNING id", "SELECT id FROM t WHERE id = 2"] {
+        let mut attempts = 0;
+        assert_eq!(
+            (verdict_on(run(&pool, sql, &mut attempts).await.unwrap_err()), attempts),
+            (Verdict::healthy(), 1)
+        );
+    }
+    assert_eq!(resilient::breaker("db").stats().window().succeeded(), 2);
+}
+
+#[tokio::test]
+async fn a_locked_database_is_retried_and_counted() {
+    let (_guard, (pool, _folder)) = (isolate(), database().await);
+    let mut locker = SqliteConnection::connect_with(&pool.connect_options()).await.unwrap();
+    locker.execute("BEGIN EXCLUSIVE").await.unwrap();
+    let mut attempts = 0;
+    assert_eq!(
+        (verdict_on(run(&pool, "SELECT id FROM t", &mut attempts).await.unwrap_err()), attempts),
+        (UNREACHED, 4)
+    );
+}
+
+#[tokio::test]
+async fn a_pool_timeout_opens_the_breaker_and_its_refusal_is_not_taken_for_an_io_error() {
+    let (_guard, (pool, _folder)) = (isolate(), database().await);
+    configured("db", BreakerConfig::new().min_calls(1));
+    let (_held, mut attempts) = (pool.acquire().await.unwrap(), 0);
+    let timed_out = run(&pool, "SELECT 1", &mut attempts).await.unwrap_err();
+    assert!(matches!(timed_out, sqlx::Error::PoolTimedOut));
+    assert_eq!(verdict_on(timed_out), UNREACHED);
+    let refused = run(&pool, "SELECT 1", &mut attempts).await.unwrap_err();
+    assert_eq!((verdict_on(refused), attempts), (Verdict::ignored().not_applied(), 1));
+}
+
+#[tokio::test]
+async fn a_transparent_wrapper_does_not_hide_a_database_error() {
+    #[derive(Debug, thiserror::Error)]
+    #[error(transparent)]
+    struct Transparent(sqlx::Error);
+
+    let (pool, _folder) = database().await;
+    let violation = pool.execute("INSERT INTO t VALUES (1)").await.unwrap_err();
+    assert_eq!(anyhow::Error::new(Transparent(violation)).classify(), Verdict::healthy());
+}

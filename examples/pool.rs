@@ -1,6 +1,6 @@
 //! A lock stalls the database while callers keep arriving at a pool of ten. Four set-ups side by side.
 //!
-//! `cargo run --release --features pools --example pool [-- chart.svg]`
+//! `cargo run --features pools --example pool [-- chart.svg]`
 //!
 //! It uses SQLite, or PostgreSQL if `DATABASE_URL` is set. There it creates and drops a table named
 //! `resilient_example_stock`, and opens 41 connections.

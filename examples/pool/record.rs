@@ -136,10 +136,10 @@ pub fn print_progress(records: &[&Record], second: u64) {
 
 pub fn print_table(records: &[&Record], transitions: &[Transition]) {
     println!(
-        "\n| Set-up                | Most waiters | Opened after | p99 in the stall | Recovered after | Success before | Success once recovered |"
+        "\n| Set-up                | Most waiters | Opened after | p99 in the stall | Slowest | Recovered after | Success before | Success once recovered |"
     );
     println!(
-        "|-----------------------|-------------:|-------------:|-----------------:|----------------:|---------------:|-----------------------:|"
+        "|-----------------------|-------------:|-------------:|-----------------:|--------:|----------------:|---------------:|-----------------------:|"
     );
     for record in records {
         let [stall, recovery, end] =
@@ -159,10 +159,11 @@ pub fn print_table(records: &[&Record], transitions: &[Transition]) {
             None => (format!("over {} s", end - recovery), "-".into()),
         };
         println!(
-            "| {:<21} | {:>12} | {opened:>12} | {:>14.3} s | {recovered:>15} | {:>13.2}% | {success_after:>22} |",
+            "| {:<21} | {:>12} | {opened:>12} | {:>14.3} s | {:>5.1} s | {recovered:>15} | {:>13.2}% | {success_after:>22} |",
             record.name,
             record.most_waiters(0.0..f64::INFINITY),
             record.p99(stall..recovery),
+            record.arrivals(0.0..end, |call| call.took).into_iter().fold(0.0, f64::max),
             // The callers of the last moments before the lock are caught by it.
             record.success_percent(0.0..stall - 0.1),
         );

@@ -315,7 +315,10 @@ impl Expansion<'_> {
                     (quote!(break #label), quote!(#later.await))
                 }
             };
-            choices.extend(quote!(if __call.falls_back(#on) { #chosen; }));
+            // `|cause| explain(cause)` is not redundant here: `explain` alone would get the arguments.
+            choices.extend(
+                quote!(#[allow(clippy::redundant_closure)] if __call.falls_back(#on) { #chosen; }),
+            );
             exits.push((label, afterwards));
         }
 

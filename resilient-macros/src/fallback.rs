@@ -155,7 +155,10 @@ impl Parts {
         if !(input.peek(syn::Ident) && input.peek2(Token![=]) && !input.peek2(Token![==])) {
             let answer: Expr = input.parse()?;
             return match (&self.answer, &self.on) {
-                (None, _) => Ok(self.answer = Some(answer)),
+                (None, _) => {
+                    self.answer = Some(answer);
+                    Ok(())
+                }
                 (Some(_), Some(_)) => {
                     refuse(answer, "separate the causes with `|`, as in `on = open | busy`")
                 }

@@ -104,9 +104,7 @@ fn parse_duration(text: &str) -> Result<Duration, String> {
     }
     match humantime::parse_duration(&text.to_lowercase()) {
         Ok(duration) if duration <= LONGEST => Ok(duration),
-        Ok(_) => {
-            Err("can be at most \"24h\"; shorten it, or give a `Duration` expression".into())
-        }
+        Ok(_) => Err("can be at most \"24h\"; shorten it, or give a `Duration` expression".into()),
         Err(_) => Err(
             "is not a duration; write a number and a unit, such as \"500ms\", \"2s\" or \"1m 30s\""
                 .into(),

@@ -74,7 +74,7 @@ impl Counter {
         }
 
         flaky().await?;
-        let data = vec!["{self}"; 2];
+        let data: Vec<&str> = vec!["{self}"];
         assert_eq!(data[0].len(), 6);
         Ok(format!(
             "{self:?} {{self}} {} {} {}",
@@ -305,6 +305,7 @@ async fn a_plain_fn_of_one_async_block_works() {
         Box::pin(async move { flaky().await.map(|()| text.len()) })
     }
     #[resilient(retries = 1)]
+    #[expect(clippy::manual_async_fn)]
     fn opaque(text: String) -> impl Future<Output = io::Result<String>> + Send {
         async move { flaky().await.map(|()| text) }
     }

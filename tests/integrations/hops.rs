@@ -135,7 +135,7 @@ async fn three_hops_that_each_retry_send_four_requests_to_a_failing_leaf() {
     }
 }
 
-/// Notes the time left when it is made, and again when it is dropped.
+/// Notes that no time is left when it is dropped.
 struct Witness(Arc<Mutex<Vec<Duration>>>);
 
 impl Drop for Witness {

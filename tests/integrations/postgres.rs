@@ -341,6 +341,27 @@ async fn a_missing_row_is_healthy_and_a_refused_connection_was_not_applied() {
     );
 }
 
+#[tokio::test]
+#[ignore = "needs PostgreSQL: set POSTGRES_BIN, or use .ci/run"]
+async fn a_statement_timeout_from_the_deadline_frees_the_connection() {
+    #[resilient(timeout = "500ms", retries = 3, backoff = "1ms")]
+    async fn endless(pool: &sqlx::PgPool, attempts: &Attempts) -> sqlx::Result<()> {
+        attempts.start();
+        let mut transaction = pool.begin().await?;
+        let limit = deadline::remaining().unwrap().as_millis().max(1).to_string();
+        sqlx::query("SELECT set_config('statement_timeout', $1, true)")
+            .bind(limit)
+            .execute(&mut *transaction)
+            .await?;
+        transaction.execute("SELECT pg_sleep(600)").await.map(drop)
+    }
+
+    let (cluster, attempts) = (Cluster::start(), Attempts::default());
+    let pool = <sqlx::PgPool as Pool>::connect(&cluster.url()).await;
+    endless(&pool, &attempts).await.unwrap_err();
+    assert_eq!((attempts.count(), borrow_all(&pool).await.len()), (4, SIZE));
+}
+
 #[test]
 fn pool_errors_keep_their_verdicts_when_wrapped() {
     type Backend = tokio_postgres::Error;

@@ -129,3 +129,23 @@ pub fn feed(breaker: &Breaker, results: &str) {
         });
     }
 }
+
+/// Every Rust block in the manual is a doctest.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../README.md")]
+    mod readme {}
+    #[doc = include_str!("../../docs/breakers.md")]
+    mod breakers {}
+    #[cfg(feature = "operate")]
+    #[doc = include_str!("../../docs/operating.md")]
+    mod operating {}
+    #[cfg(feature = "pools")]
+    #[doc = include_str!("../../docs/pools.md")]
+    mod pools {}
+    #[cfg(feature = "grpc")]
+    #[doc = include_str!("../../docs/services.md")]
+    mod services {}
+    #[doc = include_str!("../../docs/testing.md")]
+    mod testing {}
+}

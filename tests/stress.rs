@@ -134,6 +134,19 @@ fn configuring_a_thousand_times_under_load_loses_no_call_and_no_state() {
     assert_eq!((open.state(), open.stats().total().refused()), (State::Open, 40_000));
 }
 
+#[test]
+fn threads_that_come_and_go_lose_no_count() {
+    let breaker = Breaker::new("db", BreakerConfig::new()).unwrap();
+    for _ in 0..10 {
+        std::thread::scope(|threads| {
+            for _ in 0..80 {
+                threads.spawn(|| feed(&breaker, &"S".repeat(500)));
+            }
+        });
+    }
+    assert_eq!((breaker.stats().total().succeeded(), breaker.stats().in_flight()), (400_000, 0));
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_million_refusals_log_two_lines() {
     #[resilient(timeout = "1s", retries = 3, breaker = "dead", fallback = Ok(()))]

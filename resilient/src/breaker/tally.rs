@@ -37,6 +37,7 @@ pub(super) struct Tally {
     stripes: Stripes<Stripe>,
     // Written only under the breaker's lock, while every word is zero.
     period: AtomicU64,
+    /// Zero while closed.
     until: AtomicU64,
     ticket: AtomicU64,
 }
@@ -85,6 +86,9 @@ impl Tally {
 
     pub(super) fn close(&self) -> Batch {
         let mut batch = Batch::default();
+        if self.until.load(Relaxed) == 0 {
+            return batch;
+        }
         for stripe in self.stripes.iter() {
             let word = stripe.word.swap(0, AcqRel);
             let count = (word >> COUNT_SHIFT) & MAX_COUNT;
@@ -94,6 +98,7 @@ impl Tally {
                 batch.latest = batch.latest.max(Tick(stripe.latest.load(Relaxed)));
             }
         }
+        self.until.store(0, Relaxed);
         batch
     }
 }

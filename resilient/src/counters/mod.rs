@@ -2,6 +2,7 @@
 
 mod ring;
 mod stripes;
+#[cfg_attr(all(test, resilient_loom), path = "threads_under_loom.rs")]
 mod threads;
 
 pub(crate) use ring::{Ring, STEPS};

@@ -4,18 +4,16 @@
 //! instruction. They are handed on when it exits. Any further threads share the numbers above.
 
 use std::cell::Cell;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use once_cell::sync::Lazy;
-
-use crate::sync::AtomicU64;
 
 /// Twice the cores, since a runtime's workers are not the only threads that make calls.
 pub(super) fn owned() -> usize {
     static CORES: Lazy<usize> =
         Lazy::new(|| std::thread::available_parallelism().map_or(1, usize::from));
-    if cfg!(all(test, resilient_loom)) { 1 } else { (*CORES * 2).min(u64::BITS as usize) }
+    (*CORES * 2).min(u64::BITS as usize)
 }
 
 pub(super) fn shared() -> usize {
@@ -23,24 +21,13 @@ pub(super) fn shared() -> usize {
 }
 
 /// One bit for each owned number that is in use.
-#[cfg(not(all(test, resilient_loom)))]
 static TAKEN: AtomicU64 = AtomicU64::new(0);
-#[cfg(all(test, resilient_loom))]
-loom::lazy_static!(static ref TAKEN: AtomicU64 = AtomicU64::new(0););
 
 const UNNUMBERED: usize = usize::MAX;
 
-#[cfg(not(all(test, resilient_loom)))]
 thread_local! {
     static NUMBER: Cell<usize> = const { Cell::new(UNNUMBERED) };
     static CLAIM: Claim = const { Claim(Cell::new(0)) };
-}
-
-// loom's threads take turns on one real thread, and have thread-locals of their own.
-#[cfg(all(test, resilient_loom))]
-loom::thread_local! {
-    static NUMBER: Cell<usize> = Cell::new(UNNUMBERED);
-    static CLAIM: Claim = Claim(Cell::new(0));
 }
 
 /// The thread's bit in `TAKEN`.
@@ -49,14 +36,14 @@ struct Claim(Cell<u64>);
 impl Drop for Claim {
     fn drop(&mut self) {
         // Other thread-locals' destructors may still make calls.
-        let _ = NUMBER.try_with(|number| number.set(owned()));
+        NUMBER.set(owned());
         TAKEN.fetch_and(!self.0.get(), Release);
     }
 }
 
 #[inline]
 pub(super) fn current() -> usize {
-    match NUMBER.with(Cell::get) {
+    match NUMBER.get() {
         UNNUMBERED => assign(),
         number => number,
     }
@@ -74,6 +61,6 @@ fn assign() -> usize {
     };
     let claimed = CLAIM.try_with(claim_one).ok().flatten();
     let number = claimed.unwrap_or_else(|| owned() + NEXT_SHARED.fetch_add(1, Relaxed) % shared());
-    NUMBER.with(|current| current.set(number));
+    NUMBER.set(number);
     number
 }

@@ -30,7 +30,7 @@ use crate::time::Tick;
 use crate::timer::Timer;
 use crate::{Breaker, Budget, Error};
 
-/// The last attempt's result. If there is none, [`Call::error`] says why.
+/// The last attempt's result. If there is none, `Call::error` says why.
 pub type Ended<T, E> = Option<Result<T, E>>;
 
 #[doc(hidden)]

@@ -1,8 +1,6 @@
 //! loom runs the real synchronization code through its interleavings. `.ci/run` has the command.
 
-use std::sync::Mutex;
-
-use loom::sync::Arc;
+use loom::sync::{Arc, Mutex};
 
 use super::circuit::{Announce, Circuit, Refusal, Ticket};
 use super::machine::Change;
@@ -21,7 +19,6 @@ struct Watched {
 
 impl Announce for Watched {
     fn announce(&self, change: Change) {
-        loom::thread::yield_now();
         self.announced.lock().unwrap().push((change.from, change.to));
     }
 }

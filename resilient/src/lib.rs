@@ -83,7 +83,7 @@ mod timer;
 mod verdict;
 
 #[doc(hidden)]
-#[path = "private.rs"]
+#[path = "private/mod.rs"]
 pub mod __private;
 
 pub use breaker::{Breaker, BreakerConfig, Counts, Mode, Permit, Reason, State, Stats};

@@ -141,7 +141,11 @@ impl Keys {
         let names: Vec<_> = KEYS.iter().map(|(name, ..)| *name).collect();
         let synonym = SYNONYMS.iter().find(|(other, _)| *other == word).map(|(_, name)| *name);
         let meant = synonym.or_else(|| nearest(word, &names));
-        let error = syn::Error::new_spanned(&ident, unknown("key", word, meant, &names));
+        let mut message = unknown("key", word, meant, &names);
+        if synonym.is_some() && word.ends_with("attempts") {
+            message.push_str(" It leaves out the first attempt, so subtract 1");
+        }
+        let error = syn::Error::new_spanned(&ident, message);
         self.given.extend(meant.map(|name| Key { name, ident, value: None }));
         error
     }

@@ -153,7 +153,15 @@ fn check_function(function: &Function, errors: &mut Errors) -> Option<Type> {
         return None;
     }
     if sig.asyncness.is_none() && output.is_none() {
-        errors.at(sig.fn_token, "`#[resilient]` needs an async function; write `async fn`");
+        // The runtime's attributes leave a plain function that blocks on the old body.
+        let mut mentioned = HashSet::new();
+        words(function.body.to_token_stream(), &mut mentioned);
+        let fix = if mentioned.contains("block_on") {
+            "write `async fn`, and put this above `#[tokio::main]` or `#[tokio::test]`"
+        } else {
+            "write `async fn`"
+        };
+        errors.at(sig.fn_token, format!("`#[resilient]` needs an async function; {fix}"));
         return None;
     }
     if sig.asyncness.is_none() && function.sole_async_block().is_none() {

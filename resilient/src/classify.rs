@@ -28,7 +28,7 @@ use crate::{Error, ErrorKind, Verdict, integrations};
 #[diagnostic::on_unimplemented(
     message = "`{Self}` does not say which errors count against the breaker",
     label = "this type needs `resilient::Classify`",
-    note = "add `#[derive(resilient::Classify)]` to `{Self}`, or give the verdict yourself"
+    note = "add `#[derive(resilient::Classify)]` to it or, if the type is not yours, use `Policy::call_with`"
 )]
 pub trait Classify {
     /// The verdict on this error.
@@ -48,8 +48,13 @@ impl Classify for Error {
     }
 }
 
-/// A known error inside decides. Otherwise an answer such as "not found" is healthy, a refused
-/// connection is not applied, and the rest is a failure worth retrying.
+/// A known error inside decides. Otherwise its kind does:
+///
+/// | Kind | Verdict |
+/// |---|---|
+/// | `NotFound`, `AlreadyExists`, `PermissionDenied`, `InvalidInput`, `Unsupported`, `IsADirectory`, `NotADirectory`, `DirectoryNotEmpty` | healthy |
+/// | `ConnectionRefused`, `AddrNotAvailable` | a failure worth retrying, and not applied |
+/// | any other | a failure worth retrying |
 impl Classify for io::Error {
     fn classify(&self) -> Verdict {
         use io::ErrorKind as Kind;

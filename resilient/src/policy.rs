@@ -86,7 +86,7 @@ impl Policy {
         Self { breaker: Some(breaker.choice()), ..self }
     }
 
-    /// Uses the breaker's [keyed breaker](crate::Breaker::for_key) for this value.
+    /// Uses the breaker's [keyed breaker](crate::Breaker::for_key) for this value, if there is a breaker.
     pub fn key(self, key: impl std::fmt::Display) -> Self {
         Self { key: Some(key.to_string()), ..self }
     }
@@ -98,6 +98,8 @@ impl Policy {
     }
 
     /// Runs the future that `attempt` makes, and a new one for each retry.
+    ///
+    /// That future can't borrow mutably from `attempt`. For a `&mut`, use the attribute.
     pub async fn call<T, E, F>(&self, attempt: impl FnMut() -> F) -> Result<T, E>
     where
         F: Future<Output = Result<T, E>>,
@@ -105,11 +107,7 @@ impl Policy {
     {
         let classify =
             |result: &Result<T, E>| result.as_ref().err().map_or(Verdict::healthy(), E::classify);
-        self.call_with(classify, attempt).await.or_else(|cause| match cause {
-            Cause::Stopped(error) => Err(error.into()),
-            Cause::Failed(error) => Err(error),
-            Cause::BadValue(value) => Ok(value),
-        })
+        self.call_with(classify, attempt).await.or_else(Cause::into_result)
     }
 
     /// Like [`call`](Self::call), but `classify` judges each result, so `E` can be any type.
@@ -125,6 +123,20 @@ impl Policy {
     /// let answer = Policy::new().retries(2).call_with(classify, || async { Ok(503) }).await;
     /// assert!(matches!(answer, Err(Cause::BadValue(503))));
     /// # }
+    /// ```
+    ///
+    /// anyhow's and eyre's errors are not `Classify`, but what they point to is:
+    ///
+    /// ```
+    /// use resilient::{Cause, Classify, Policy, Verdict};
+    ///
+    /// fn verdict<T>(result: &anyhow::Result<T>) -> Verdict {
+    ///     result.as_ref().err().map_or(Verdict::healthy(), |error| error.classify())
+    /// }
+    ///
+    /// async fn port(policy: &Policy) -> anyhow::Result<u16> {
+    ///     policy.call_with(verdict, || async { Ok("80".parse()?) }).await.or_else(Cause::into_result)
+    /// }
     /// ```
     pub async fn call_with<T, E, F>(
         &self,

@@ -16,7 +16,8 @@ use crate::{Breaker, Budget, registry};
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is neither a breaker nor a breaker's name",
     label = "give a `&'static str` or a `&Breaker`",
-    note = "for one breaker per host or tenant, keep the name fixed and add `key = ..`"
+    note = "for one breaker per host or tenant, keep the name fixed and add `key = ..`",
+    note = "for a name that is known only at run time, give `resilient::breaker(name)`"
 )]
 pub trait AsBreaker {
     #[doc(hidden)]

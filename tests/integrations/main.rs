@@ -18,6 +18,8 @@ mod postgres;
 #[cfg(feature = "pools")]
 mod sqlite;
 
+// Which of these are used depends on the features.
+#[allow(unused_imports)]
 mod prelude {
     pub use std::sync::Arc;
     pub use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

@@ -86,6 +86,16 @@ async fn call_with_says_which_way_a_call_failed() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_cause_turns_back_into_the_call_s_result() {
+    let timeout = error_of(Policy::new().timeout(secs(1))).await;
+    let causes = [Cause::Stopped(timeout), Cause::Failed("no".to_owned()), Cause::BadValue(1)];
+    assert_eq!(
+        causes.map(Cause::into_result),
+        [Err("timed out after 1s".into()), Err("no".into()), Ok(1)]
+    );
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_policy_can_be_shared_between_tasks() {
     let policy = Arc::new(Policy::new().timeout(secs(1)).retries(1));
     let task = tokio::spawn(async move { policy.call(|| after(ms(1), Ok(()))).await });

@@ -28,6 +28,28 @@ pub enum Cause<T, E> {
 }
 
 impl<T, E> Cause<T, E> {
+    /// What the caller would have got with no fallback.
+    ///
+    /// ```
+    /// # use resilient::resilient;
+    /// #[resilient(timeout = "1s")]
+    /// #[fallback(|cause| {
+    ///     eprintln!("no stock figure: {cause}");
+    ///     cause.into_result()
+    /// })]
+    /// async fn stock() -> anyhow::Result<u32> { Ok(3) }
+    /// ```
+    pub fn into_result(self) -> Result<T, E>
+    where
+        E: From<Error>,
+    {
+        match self {
+            Self::Stopped(error) => Err(error.into()),
+            Self::Failed(error) => Err(error),
+            Self::BadValue(value) => Ok(value),
+        }
+    }
+
     pub(crate) fn of(ended: Ended<T, E>, call: &Call<'_>) -> Self {
         match ended {
             None => Self::Stopped(call.error()),

@@ -1,5 +1,6 @@
 //! Tells a caller that its answer came from a fallback.
 
+use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -28,7 +29,7 @@ pub fn report<F: Future>(future: F) -> impl Future<Output = (F::Output, Report)>
 }
 
 /// How an answer was produced. See [`report`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Report(pub(crate) Signals);
 
 impl Report {
@@ -40,6 +41,15 @@ impl Report {
     /// The age of the oldest stale value in the answer, if it has one.
     pub fn stale_age(&self) -> Option<Duration> {
         self.0.stale_age().map(Duration::from_nanos)
+    }
+}
+
+impl fmt::Debug for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Report")
+            .field("fell_back", &self.fell_back())
+            .field("stale_age", &self.stale_age())
+            .finish()
     }
 }
 

@@ -46,7 +46,7 @@ impl<T> CloneArgument<T> for Argument<'_, T> {
 #[diagnostic::on_unimplemented(
     message = "each attempt needs its own copy of this argument, but `{Self}` is not `Clone`",
     label = "retries and fallbacks start from the arguments as they were passed",
-    note = "take it by reference, make it `Clone`, or add `borrow(its_name)` so that the body sees a `&{Self}`"
+    note = "take it by reference, make it `Clone` (`+ Clone`, if it is generic), or add `borrow(its_name)` so that the body sees a `&{Self}`"
 )]
 pub trait Repeatable {
     fn repeat(&self) -> Self;

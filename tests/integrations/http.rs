@@ -147,7 +147,7 @@ async fn even_a_post_retries_a_refused_connection_and_no_error_shows_the_url() {
         .await
         .unwrap_err();
     assert_eq!((refused.classify(), attempts.count()), (UNREACHED, 3));
-    for error in [refused, answered(500, vec![]).await] {
+    for error in [refused, answered(503, vec![]).await] {
         assert!(!format!("{error} {error:?}").contains("secret"));
         let response = error.into_response();
         assert_eq!(
@@ -156,6 +156,64 @@ async fn even_a_post_retries_a_refused_connection_and_no_error_shows_the_url() {
         );
     }
     assert!(!logs.with("resilient:").is_empty() && logs.with("secret").is_empty());
+}
+
+#[tokio::test]
+async fn a_peer_s_answer_is_passed_on_as_retryable_only_if_it_was() {
+    for (status, delay, passed_on) in [
+        (404, None, 500),
+        (500, None, 500),
+        (429, None, 502),
+        (504, None, 504),
+        (429, Some(30), 503),
+        (503, Some(30), 503),
+    ] {
+        let delay = delay.map(HeaderValue::from);
+        let headers = delay.iter().map(|delay| ("retry-after", delay.clone())).collect();
+        let response = answered(status, headers).await.into_response();
+        assert_eq!(
+            (response.status().as_u16(), response.headers().get("retry-after")),
+            (passed_on, delay.as_ref())
+        );
+    }
+}
+
+#[tokio::test]
+async fn the_mark_replaces_a_peer_s_delay_that_was_already_waited_for() {
+    let response = answered(503, vec![("retry-after", 1.into())]).await.into_response();
+    let response = std::sync::Arc::new(std::sync::Mutex::new(Some(response)));
+    let handler = move || async move {
+        drop(Policy::new().retries(1).call(|| async { Err::<(), _>(DOWN) }).await);
+        response.lock().unwrap().take().unwrap()
+    };
+    let layer = ServerLayer::new(secs(5)).trust_callers();
+    let response = ask(Router::new().fallback(handler), layer, &[]).await;
+    let has = |name| response.headers().contains_key(name);
+    assert_eq!(
+        (response.status().as_u16(), has("x-should-retry"), has("retry-after")),
+        (503, true, false)
+    );
+}
+
+#[tokio::test]
+async fn a_peer_that_runs_out_of_our_deadline_on_a_retry_is_given_up_on() {
+    let expired = answered(504, vec![]).await.classify();
+    tokio::time::pause();
+    for (quick_failures, outer_runs) in [(1, 1), (0, 2)] {
+        let (top, inner) = (Attempts::default(), Policy::new().retries(3).deadline(secs(5)));
+        let nested = async || {
+            let (leaf, _) = (Attempts::default(), top.start());
+            let attempt = || async {
+                if leaf.start() > quick_failures {
+                    sleep(deadline::remaining().unwrap() - ms(20)).await;
+                }
+                Err::<(), _>(Fault::Judged(expired))
+            };
+            inner.call(attempt).await
+        };
+        Policy::new().retries(1).call(nested).await.unwrap_err();
+        assert_eq!(top.count(), outer_runs);
+    }
 }
 
 #[tokio::test]
@@ -203,6 +261,7 @@ async fn a_trusted_caller_s_deadline_is_used_within_the_limit_less_a_margin() {
         (&["1000"][..], 980),
         (&["10"], 5),
         (&["900", "x", "300"], 280),
+        (&["900, 300"], 280),
         (&["99999999999999999999999"], 5_000),
         (&[], 5_000),
         (&["0", "", "-5", "1.5", "é"], 5_000),

@@ -106,6 +106,21 @@ async fn a_refused_retry_is_giving_up_and_a_refused_first_attempt_is_not() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_deadline_that_ends_a_retry_is_giving_up_and_one_that_ends_a_first_attempt_is_not() {
+    for (quick_failures, runs) in [(1, 1), (0, 4)] {
+        let nested = async || {
+            let (inner, attempts) = (retrying().deadline(secs(5)), Attempts::default());
+            let attempt = || {
+                let takes = if attempts.start() > quick_failures { secs(9) } else { ms(1) };
+                after(takes, Err::<(), _>(DOWN))
+            };
+            inner.call(attempt).await.unwrap_err();
+        };
+        assert_eq!(outer_runs(nested).await, runs);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_failure_that_was_handled_is_not_giving_up() {
     #[resilient(retries = 1, fallback = Ok(()))]
     async fn with_fallback() -> Result<(), Fault> {

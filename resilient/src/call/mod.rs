@@ -132,7 +132,12 @@ impl<'a> Call<'a> {
     fn miss_deadline(&mut self) {
         self.ending = On::DEADLINE;
         self.signals = self.signals.with(Signals::OUT_OF_TIME);
-        self.bar_retries_if_retried();
+        // An inherited deadline may be the caller's timeout, which the caller is entitled to retry.
+        if self.retried > 0 && self.deadline_is_own {
+            self.give_up(Halt::Deadline);
+        } else {
+            self.bar_retries_if_retried();
+        }
     }
 
     /// Why the call ended without a result.

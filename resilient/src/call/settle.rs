@@ -80,7 +80,9 @@ impl Call<'_> {
         if verdict.retry && !cut_short {
             return Some(!self.plan_retry(verdict));
         }
-        if !verdict.is_healthy() {
+        if verdict.retry && self.retried > 0 {
+            self.give_up(Halt::Deadline);
+        } else if !verdict.is_healthy() {
             self.bar_retries_if_retried();
         } else if let Some(budget) = &self.budget {
             context::unspend(budget.id());

@@ -46,7 +46,9 @@ impl Value {
     }
 
     pub(super) fn count(&self) -> Result<u32, &'static str> {
-        self.text().parse().map_err(|_| "write a whole number from 0 to 4294967295, such as 20")
+        self.text()
+            .parse()
+            .map_err(|_| "write a whole number, such as 20, or remove the key for its default")
     }
 
     pub(super) fn rate(&self) -> Result<f64, &'static str> {
@@ -73,6 +75,21 @@ impl Value {
     }
 }
 
+fn advice(unknown: &str, value: &Value, known: &[&'static str]) -> String {
+    let choices = known.join(", ");
+    match (unknown, crate::spelling::nearest(unknown, known.iter().copied()), value) {
+        ("timeout" | "deadline" | "retries" | "backoff" | "max_backoff", ..) => {
+            format!("`{unknown}` belongs to a function, so set it in `#[resilient(..)]`")
+        }
+        ("mode", ..) => "a mode is not a setting, so call `Breaker::set_mode`".into(),
+        (_, Some(meant), _) => format!("did you mean `{meant}`?"),
+        (.., Value::Table(_)) if !known.contains(&"breakers") => format!(
+            "if it is part of a name with dots, quote the whole name, or else use one of: {choices}"
+        ),
+        _ => format!("use one of: {choices}"),
+    }
+}
+
 /// A table whose keys have all been recognized.
 pub(super) struct Table(BTreeMap<&'static str, Value>);
 
@@ -82,10 +99,7 @@ impl Table {
         for (written, value) in value.entries()? {
             let key = written.replace('-', "_");
             let Some(key) = known.iter().find(|known| **known == key) else {
-                return Err(match crate::spelling::nearest(&key, known.iter().copied()) {
-                    Some(meant) => format!("unknown key {written:?}; did you mean `{meant}`?"),
-                    None => format!("unknown key {written:?}; use one of: {}", known.join(", ")),
-                });
+                return Err(format!("unknown key {written:?}; {}", advice(&key, &value, known)));
             };
             if table.insert(*key, value).is_some() {
                 return Err(format!("`{key}` is given twice; remove one, or spell both alike"));

@@ -79,7 +79,8 @@ where
         let ServerLayer { limits, trusts_callers } = self.layer;
         // Envoy sends zero for "no limit".
         let sent = headers::texts(request.headers(), TIMEOUT_MS)
-            .filter_map(headers::number)
+            .flat_map(|joined| joined.split(','))
+            .filter_map(|value| headers::number(value.trim()))
             .filter(|ms| *ms > 0)
             .min();
         let serving = limits.serve(
@@ -90,16 +91,32 @@ where
             let Served { output, nested_gave_up } = serving.await;
             let mut response = output.unwrap_or_else(|expired| Ok(expired.into_response()))?;
             let failed = response.status().is_client_error() || response.status().is_server_error();
-            if trusts_callers
-                && nested_gave_up
-                && failed
-                && !response.headers().contains_key(RETRY_AFTER)
-            {
-                response.headers_mut().insert(SHOULD_RETRY, HeaderValue::from_static("false"));
+            if trusts_callers && nested_gave_up && failed {
+                mark_as_given_up(&mut response);
             }
             Ok(response)
         })
     }
+}
+
+/// On a response whose `Retry-After` is a peer's, not this service's own.
+#[derive(Clone)]
+#[cfg_attr(not(feature = "reqwest-0_13"), expect(dead_code))]
+struct RelayedDelay;
+
+fn mark_as_given_up(response: &mut Response) {
+    // Passing on a delay that was already waited for would have each hop retry in turn.
+    if response.extensions().get::<RelayedDelay>().is_some() {
+        response.headers_mut().remove(RETRY_AFTER);
+    }
+    if !response.headers().contains_key(RETRY_AFTER) {
+        response.headers_mut().insert(SHOULD_RETRY, HeaderValue::from_static("false"));
+    }
+}
+
+fn unavailable_for(delay: Duration) -> Response {
+    let seconds = headers::whole_units(delay, Duration::from_secs(1));
+    ([(RETRY_AFTER, seconds)], plain(StatusCode::SERVICE_UNAVAILABLE)).into_response()
 }
 
 fn plain(status: StatusCode) -> Response {
@@ -110,23 +127,30 @@ impl IntoResponse for Error {
     fn into_response(self) -> Response {
         match self.kind() {
             ErrorKind::Timeout | ErrorKind::DeadlineExceeded => plain(StatusCode::GATEWAY_TIMEOUT),
-            ErrorKind::Open | ErrorKind::Busy => {
-                let seconds = headers::whole_units(retry_delay(&self), Duration::from_secs(1));
-                ([(RETRY_AFTER, seconds)], plain(StatusCode::SERVICE_UNAVAILABLE)).into_response()
-            }
+            ErrorKind::Open | ErrorKind::Busy => unavailable_for(retry_delay(&self)),
         }
     }
 }
 
-/// A timeout or a refusal answers as [`Error`] does, and a 504 stays one. Anything else is a 502:
-/// the peer's status and body were meant for this service, not for its caller.
+/// A timeout or a refusal answers as [`Error`] does. The peer's status and body were meant for this
+/// service, so its caller learns only whether to retry: a 504 stays one, a `Retry-After` is passed
+/// on in a 503, anything else that is worth a retry is a 502, and the rest are 500.
 #[cfg(feature = "reqwest-0_13")]
 impl IntoResponse for super::reqwest_0_13::Error {
     fn into_response(self) -> Response {
-        match (self.stopped(), self.status()) {
-            (Some(stopped), _) => stopped.clone().into_response(),
-            (_, Some(StatusCode::GATEWAY_TIMEOUT)) => plain(StatusCode::GATEWAY_TIMEOUT),
-            _ => plain(StatusCode::BAD_GATEWAY),
+        let verdict = crate::Classify::classify(&self);
+        if let Some(stopped) = self.stopped() {
+            stopped.clone().into_response()
+        } else if verdict.peer_expired {
+            plain(StatusCode::GATEWAY_TIMEOUT)
+        } else if verdict.not_before > 0 {
+            let mut response = unavailable_for(Duration::from_nanos(verdict.not_before));
+            response.extensions_mut().insert(RelayedDelay);
+            response
+        } else if verdict.retry {
+            plain(StatusCode::BAD_GATEWAY)
+        } else {
+            plain(StatusCode::INTERNAL_SERVER_ERROR)
         }
     }
 }

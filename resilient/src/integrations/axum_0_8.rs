@@ -101,7 +101,6 @@ where
 
 /// On a response whose `Retry-After` is a peer's, not this service's own.
 #[derive(Clone)]
-#[cfg_attr(not(feature = "reqwest-0_13"), expect(dead_code))]
 struct RelayedDelay;
 
 fn mark_as_given_up(response: &mut Response) {

@@ -222,11 +222,15 @@ async fn ten_thousand_abandoned_calls_leave_the_pool_whole<P: Pool>(cluster: &Cl
                 let (pool, began, fate, polls) =
                     (pool.clone(), began.clone(), random.u8(..3), random.usize(1..12));
                 calls.spawn_local(async move {
-                    let limit = if fate == 0 { ms(polls as u64 / 6) } else { ms(3) };
+                    // A call that is to panic has time to get into its transaction on any machine.
+                    let limit = if fate == 0 { ms(polls as u64 / 3) } else { secs(10) };
                     let call = doomed(&pool, limit, fate == 1, &began);
                     // Cancelled after a number of polls, to hit every await on the way.
                     let cancel = async {
-                        for _ in 0..if fate == 2 { polls } else { usize::MAX } {
+                        if fate != 2 {
+                            std::future::pending::<()>().await;
+                        }
+                        for _ in 0..polls {
                             tokio::task::yield_now().await;
                         }
                     };
@@ -247,7 +251,7 @@ async fn ten_thousand_abandoned_calls_leave_the_pool_whole<P: Pool>(cluster: &Cl
     let total = breaker.stats().total();
     println!("{} calls got into a transaction; {total:?}", began.load(Relaxed));
     assert_eq!((total.failed() + total.cut_short(), breaker.stats().in_flight()), (10_000, 0));
-    assert!(began.load(Relaxed) > 0);
+    assert!(began.load(Relaxed) > 3_000);
     let _all_back = borrow_all(&pool).await;
     let count = async |sql| admin.query_one(sql, &[]).await.unwrap().get::<_, i64>(0);
     let in_transaction = "SELECT count(*) FROM pg_stat_activity WHERE usename = 'test' AND backend_type = 'client backend' AND state <> 'idle' AND pid <> pg_backend_pid()";

@@ -166,7 +166,7 @@ impl BreakerConfig {
             }
             WindowSize::Calls(calls) => {
                 check_count("window_calls", calls, MAX_WINDOW_CALLS)?;
-                let range = format_args!("at most `window_calls`, which is {calls}");
+                let range = format!("at most `window_calls`, which is {calls}");
                 ConfigError::unless(self.min_calls <= calls, "min_calls", self.min_calls, range)?;
             }
         }

@@ -115,7 +115,7 @@ pub use resilient_macros::resilient;
 #[doc = include_str!("reference/classify.md")]
 pub use resilient_macros::Classify;
 
-/// Explains a `#[fallback(..)]` that is not below [`#[resilient]`](macro@resilient#fallbacks).
+/// Gives a function a [fallback](macro@resilient#fallbacks). Write it below `#[resilient]`.
 ///
-/// One that is in its place needs no import.
+/// There it needs no import. Anywhere else, this macro only says where it belongs.
 pub use resilient_macros::fallback;

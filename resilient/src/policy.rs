@@ -99,7 +99,8 @@ impl Policy {
 
     /// Runs the future that `attempt` makes, and a new one for each retry.
     ///
-    /// That future can't borrow mutably from `attempt`. For a `&mut`, use the attribute.
+    /// That future can't borrow mutably from `attempt`. For a `&mut`, use the attribute. For an
+    /// error that is not [`Classify`], such as anyhow's, use [`call_with`](Self::call_with).
     pub async fn call<T, E, F>(&self, attempt: impl FnMut() -> F) -> Result<T, E>
     where
         F: Future<Output = Result<T, E>>,

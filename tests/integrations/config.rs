@@ -124,6 +124,8 @@ fn a_mistake_is_refused_with_its_key_and_the_fix_and_nothing_is_applied() {
         ("[breakers.z]\ncooldown = ['1s']", "`cooldown` is a list; write a number and a unit"),
         ("[breakers.z]\nprobes = -1", "`probes` is \"-1\"; write a whole number"),
         ("[breakers.z]\nmax_concurrent = 'off'", "or remove the key for its default"),
+        ("[breakers.z]\nslow_calls = '2s'", "`slow_calls`: give both `over` and `rate`"),
+        ("[breakers.z]\nratio = 0.1", "`ratio` belongs to a name under `budgets`"),
         ("[breakers.z]\nretries = 3", "`retries` belongs to a function"),
         ("[breakers.z]\nmode = 'observe'", "call `Breaker::set_mode`"),
         ("[breakers.api.example.com]", "if it is part of a name with dots, quote the whole name"),

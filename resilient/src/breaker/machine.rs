@@ -9,7 +9,7 @@ use super::tally::Batch;
 use super::window::{End, Outcome, Results, Window};
 use crate::time::{Nanos, Tick};
 
-/// Leave to make one attempt. Its result counts only in the period that gave it.
+/// Permission for one attempt. Its result counts only in the period that gave it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Pass {
     pub(super) period: u64,

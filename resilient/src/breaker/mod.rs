@@ -212,7 +212,7 @@ impl Breaker {
         new
     }
 
-    /// Asks leave for one attempt, where neither the attribute nor a [`Policy`](crate::Policy) fits.
+    /// Asks to make one attempt, where neither the attribute nor a [`Policy`](crate::Policy) fits.
     ///
     /// ```
     /// # use resilient::Verdict;

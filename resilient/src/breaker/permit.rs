@@ -4,7 +4,7 @@ use super::{Breaker, End, Ticket};
 use crate::Verdict;
 use crate::time::Tick;
 
-/// Leave to make one attempt, from [`Breaker::try_acquire`].
+/// Permission for one attempt, from [`Breaker::try_acquire`].
 ///
 /// Dropped without a verdict, it is an attempt cut short. Dropped by a panic, it is a failure.
 #[derive(Debug)]

@@ -10,6 +10,7 @@ use crate::{BreakerConfig, BudgetConfig, ConfigError, breaker, budget};
 use value::{Table, Value};
 
 /// The settings of any number of breakers and budgets, in whatever format your loader reads.
+/// Feature `serde`.
 ///
 /// ```toml
 /// [breakers.orders]
@@ -132,10 +133,14 @@ fn read_breaker(value: Value) -> Read<BreakerConfig> {
 }
 
 fn read_slow_calls(value: Value, config: BreakerConfig) -> Read<BreakerConfig> {
+    const FIX: &str = "give both `over` and `rate`, as in { over = \"2s\", rate = 0.6 }";
+    if !matches!(value, Value::Table(_)) {
+        return Err(format!("{FIX}, or remove the key"));
+    }
     let mut table = Table::new(value, &["over", "rate"])?;
     match (table.read("over", Value::duration)?, table.read("rate", Value::rate)?) {
         (Some(over), Some(rate)) => Ok(config.slow_calls(over, rate)),
-        _ => Err("give both `over` and `rate`, as in { over = \"2s\", rate = 0.6 }".into()),
+        _ => Err(FIX.into()),
     }
 }
 

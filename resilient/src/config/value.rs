@@ -81,6 +81,7 @@ fn advice(unknown: &str, value: &Value, known: &[&'static str]) -> String {
         ("timeout" | "deadline" | "retries" | "backoff" | "max_backoff", ..) => {
             format!("`{unknown}` belongs to a function, so set it in `#[resilient(..)]`")
         }
+        ("ratio" | "reserve", None, _) => format!("`{unknown}` belongs to a name under `budgets`"),
         ("mode", ..) => "a mode is not a setting, so call `Breaker::set_mode`".into(),
         (_, Some(meant), _) => format!("did you mean `{meant}`?"),
         (.., Value::Table(_)) if !known.contains(&"breakers") => format!(

@@ -13,7 +13,7 @@ use crate::call::{Call, Ended};
 use crate::context::Signals;
 use crate::time::{Tick, nanos};
 
-/// Holds the last good value for each key, for `#[fallback(stale = .., key = ..)]`.
+/// Holds the last good value for each key, for `#[fallback(stale = .., key = ..)]`. Feature `stale`.
 ///
 /// A healthy `Ok` is stored, unless a nested call fell back to produce it. A healthy error, such as
 /// "not found", removes the entry. Clones share their entries.

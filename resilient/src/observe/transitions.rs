@@ -32,7 +32,7 @@ pub fn transitions() -> Transitions {
     Transitions { receiver: registry::current(|registry| registry.feed.0.subscribe()), missed: 0 }
 }
 
-/// The stream that [`transitions`] returns.
+/// The receiver that [`transitions`] returns.
 #[derive(Debug)]
 pub struct Transitions {
     receiver: broadcast::Receiver<Transition>,

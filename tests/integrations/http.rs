@@ -196,27 +196,6 @@ async fn the_mark_replaces_a_peer_s_delay_that_was_already_waited_for() {
 }
 
 #[tokio::test]
-async fn a_peer_that_runs_out_of_our_deadline_on_a_retry_is_given_up_on() {
-    let expired = answered(504, vec![]).await.classify();
-    tokio::time::pause();
-    for (quick_failures, outer_runs) in [(1, 1), (0, 2)] {
-        let (top, inner) = (Attempts::default(), Policy::new().retries(3).deadline(secs(5)));
-        let nested = async || {
-            let (leaf, _) = (Attempts::default(), top.start());
-            let attempt = || async {
-                if leaf.start() > quick_failures {
-                    sleep(deadline::remaining().unwrap() - ms(20)).await;
-                }
-                Err::<(), _>(Fault::Judged(expired))
-            };
-            inner.call(attempt).await
-        };
-        Policy::new().retries(1).call(nested).await.unwrap_err();
-        assert_eq!(top.count(), outer_runs);
-    }
-}
-
-#[tokio::test]
 async fn a_body_cut_short_is_a_failure_and_bad_json_is_not() {
     for (length, verdict) in [(99, LOST), (2, Verdict::healthy())] {
         let (listener, url) = listen().await;

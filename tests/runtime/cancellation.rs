@@ -70,6 +70,17 @@ async fn impatient_callers_count_only_once_the_peer_looks_hung() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_mean_under_a_millisecond_and_a_new_window_apply_too() {
+    let breaker = owned(BreakerConfig::new());
+    breaker.configure(BreakerConfig::new().window(secs(10))).unwrap();
+    let permit = breaker.try_acquire().unwrap();
+    advance(ms(1) / 2).await;
+    permit.record(Verdict::healthy());
+    advance(ms(1) / 2).await;
+    assert_eq!(first_counted_ms(&breaker, 50).await, Some(1_000));
+}
+
+#[tokio::test(start_paused = true)]
 async fn before_any_healthy_call_a_tenth_of_the_limit_stands_in_for_the_mean() {
     assert_eq!(first_counted_ms(&owned(BreakerConfig::new()), 100).await, None);
     assert_eq!(first_counted_ms(&owned(BreakerConfig::new()), 120).await, Some(3_000));

@@ -86,6 +86,15 @@ async fn settings_mode_and_reset_reach_the_keys() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_lowered_limit_holds_for_later_keys() {
+    let breaker = hosts(10);
+    (0..10).for_each(|key| feed(&breaker.for_key(key), "S"));
+    breaker.configure(BreakerConfig::new().max_keys(3)).unwrap();
+    (10..20).for_each(|key| feed(&breaker.for_key(key), "S"));
+    assert_eq!((breaker.stats().keys(), breaker.for_key(19).stats().total().succeeded()), (3, 1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_long_key_is_cut_but_still_told_apart() {
     let _guard = isolate();
     let mut transitions = resilient::transitions();
@@ -102,4 +111,8 @@ async fn a_long_key_is_cut_but_still_told_apart() {
     let longest_whole = "x".repeat(128);
     feed(&breaker.for_key(&longest_whole), "FF");
     assert_eq!(transitions.try_recv().unwrap().key(), Some(&*longest_whole));
+
+    let half = "y".repeat(100);
+    feed(&breaker.for_key(format_args!("{half}{half}")), "FF");
+    assert_eq!(breaker.for_key(half.repeat(2)).state(), State::Open);
 }

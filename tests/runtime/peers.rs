@@ -42,3 +42,23 @@ async fn near_the_attempt_s_own_timeout_it_is_a_timeout() {
     assert_eq!(outcome(hasty(), 9_000, 80).await, (2, 2, 0, false));
     assert_eq!(outcome(hasty(), 9_000, 100).await, (2, 2, 0, true));
 }
+
+#[tokio::test(start_paused = true)]
+async fn near_the_deadline_on_a_retry_it_is_giving_up() {
+    for (quick_failures, outer_runs) in [(1, 1), (0, 2)] {
+        let (top, inner) = (Attempts::default(), Policy::new().retries(3).deadline(secs(5)));
+        let nested = async || {
+            top.start();
+            let leaf = Attempts::default();
+            let attempt = || async {
+                if leaf.start() > quick_failures {
+                    sleep(deadline::remaining().unwrap() - ms(20)).await;
+                }
+                Err::<(), _>(gateway_timeout())
+            };
+            inner.call(attempt).await
+        };
+        Policy::new().retries(1).call(nested).await.unwrap_err();
+        assert_eq!(top.count(), outer_runs);
+    }
+}

@@ -36,7 +36,7 @@ async fn everything_is_counted_in_the_window_and_since_the_start() {
         (Default::default(), expected)
     );
     assert_eq!(breaker.stats().last_transition(), Some((Reason::ModeChanged, secs(30))));
-    assert_eq!(breaker.stats().mode(), Mode::ForcedOpen);
+    assert_eq!(breaker.stats().mode().to_string(), "forced-open");
 }
 
 #[tokio::test(start_paused = true)]
@@ -48,6 +48,24 @@ async fn counts_leave_the_window_when_their_own_step_does() {
         feed(&breaker, "I");
     }
     assert_eq!(breaker.stats().window().ignored(), 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_timeout_leaves_a_count_window_when_its_call_does() {
+    let breaker = owned(BreakerConfig::new().window_calls(20));
+    let policy = Policy::new().timeout(ms(1)).breaker(&breaker);
+    policy.call(|| after(secs(1), Ok(()))).await.unwrap_err();
+    feed(&breaker, &"S".repeat(20));
+    assert_eq!((breaker.stats().window().timed_out(), breaker.stats().total().timed_out()), (0, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn successes_are_counted_exactly_however_many_or_long() {
+    for (calls, latency) in [(40_000, ms(0)), (5, secs(600)), (5, secs(2_000))] {
+        let breaker = owned(BreakerConfig::new());
+        record(&breaker, calls, latency).await;
+        assert_eq!(breaker.stats().window().succeeded(), calls as u64);
+    }
 }
 
 async fn record(breaker: &Breaker, calls: usize, latency: Duration) {
@@ -101,5 +119,15 @@ async fn percentiles_forget_only_what_is_old_and_outnumbered() {
             breaker.stats();
         }
         assert!(is_near(breaker.stats().p99(), p99), "{calls} calls every {pause} s");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_service_that_goes_quiet_keeps_its_percentiles() {
+    let breaker = owned(BreakerConfig::new());
+    record(&breaker, 1_000, ms(10)).await;
+    for _ in 0..3 {
+        advance(secs(61)).await;
+        assert!(is_near(breaker.stats().p99(), ms(10)));
     }
 }

@@ -147,13 +147,14 @@ async fn even_a_post_retries_a_refused_connection_and_no_error_shows_the_url() {
         .await
         .unwrap_err();
     assert_eq!((refused.classify(), attempts.count()), (UNREACHED, 3));
-    for error in [refused, answered(503, vec![]).await] {
+    for (error, status, body) in [
+        (refused, StatusCode::BAD_GATEWAY, "Bad Gateway"),
+        (answered(503, vec![]).await, StatusCode::BAD_GATEWAY, "Bad Gateway"),
+        (answered(500, vec![]).await, StatusCode::INTERNAL_SERVER_ERROR, "Internal Server Error"),
+    ] {
         assert!(!format!("{error} {error:?}").contains("secret"));
         let response = error.into_response();
-        assert_eq!(
-            (response.status(), &*text(response).await),
-            (StatusCode::BAD_GATEWAY, "Bad Gateway")
-        );
+        assert_eq!((response.status(), &*text(response).await), (status, body));
     }
     assert!(!logs.with("resilient:").is_empty() && logs.with("secret").is_empty());
 }
@@ -180,11 +181,10 @@ async fn a_peer_s_answer_is_passed_on_as_retryable_only_if_it_was() {
 
 #[tokio::test]
 async fn the_mark_replaces_a_peer_s_delay_that_was_already_waited_for() {
-    let response = answered(503, vec![("retry-after", 1.into())]).await.into_response();
-    let response = std::sync::Arc::new(std::sync::Mutex::new(Some(response)));
-    let handler = move || async move {
+    let handler = async || {
+        let error = answered(503, vec![("retry-after", 1.into())]).await;
         drop(Policy::new().retries(1).call(|| async { Err::<(), _>(DOWN) }).await);
-        response.lock().unwrap().take().unwrap()
+        error
     };
     let layer = ServerLayer::new(secs(5)).trust_callers();
     let response = ask(Router::new().fallback(handler), layer, &[]).await;

@@ -115,6 +115,7 @@ pub(crate) fn derive(input: &DeriveInput) -> TokenStream {
     } else {
         quote!(::core::unreachable!())
     };
+    let known = input.generics.params.is_empty().then(|| known_in_chains(&input.ident, &krate));
     let (name, errors) = (&input.ident, errors.into_tokens());
     let (parameters, arguments, bounds) = generics.split_for_impl();
     quote! {
@@ -124,6 +125,19 @@ pub(crate) fn derive(input: &DeriveInput) -> TokenStream {
             fn classify(&self) -> #krate::Verdict {
                 #body
             }
+        }
+        #known
+    }
+}
+
+/// Lists the type, so that it is recognized inside anyhow and the like. A generic type can't be listed.
+fn known_in_chains(name: &Ident, krate: &Path) -> TokenStream {
+    quote! {
+        #krate::__private::submit! {
+            #krate::__private::Known(|__link| {
+                use #krate::__private::{IsError as _, IsNoError as _};
+                (&#krate::__private::Labelled::<#name>::TYPE).find(__link)
+            })
         }
     }
 }

@@ -221,7 +221,7 @@ impl Expansion<'_> {
     fn judge(&self, evaluated_first: &mut TokenStream) -> TokenStream {
         let Self { private, krate, .. } = self;
         if let Some(classify) = self.callable("classify", "classifier", evaluated_first) {
-            return quote!(|__result| #classify(__result));
+            return quote!(|__result| #private::classified(#classify(__result)));
         }
         let overrides = ["retry_if", "record_if"].map(|key| {
             let predicate = self.callable(key, "predicate", evaluated_first)?;

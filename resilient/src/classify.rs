@@ -4,7 +4,8 @@ use std::error::Error as StdError;
 use std::io;
 use std::sync::Arc;
 
-use crate::{Error, ErrorKind, Verdict, integrations};
+use crate::recognize::first_known;
+use crate::{Error, ErrorKind, Verdict};
 
 /// An error that knows what it means for the breaker and for retries.
 ///
@@ -57,24 +58,29 @@ impl Classify for Error {
 /// | any other | a failure worth retrying |
 impl Classify for io::Error {
     fn classify(&self) -> Verdict {
-        use io::ErrorKind as Kind;
+        inside(self).unwrap_or_else(|| by_kind(self.kind()))
+    }
+}
 
-        // `source` skips the payload.
-        if let Some(verdict) = self.get_ref().and_then(|payload| first_known(payload)) {
-            return verdict;
-        }
-        match self.kind() {
-            Kind::ConnectionRefused | Kind::AddrNotAvailable => UNKNOWN.not_applied(),
-            Kind::NotFound
-            | Kind::AlreadyExists
-            | Kind::PermissionDenied
-            | Kind::InvalidInput
-            | Kind::Unsupported
-            | Kind::IsADirectory
-            | Kind::NotADirectory
-            | Kind::DirectoryNotEmpty => Verdict::healthy(),
-            _ => UNKNOWN,
-        }
+/// The verdict on a known error that this one carries. `source` skips that payload.
+pub(crate) fn inside(error: &io::Error) -> Option<Verdict> {
+    first_known(error.get_ref()?)
+}
+
+pub(crate) fn by_kind(kind: io::ErrorKind) -> Verdict {
+    use io::ErrorKind as Kind;
+
+    match kind {
+        Kind::ConnectionRefused | Kind::AddrNotAvailable => UNKNOWN.not_applied(),
+        Kind::NotFound
+        | Kind::AlreadyExists
+        | Kind::PermissionDenied
+        | Kind::InvalidInput
+        | Kind::Unsupported
+        | Kind::IsADirectory
+        | Kind::NotADirectory
+        | Kind::DirectoryNotEmpty => Verdict::healthy(),
+        _ => UNKNOWN,
     }
 }
 
@@ -92,7 +98,7 @@ impl<E: Classify + ?Sized> Classify for Arc<E> {
 
 macro_rules! classify_by_chain {
     ($($object:ty),*) => {$(
-        /// The first known error in the chain decides; with none, it is a failure worth retrying.
+        /// The outermost known error in the chain decides; with none, it is a failure worth retrying.
         impl Classify for $object {
             fn classify(&self) -> Verdict {
                 first_known(self).unwrap_or(UNKNOWN)
@@ -102,22 +108,3 @@ macro_rules! classify_by_chain {
 }
 
 classify_by_chain!(dyn StdError, dyn StdError + Send, dyn StdError + Send + Sync);
-
-/// An error and its sources. Bounded, since nothing stops a chain from being a loop.
-pub(crate) fn chain<'a>(
-    error: &'a (dyn StdError + 'static),
-) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
-    std::iter::successors(Some(error), |&error| error.source()).take(64)
-}
-
-pub(crate) fn first_known(error: &(dyn StdError + 'static)) -> Option<Verdict> {
-    chain(error).find_map(|link| integrations::KNOWN.iter().find_map(|known| known(link)))
-}
-
-pub(crate) type Recognizer = fn(&(dyn StdError + 'static)) -> Option<Verdict>;
-
-pub(crate) fn recognize<E: Classify + StdError + 'static>(
-    error: &(dyn StdError + 'static),
-) -> Option<Verdict> {
-    error.downcast_ref::<E>().map(E::classify)
-}

@@ -34,7 +34,7 @@
 //! |---|---|
 //! | protect a function, or give it a fallback | [`#[resilient]`](macro@resilient) |
 //! | protect any async block | [`Policy`] |
-//! | say which errors count | [`Classify`], [`Verdict`] |
+//! | say which errors count | [`Classify`], [`Verdict`], [`recognize()`] |
 //! | tune or override a breaker | [`breaker()`], [`BreakerConfig`] |
 //! | cap retries | [`budget()`], [`BudgetConfig`] |
 //! | set or read the time left | [`deadline`] |
@@ -50,9 +50,9 @@
 //! | `stale` | `StaleCache`, for serving the last good value |
 //! | `serde` | `Config`, and `Serialize` for the snapshot |
 //! | `testing` | `testing::isolate` |
-//! | `metrics-0_25` | `metrics_0_25::publish` |
-//! | `sqlx-0_9`, `deadpool-0_13`, `bb8-0_9`, `tokio-postgres-0_7` | verdicts for their errors |
-//! | `axum-0_8`, `reqwest-0_13`, `tonic-0_14` | deadlines and "do not retry" between services |
+//! | `metrics-0_24`, `metrics-0_25` | `publish`, in the module of that name |
+//! | `sqlx-0_9`, `deadpool-0_13`, `bb8-0_9`, `tokio-postgres-0_7`, `redis-1` | verdicts for their errors |
+//! | `axum-0_8`, `reqwest-0_12`, `reqwest-0_13`, `tonic-0_14` | deadlines and "do not retry" between services |
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
@@ -71,6 +71,7 @@ mod integrations;
 mod observe;
 mod plan;
 mod policy;
+mod recognize;
 mod registry;
 mod retry;
 mod site;
@@ -96,14 +97,19 @@ pub use fallback::StaleCache;
 pub use fallback::{Cause, Report, report};
 #[cfg(feature = "axum-0_8")]
 pub use integrations::axum_0_8;
+#[cfg(feature = "metrics-0_24")]
+pub use integrations::metrics_0_24;
 #[cfg(feature = "metrics-0_25")]
 pub use integrations::metrics_0_25;
+#[cfg(feature = "reqwest-0_12")]
+pub use integrations::reqwest_0_12;
 #[cfg(feature = "reqwest-0_13")]
 pub use integrations::reqwest_0_13;
 #[cfg(feature = "tonic-0_14")]
 pub use integrations::tonic_0_14;
 pub use observe::{Snapshot, Transition, Transitions, snapshot, transitions};
 pub use policy::Policy;
+pub use recognize::recognize;
 pub use registry::{breaker, budget};
 pub use retry::{Budget, BudgetConfig, BudgetStats};
 pub use site::AsBreaker;

@@ -108,7 +108,7 @@ impl Policy {
     {
         let classify =
             |result: &Result<T, E>| result.as_ref().err().map_or(Verdict::healthy(), E::classify);
-        self.call_with(classify, attempt).await.or_else(Cause::into_result)
+        self.run(classify, attempt).await.or_else(Cause::into_result)
     }
 
     /// Like [`call`](Self::call), but `classify` judges each result, so `E` can be any type.
@@ -140,6 +140,17 @@ impl Policy {
     /// }
     /// ```
     pub async fn call_with<T, E, F>(
+        &self,
+        classify: impl Fn(&Result<T, E>) -> Verdict,
+        attempt: impl FnMut() -> F,
+    ) -> Result<T, Cause<T, E>>
+    where
+        F: Future<Output = Result<T, E>>,
+    {
+        self.run(move |result| classify(result).taken_at_its_word(), attempt).await
+    }
+
+    async fn run<T, E, F>(
         &self,
         classify: impl Fn(&Result<T, E>) -> Verdict,
         mut attempt: impl FnMut() -> F,

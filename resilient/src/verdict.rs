@@ -8,7 +8,17 @@ use crate::time::{Nanos, nanos};
 pub(crate) enum Health {
     Healthy,
     Failure,
+    /// A failure that `record_if` asked for, which no rule of ours may excuse.
+    RecordedFailure,
     Ignored,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Retry {
+    No,
+    /// Only if the time that the peer ran out of was the attempt's own `timeout`.
+    IfOurTimeout,
+    Yes,
 }
 
 /// Answers two separate questions about a result: is the dependency well, and is another attempt
@@ -26,7 +36,7 @@ pub(crate) enum Health {
 #[must_use]
 pub struct Verdict {
     pub(crate) health: Health,
-    pub(crate) retry: bool,
+    pub(crate) retry: Retry,
     pub(crate) not_before: Nanos,
     pub(crate) not_applied: bool,
     /// The peer says that it has retried already, as a nested call that gave up would.
@@ -39,7 +49,7 @@ impl Verdict {
     const fn of(health: Health) -> Self {
         Self {
             health,
-            retry: false,
+            retry: Retry::No,
             not_before: 0,
             not_applied: false,
             peer_gave_up: false,
@@ -64,7 +74,7 @@ impl Verdict {
 
     /// Worth another attempt.
     pub const fn retry(mut self) -> Self {
-        self.retry = true;
+        self.retry = Retry::Yes;
         self
     }
 
@@ -87,19 +97,38 @@ impl Verdict {
 
     /// Whether it counts against the breaker.
     pub fn is_failure(&self) -> bool {
-        self.health == Health::Failure
+        matches!(self.health, Health::Failure | Health::RecordedFailure)
     }
 
     /// Whether it asks for another attempt.
     pub fn is_retryable(&self) -> bool {
-        self.retry && !self.peer_gave_up
+        self.asks_for_retry() && !self.peer_gave_up
+    }
+}
+
+impl Verdict {
+    /// The peer ran out of time, which may be the time that we told it it had.
+    #[allow(dead_code, reason = "only integrations use it, and each is a feature")]
+    pub(crate) const PEER_EXPIRED: Self =
+        Self { retry: Retry::IfOurTimeout, peer_expired: true, ..Self::failure() };
+
+    /// Unlike `is_retryable`, it does not ask whether the peer has retried already.
+    pub(crate) fn asks_for_retry(&self) -> bool {
+        self.retry == Retry::Yes
+    }
+
+    /// As the user's `classify` gave it: if it does not ask for a retry, nothing else will.
+    pub(crate) fn taken_at_its_word(self) -> Self {
+        if self.retry == Retry::IfOurTimeout { Self { retry: Retry::No, ..self } } else { self }
     }
 }
 
 impl PartialEq for Verdict {
     /// Compares what the public methods can build.
     fn eq(&self, other: &Self) -> bool {
-        let visible = |v: &Self| (v.health, v.is_retryable(), v.not_before, v.not_applied);
+        let visible = |v: &Self| {
+            (v.is_healthy(), v.is_failure(), v.is_retryable(), v.not_before, v.not_applied)
+        };
         visible(self) == visible(other)
     }
 }

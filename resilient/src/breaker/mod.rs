@@ -355,7 +355,7 @@ impl From<Health> for End {
     fn from(health: Health) -> Self {
         match health {
             Health::Healthy => Self::Succeeded,
-            Health::Failure => Self::Failed,
+            Health::Failure | Health::RecordedFailure => Self::Failed,
             Health::Ignored => Self::Ignored,
         }
     }

@@ -6,6 +6,7 @@ use crate::context::{self, Signals};
 use crate::fallback::On;
 use crate::retry::{Halt, Situation};
 use crate::time::{MILLISECOND, Tick};
+use crate::verdict::{Health, Retry};
 use crate::{Breaker, Verdict};
 
 /// A peer keeps a margin back from the deadline that it is sent, as does each peer behind it. Its
@@ -23,7 +24,7 @@ impl Call<'_> {
     ) -> bool {
         if let Some(result) = output {
             let verdict = judge(result);
-            if result.is_ok() && verdict.is_healthy() && !verdict.retry {
+            if result.is_ok() && verdict.is_healthy() && !verdict.asks_for_retry() {
                 self.succeed();
                 return true;
             }
@@ -59,7 +60,9 @@ impl Call<'_> {
         let blames_time =
             verdict.peer_expired || (is_error && self.signals.has(Signals::OUT_OF_TIME));
         let out_of_time = blames_time && self.now >= self.until;
-        if out_of_time && self.plan.own_limit().is_some() {
+        let is_recorded = verdict.health == Health::RecordedFailure;
+        let user_decided = verdict.peer_expired && (verdict.retry == Retry::No || is_recorded);
+        if out_of_time && self.plan.own_limit().is_some() && !user_decided {
             return None;
         }
 
@@ -67,8 +70,9 @@ impl Call<'_> {
         // timeout, that is worth a retry like any timeout. If not, it says nothing about the peer.
         let peer_obeyed = verdict.peer_expired && self.until.since(self.now) < PEER_MARGINS;
         let cut_short = out_of_time || (peer_obeyed && self.until == self.deadline);
-        let verdict = if peer_obeyed { verdict.retry() } else { verdict };
-        self.record(if cut_short { End::CutShort } else { verdict.health.into() });
+        let was_our_timeout = peer_obeyed && verdict.retry == Retry::IfOurTimeout;
+        let verdict = if was_our_timeout { verdict.retry() } else { verdict };
+        self.record(if cut_short && !is_recorded { End::CutShort } else { verdict.health.into() });
         self.ending = if verdict.is_healthy() { On::NOTHING } else { On::FAILURE };
         if is_error && verdict.is_healthy() {
             self.ending = On::HEALTHY_ERROR;
@@ -77,10 +81,10 @@ impl Call<'_> {
             self.signals = self.signals.with(Signals::GAVE_UP);
         }
 
-        if verdict.retry && !cut_short {
+        if verdict.asks_for_retry() && !cut_short {
             return Some(!self.plan_retry(verdict));
         }
-        if verdict.retry && self.retried > 0 {
+        if verdict.asks_for_retry() && self.retried > 0 {
             self.give_up(Halt::Deadline);
         } else if !verdict.is_healthy() {
             self.bar_retries_if_retried();

@@ -131,25 +131,18 @@ impl IntoResponse for Error {
     }
 }
 
-/// A timeout or a refusal answers as [`Error`] does. The peer's status and body were meant for this
-/// service, so its caller learns only whether to retry: a 504 stays one, a `Retry-After` is passed
-/// on in a 503, anything else that is worth a retry is a 502, and the rest are 500.
-#[cfg(feature = "reqwest-0_13")]
-impl IntoResponse for super::reqwest_0_13::Error {
-    fn into_response(self) -> Response {
-        let verdict = crate::Classify::classify(&self);
-        if let Some(stopped) = self.stopped() {
-            stopped.clone().into_response()
-        } else if verdict.peer_expired {
-            plain(StatusCode::GATEWAY_TIMEOUT)
-        } else if verdict.not_before > 0 {
-            let mut response = unavailable_for(Duration::from_nanos(verdict.not_before));
-            response.extensions_mut().insert(RelayedDelay);
-            response
-        } else if verdict.retry {
-            plain(StatusCode::BAD_GATEWAY)
-        } else {
-            plain(StatusCode::INTERNAL_SERVER_ERROR)
-        }
+/// What this service's caller is told of a peer's failure.
+#[cfg(any(feature = "reqwest-0_12", feature = "reqwest-0_13"))]
+pub(super) fn relay(verdict: crate::Verdict) -> Response {
+    if verdict.peer_expired {
+        plain(StatusCode::GATEWAY_TIMEOUT)
+    } else if verdict.not_before > 0 {
+        let mut response = unavailable_for(Duration::from_nanos(verdict.not_before));
+        response.extensions_mut().insert(RelayedDelay);
+        response
+    } else if verdict.asks_for_retry() {
+        plain(StatusCode::BAD_GATEWAY)
+    } else {
+        plain(StatusCode::INTERNAL_SERVER_ERROR)
     }
 }

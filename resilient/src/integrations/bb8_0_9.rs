@@ -1,6 +1,11 @@
 use bb8::RunError;
 
+use crate::recognize::known;
 use crate::{Classify, Verdict};
+
+known!(RunError<std::io::Error>);
+#[cfg(feature = "tokio-postgres-0_7")]
+known!(RunError<tokio_postgres::Error>);
 
 /// A timeout counts against the breaker, and was not applied. The backend judges its own errors.
 impl<E: Classify> Classify for RunError<E> {

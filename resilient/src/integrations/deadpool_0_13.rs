@@ -1,6 +1,11 @@
 use deadpool::managed::PoolError;
 
+use crate::recognize::known;
 use crate::{Classify, Verdict};
+
+known!(PoolError<std::io::Error>);
+#[cfg(feature = "tokio-postgres-0_7")]
+known!(PoolError<tokio_postgres::Error>);
 
 /// A timeout counts against the breaker, and was not applied. The backend judges its own errors.
 impl<E: Classify> Classify for PoolError<E> {

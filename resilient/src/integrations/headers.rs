@@ -1,8 +1,8 @@
 //! The headers that carry deadlines and "do not retry". Their values come from strangers.
 
-#[cfg(any(feature = "axum-0_8", feature = "reqwest-0_13"))]
+#[cfg(any(feature = "axum-0_8", feature = "reqwest-0_12", feature = "reqwest-0_13"))]
 pub(super) const TIMEOUT_MS: &str = "x-envoy-expected-rq-timeout-ms";
-#[cfg(any(feature = "axum-0_8", feature = "reqwest-0_13"))]
+#[cfg(any(feature = "axum-0_8", feature = "reqwest-0_12", feature = "reqwest-0_13"))]
 pub(super) const SHOULD_RETRY: &str = "x-should-retry";
 
 /// Every value of a header that is text.

@@ -1,15 +1,28 @@
 //! Other crates' types, one feature and one file each.
 
+#![allow(clippy::duplicate_mod, reason = "two versions of a crate compile the same code")]
+
 #[cfg(feature = "axum-0_8")]
 pub mod axum_0_8;
 #[cfg(feature = "bb8-0_9")]
 mod bb8_0_9;
 #[cfg(feature = "deadpool-0_13")]
 mod deadpool_0_13;
-#[cfg(any(feature = "axum-0_8", feature = "reqwest-0_13", feature = "tonic-0_14"))]
+#[cfg(any(
+    feature = "axum-0_8",
+    feature = "reqwest-0_12",
+    feature = "reqwest-0_13",
+    feature = "tonic-0_14"
+))]
 mod headers;
+#[cfg(any(feature = "reqwest-0_12", feature = "reqwest-0_13"))]
+mod http_status;
+#[cfg(feature = "metrics-0_24")]
+pub mod metrics_0_24;
 #[cfg(feature = "metrics-0_25")]
 pub mod metrics_0_25;
+#[cfg(feature = "reqwest-0_12")]
+pub mod reqwest_0_12;
 #[cfg(feature = "reqwest-0_13")]
 pub mod reqwest_0_13;
 #[cfg(any(feature = "axum-0_8", feature = "tonic-0_14"))]
@@ -22,36 +35,3 @@ mod sqlx_0_9;
 mod tokio_postgres_0_7;
 #[cfg(feature = "tonic-0_14")]
 pub mod tonic_0_14;
-
-use crate::classify::{Recognizer, recognize};
-
-/// The errors that are recognized inside anyhow, eyre and `Box<dyn Error>`.
-///
-/// A `#[error(transparent)]` wrapper hides the error that it wraps but not that error's source, so
-/// the database errors are listed at both levels.
-pub(crate) const KNOWN: &[Recognizer] = &[
-    recognize::<crate::Error>,
-    recognize::<std::io::Error>,
-    #[cfg(feature = "sqlx-0_9")]
-    recognize::<sqlx::Error>,
-    #[cfg(feature = "sqlx-0_9")]
-    recognize::<Box<dyn sqlx::error::DatabaseError>>,
-    #[cfg(feature = "tokio-postgres-0_7")]
-    recognize::<tokio_postgres::Error>,
-    #[cfg(feature = "tokio-postgres-0_7")]
-    recognize::<tokio_postgres::error::DbError>,
-    #[cfg(all(feature = "deadpool-0_13", feature = "tokio-postgres-0_7"))]
-    recognize::<deadpool::managed::PoolError<tokio_postgres::Error>>,
-    #[cfg(feature = "deadpool-0_13")]
-    recognize::<deadpool::managed::PoolError<std::io::Error>>,
-    #[cfg(all(feature = "bb8-0_9", feature = "tokio-postgres-0_7"))]
-    recognize::<bb8::RunError<tokio_postgres::Error>>,
-    #[cfg(feature = "bb8-0_9")]
-    recognize::<bb8::RunError<std::io::Error>>,
-    #[cfg(feature = "reqwest-0_13")]
-    recognize::<reqwest_0_13::Error>,
-    #[cfg(feature = "reqwest-0_13")]
-    recognize::<reqwest::Error>,
-    #[cfg(feature = "tonic-0_14")]
-    recognize::<tonic::Status>,
-];

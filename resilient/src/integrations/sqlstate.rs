@@ -13,7 +13,7 @@ pub(super) fn verdict(code: &str) -> Verdict {
             Verdict::failure().retry()
         }
         // `statement_timeout`, which is often our own deadline.
-        "57014" => Verdict { peer_expired: true, ..Verdict::failure() },
+        "57014" => Verdict::PEER_EXPIRED,
         // No database, disk or memory; a system error; an internal error.
         "57P04" | "53100" | "53200" => Verdict::failure(),
         _ if code.starts_with("58") || code.starts_with("XX") => Verdict::failure(),

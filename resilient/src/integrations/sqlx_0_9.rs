@@ -4,8 +4,12 @@ use sqlx::Error as Sqlx;
 use sqlx::error::DatabaseError;
 
 use super::sqlstate;
-use crate::classify::first_known;
+use crate::classify::inside;
+use crate::recognize::known;
 use crate::{Classify, Error, Verdict};
+
+// A `#[error(transparent)]` wrapper hides the error that it wraps, but not that error's source.
+known!(Sqlx, Box<dyn DatabaseError>);
 
 /// A pool timeout or a lost connection counts against the breaker. A missing row or a constraint
 /// violation is healthy. A serialization failure is retried and not counted.
@@ -16,15 +20,13 @@ impl Classify for Sqlx {
             Self::PoolTimedOut => Verdict::failure().retry().not_applied(),
             Self::PoolClosed | Self::Configuration(_) => Verdict::ignored().not_applied(),
             // Our own errors travel in here too.
-            Self::Io(error) => error.get_ref().and_then(|payload| first_known(payload)).unwrap_or(
-                match error.kind() {
-                    // "Not found" is a missing Unix socket.
-                    io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound => {
-                        Verdict::failure().retry().not_applied()
-                    }
-                    _ => Verdict::failure().retry(),
-                },
-            ),
+            Self::Io(error) => inside(error).unwrap_or(match error.kind() {
+                // "Not found" is a missing Unix socket.
+                io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound => {
+                    Verdict::failure().retry().not_applied()
+                }
+                _ => Verdict::failure().retry(),
+            }),
             Self::Tls(_) | Self::Protocol(_) | Self::WorkerCrashed => Verdict::failure().retry(),
             _ => Verdict::healthy(),
         }

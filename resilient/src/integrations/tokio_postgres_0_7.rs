@@ -5,7 +5,11 @@ use tokio_postgres::Error;
 use tokio_postgres::error::DbError;
 
 use super::sqlstate;
+use crate::recognize::known;
 use crate::{Classify, Verdict};
+
+// A `#[error(transparent)]` wrapper hides the error that it wraps, but not that error's source.
+known!(Error, DbError);
 
 /// A lost connection counts against the breaker. A wrong number of rows or a constraint violation
 /// is healthy. A serialization failure is retried and not counted.

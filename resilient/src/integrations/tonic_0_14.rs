@@ -1,16 +1,6 @@
 //! Deadlines and "do not retry" for tonic servers and clients.
 //!
-//! This feature also converts [`Error`] to a `Status`, and gives `Status` its verdicts:
-//!
-//! | Result | Breaker | Retried |
-//! |---|---|---|
-//! | could not connect | failure | yes, even with `idempotent = false` |
-//! | `UNAVAILABLE`, connection lost | failure | yes |
-//! | `DEADLINE_EXCEEDED` | failure | if it was the attempt's own `timeout` that ran out |
-//! | `UNKNOWN`, `INTERNAL`, `DATA_LOSS` | failure | no |
-//! | `RESOURCE_EXHAUSTED` | ignored | if it has a pushback delay |
-//! | `CANCELLED`, `ABORTED` | ignored | no |
-//! | any other code | healthy | no |
+//! This feature also converts [`Error`] to a `Status`, and gives `Status` its verdicts.
 
 use std::error::Error as _;
 use std::pin::Pin;
@@ -25,8 +15,10 @@ use tower_service::Service;
 
 use super::headers;
 use super::server::{Limits, Served, retry_delay};
-use crate::classify::chain;
+use crate::recognize::{chain, known};
 use crate::{Classify, Error, ErrorKind, Verdict, deadline};
+
+known!(Status, ConnectError);
 
 const TIMEOUT: &str = "grpc-timeout";
 const PUSHBACK: &str = "grpc-retry-pushback-ms";
@@ -128,10 +120,21 @@ where
             // A handler's error is a response with no body, whose status is among its headers.
             let failed = response.headers().get("grpc-status").is_some_and(|code| code != "0");
             if nested_gave_up && failed {
-                response.headers_mut().entry(PUSHBACK).or_insert(HeaderValue::from_static("-1"));
+                mark_as_given_up(&mut response);
             }
             Ok(response)
         })
+    }
+}
+
+/// A delay of this service's own stays. A peer's was already waited for, and passing it on would
+/// have each hop retry in turn.
+fn mark_as_given_up<B>(response: &mut http::Response<B>) {
+    // A status that came over the wire has its response's headers among its metadata.
+    let is_from_peer = |status: &Status| status.metadata().contains_key("content-type");
+    let is_relayed = response.extensions().get().is_some_and(is_from_peer);
+    if is_relayed || !response.headers().contains_key(PUSHBACK) {
+        response.headers_mut().insert(PUSHBACK, HeaderValue::from_static("-1"));
     }
 }
 
@@ -158,12 +161,36 @@ impl From<Error> for Status {
     }
 }
 
+/// How tonic words a response that was reset or ended early, whatever code it gives it.
+const BROKEN_OFF: [&str; 4] = [
+    "h2 protocol error",
+    "protocol error: missing grpc-status trailer",
+    "Unexpected EOF decoding stream",
+    "Missing response message",
+];
+
+/// A peer that relays such a status has words like these too, so the transport must be the source,
+/// or the code one that tonic gives.
+fn is_broken_off(status: &Status) -> bool {
+    (status.source().is_some() || matches!(status.code(), Code::Unknown | Code::Internal))
+        && BROKEN_OFF.iter().any(|start| status.message().starts_with(start))
+}
+
+/// How tonic words a response that is not gRPC.
+const NOT_GRPC: &str = "grpc-status header missing";
+
+/// A failure worth retrying, which was not applied.
+impl Classify for ConnectError {
+    fn classify(&self) -> Verdict {
+        Verdict::failure().retry().not_applied()
+    }
+}
+
 impl Classify for Status {
     fn classify(&self) -> Verdict {
         if let Some(ours) = self.source().and_then(|source| source.downcast_ref::<Error>()) {
             return ours.classify();
         }
-        let expired = Verdict { peer_expired: true, ..Verdict::failure() };
         let pushback = self
             .metadata()
             .get(PUSHBACK)
@@ -172,9 +199,12 @@ impl Classify for Status {
             _ if chain(self).any(|link| link.is::<ConnectError>()) => {
                 Verdict::failure().retry().not_applied()
             }
-            Code::DeadlineExceeded => expired,
+            _ if is_broken_off(self) => Verdict::failure().retry(),
+            Code::DeadlineExceeded => Verdict::PEER_EXPIRED,
             // tonic's own timer, at either end.
-            Code::Cancelled if self.message() == TimeoutExpired(()).to_string() => expired,
+            Code::Cancelled if self.message() == TimeoutExpired(()).to_string() => {
+                Verdict::PEER_EXPIRED
+            }
             Code::Unavailable => Verdict::failure().retry(),
             // A status that came from the peer has no source. These are the transport's.
             Code::Unknown | Code::Internal | Code::Cancelled if self.source().is_some() => {
@@ -183,10 +213,15 @@ impl Classify for Status {
             Code::Unknown | Code::Internal | Code::DataLoss => Verdict::failure(),
             Code::ResourceExhausted if pushback.is_some() => Verdict::ignored().retry(),
             Code::ResourceExhausted | Code::Cancelled | Code::Aborted => Verdict::ignored(),
+            // A proxy answered in plain HTTP. With a 404, it has no route to the service.
+            Code::Unimplemented if self.message().starts_with(NOT_GRPC) => Verdict::failure(),
+            _ if self.message().starts_with(NOT_GRPC) => Verdict::ignored(),
             _ => Verdict::healthy(),
         };
         match pushback {
-            Some(Some(delay)) if verdict.retry => verdict.retry_after(Duration::from_millis(delay)),
+            Some(Some(delay)) if verdict.asks_for_retry() => {
+                verdict.retry_after(Duration::from_millis(delay))
+            }
             // Negative or unreadable.
             Some(None) => Verdict { peer_gave_up: true, ..verdict },
             _ => verdict,

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use crate::verdict::Health;
+use crate::verdict::{Health, Retry};
 use crate::{Classify, Verdict};
 
 /// Picks a way to classify an error by autoref: `(&&&Judge(error)).verdict()` takes the first of
@@ -80,11 +80,15 @@ impl<E: Classify> Delegate for E {
 
 #[inline]
 pub fn retry_if(verdict: Verdict, retry: bool) -> Verdict {
-    Verdict { retry, ..verdict }
+    Verdict { retry: if retry { Retry::Yes } else { Retry::No }, ..verdict }
 }
 
 #[inline]
 pub fn record_if(verdict: Verdict, record: bool) -> Verdict {
-    let health = if record { Health::Failure } else { Health::Healthy };
-    Verdict { health, peer_expired: verdict.peer_expired && record, ..verdict }
+    Verdict { health: if record { Health::RecordedFailure } else { Health::Healthy }, ..verdict }
+}
+
+#[inline]
+pub fn classified(verdict: Verdict) -> Verdict {
+    verdict.taken_at_its_word()
 }

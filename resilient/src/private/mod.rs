@@ -4,15 +4,20 @@
 
 mod argument;
 mod judge;
+mod labelled;
 mod returns;
 #[cfg(feature = "stale")]
 mod stale;
 
 pub use argument::{Argument, CloneArgument, Repeatable};
-pub use judge::{ByClassify, ByDefault, ByDeref, Delegate, Judge, record_if, retry_if};
+pub use judge::{ByClassify, ByDefault, ByDeref, Delegate, Judge, classified, record_if, retry_if};
+pub use labelled::{IsError, IsNoError, Labelled};
 pub use returns::{Answer, Answers, Fallible, Returns, TakesError, returns};
+
+pub use inventory::submit;
 
 pub use crate::call::Call;
 pub use crate::fallback::On;
 pub use crate::plan::Plan;
+pub use crate::recognize::Known;
 pub use crate::site::Site;

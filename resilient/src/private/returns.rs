@@ -116,8 +116,10 @@ impl<R, T, E> Returns<R, T, E> {
 
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot report a timeout or an open breaker",
-    label = "this error type needs `From<resilient::Error>`",
-    note = "implement `From<resilient::Error>` for it, or add `map_err = |error| ..`, or add a `#[fallback(..)]` without `on`"
+    label = "this error type can't hold a `resilient::Error`",
+    note = "return one that can, such as `anyhow::Error`, or add a `#[fallback(..)]` without `on`",
+    note = "for reqwest, return `resilient::reqwest_0_13::Error`; for redis, sqlx or tonic, turn on resilient's feature for that crate",
+    note = "if the type is your own, implement `From<resilient::Error>` for it, or add `map_err = |error| ..`"
 )]
 pub trait TakesError {
     fn take(error: Error) -> Self;

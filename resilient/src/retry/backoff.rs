@@ -19,6 +19,17 @@ impl Backoff {
     /// Jitter applies after the cap, so that callers at the cap do not come back in waves.
     pub(crate) fn wait(&self, retried: u32, random: u64) -> Nanos {
         let full = self.first.saturating_mul(2u64.saturating_pow(retried)).min(self.cap());
-        if self.jitter { ((u128::from(full) * u128::from(random)) >> 64) as Nanos } else { full }
+        if self.jitter { share_of(full, random) } else { full }
     }
+
+    /// A peer tells all its callers the same delay. Jitter adds up to a quarter, out of the `spare`
+    /// time that the call has, so that they don't all return in one instant.
+    pub(crate) fn after_delay(&self, delay: Nanos, spare: Nanos, random: u64) -> Nanos {
+        let spread = (delay / 4).min(spare).min(self.cap().saturating_sub(delay));
+        if self.jitter { delay + share_of(spread, random) } else { delay }
+    }
+}
+
+fn share_of(whole: Nanos, random: u64) -> Nanos {
+    ((u128::from(whole) * u128::from(random)) >> 64) as Nanos
 }

@@ -56,7 +56,11 @@ impl Retries {
 
     /// The wait before the next attempt, for a verdict that asks for one.
     pub(crate) fn wait(&self, verdict: Verdict, now: Situation) -> Result<Nanos, Halt> {
-        let wait = self.backoff.wait(now.retried, now.random).max(verdict.not_before);
+        // At least half of what the delay leaves is for the attempt itself.
+        let spare =
+            now.time_left.map_or(Nanos::MAX, |left| left.saturating_sub(verdict.not_before) / 2);
+        let floor = self.backoff.after_delay(verdict.not_before, spare, now.random);
+        let wait = self.backoff.wait(now.retried, now.random).max(floor);
         let obstacles = [
             (now.nested_gave_up && !self.despite_nested, Halt::NestedGaveUp),
             (now.retried >= self.max, Halt::NoRetriesLeft),

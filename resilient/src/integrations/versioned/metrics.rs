@@ -1,0 +1,101 @@
+//! The snapshot as metrics, for whichever version of `metrics` the parent module names.
+
+use super::metrics::{Label, counter, describe_counter, describe_gauge, gauge};
+use crate::{State, snapshot};
+
+/// Hands the current figures of every named breaker and budget to the recorder.
+///
+/// Calls emit no metrics themselves. Call this just before you render `/metrics`, or on an interval
+/// if your exporter pushes or listens by itself. It keeps no handles, so the recorder may be
+/// installed at any time.
+///
+/// | Metric | Labels | Value |
+/// |---|---|---|
+/// | `resilient_breaker_state` | `breaker`, `state` | 1 for the current one of `closed`, `open` and `half-open`, else 0 |
+/// | `resilient_breaker_events_total` | `breaker`, `event` | each of the [`Counts`](crate::Counts), since the start |
+/// | `resilient_breaker_window_events` | `breaker`, `event` | the same, in the window |
+/// | `resilient_breaker_in_flight` | `breaker` | attempts running |
+/// | `resilient_breaker_keys`, `resilient_breaker_open_keys` | `breaker` | keyed breakers, and those not closed |
+/// | `resilient_breaker_latency_p50_seconds`, `resilient_breaker_latency_p99_seconds` | `breaker` | of recent healthy attempts |
+/// | `resilient_budget_available_retries` | `budget` | retries that it would grant now |
+/// | `resilient_budget_retries_total`, `resilient_budget_denied_total` | `budget` | retries granted, and denied |
+pub fn publish() {
+    let snapshot = snapshot();
+    for (name, stats) in snapshot.breakers() {
+        let breaker = label("breaker", name);
+        let with = |key, value: &str| vec![breaker.clone(), label(key, value)];
+        for state in [State::Closed, State::Open, State::HalfOpen] {
+            let is_current = u8::from(state == stats.state()).into();
+            set(
+                "resilient_breaker_state",
+                "1 for the breaker's current state",
+                with("state", &state.to_string()),
+                is_current,
+            );
+        }
+        for ((event, total), (_, in_window)) in stats.total().named().zip(stats.window().named()) {
+            count(
+                "resilient_breaker_events_total",
+                "Events since the start",
+                with("event", event),
+                total,
+            );
+            set(
+                "resilient_breaker_window_events",
+                "Events in the window",
+                with("event", event),
+                in_window as f64,
+            );
+        }
+        let seconds =
+            |latency: Option<std::time::Duration>| latency.map(|latency| latency.as_secs_f64());
+        for (metric, help, value) in [
+            ("resilient_breaker_in_flight", "Attempts running", Some(stats.in_flight() as f64)),
+            ("resilient_breaker_keys", "Keyed breakers held", Some(stats.keys() as f64)),
+            (
+                "resilient_breaker_open_keys",
+                "Keyed breakers open or half-open",
+                Some(stats.open_keys() as f64),
+            ),
+            (
+                "resilient_breaker_latency_p50_seconds",
+                "Median of recent healthy attempts",
+                seconds(stats.p50()),
+            ),
+            (
+                "resilient_breaker_latency_p99_seconds",
+                "99th percentile of recent healthy attempts",
+                seconds(stats.p99()),
+            ),
+        ] {
+            if let Some(value) = value {
+                set(metric, help, vec![breaker.clone()], value);
+            }
+        }
+    }
+    for (name, stats) in snapshot.budgets() {
+        let budget = || vec![label("budget", name)];
+        set(
+            "resilient_budget_available_retries",
+            "Retries that the budget would grant now",
+            budget(),
+            stats.available() as f64,
+        );
+        count("resilient_budget_retries_total", "Retries granted", budget(), stats.total_retries());
+        count("resilient_budget_denied_total", "Retries denied", budget(), stats.total_denied());
+    }
+}
+
+fn label(key: &'static str, value: &str) -> Label {
+    Label::new(key, value.to_owned())
+}
+
+fn set(name: &'static str, help: &'static str, labels: Vec<Label>, value: f64) {
+    describe_gauge!(name, help);
+    gauge!(name, labels).set(value);
+}
+
+fn count(name: &'static str, help: &'static str, labels: Vec<Label>, value: u64) {
+    describe_counter!(name, help);
+    counter!(name, labels).absolute(value);
+}

@@ -1,0 +1,217 @@
+//! The reqwest integration, for whichever version of reqwest the parent module names.
+
+use std::fmt;
+use std::ops::Deref;
+use std::time::Duration;
+
+use http::{HeaderMap, StatusCode};
+
+use super::reqwest::{self, Client, ClientBuilder, Request, RequestBuilder, Response};
+use crate::context::Signals;
+use crate::integrations::headers::{self, TIMEOUT_MS};
+use crate::integrations::http_status;
+use crate::recognize::{chain, known};
+use crate::{Classify, Verdict, deadline};
+
+known!(Error, reqwest::Error);
+
+/// Sends a request with the time left in `x-envoy-expected-rq-timeout-ms`, and turns a 4xx or 5xx
+/// into an [`Error`].
+///
+/// It returns at the headers, so read the body inside the same attempt. Mark a POST that must not
+/// run twice `idempotent = false`, and send it with a [`DirectClient`].
+pub async fn send(request: RequestBuilder) -> Result<Response, Error> {
+    let (client, request) = request.build_split();
+    execute(&client, request, Redirects::Unseen).await
+}
+
+/// A client that follows no redirects, so that a write can be retried after a refused connection.
+///
+/// An ordinary client follows redirects unseen. When it fails to connect, that may be to the target
+/// of a redirect, after the request itself was applied. This client knows that it was not.
+///
+/// It derefs to the `Client`, to build requests. A redirect comes back as an `Ok` response.
+#[derive(Clone, Debug)]
+pub struct DirectClient(Client);
+
+impl DirectClient {
+    /// Builds the client with redirects turned off.
+    pub fn build(builder: ClientBuilder) -> reqwest::Result<Self> {
+        builder.redirect(reqwest::redirect::Policy::none()).build().map(Self)
+    }
+
+    /// Like [`send`], but a failure to connect is [`not_applied`](Verdict::not_applied).
+    ///
+    /// The request goes through this client, whichever client built it.
+    pub async fn send(&self, request: RequestBuilder) -> Result<Response, Error> {
+        execute(&self.0, request.build(), Redirects::Off).await
+    }
+}
+
+impl Deref for DirectClient {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.0
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Redirects {
+    Unseen,
+    Off,
+}
+
+async fn execute(
+    client: &Client,
+    request: reqwest::Result<Request>,
+    redirects: Redirects,
+) -> Result<Response, Error> {
+    let mut request = request.map_err(Error::unsent)?;
+    if let Some(left) = deadline::remaining() {
+        let left = headers::whole_units(left, Duration::from_millis(1));
+        request.headers_mut().insert(TIMEOUT_MS, left.into());
+    }
+    let response = client.execute(request).await.map_err(|error| {
+        let is_unsent = redirects == Redirects::Off && (error.is_connect() || error.is_builder());
+        if is_unsent { Error::unsent(error) } else { error.into() }
+    })?;
+    if response.status().as_u16() < 400 {
+        return Ok(response);
+    }
+    let verdict = http_status::verdict(response.status(), response.headers());
+    if verdict.peer_gave_up {
+        // The verdict says so too, but the caller may wrap the error in one that hides its verdict.
+        Signals::GAVE_UP.send();
+    }
+    Err(Error(Kind::Answered(Box::new(response), verdict)))
+}
+
+/// None is `not_applied`: even a bad URL or a refused connection may be a redirect's.
+impl Classify for reqwest::Error {
+    fn classify(&self) -> Verdict {
+        let mut causes = chain(self).skip(1);
+        match self.status() {
+            Some(status) => http_status::verdict(status, &HeaderMap::new()),
+            None if self.is_builder() => Verdict::ignored(),
+            None if self.is_redirect() => Verdict::failure(),
+            // A connection that is lost in the body is `is_decode` too.
+            None if self.is_decode() && causes.any(|cause| cause.is::<serde_json::Error>()) => {
+                Verdict::healthy()
+            }
+            // The stream that the caller gave as the request's body has failed.
+            None if self.is_request()
+                && causes.any(|cause| cause.downcast_ref().is_some_and(Self::is_body)) =>
+            {
+                Verdict::ignored()
+            }
+            None => Verdict::failure().retry(),
+        }
+    }
+}
+
+/// A request failed, was answered with a 4xx or 5xx, or was ended by the library.
+///
+/// Neither its `Display` nor its `Debug` shows the URL, which may hold a secret.
+pub struct Error(Kind);
+
+enum Kind {
+    Answered(Box<Response>, Verdict),
+    Failed(reqwest::Error, Verdict),
+    Stopped(crate::Error),
+}
+
+impl Error {
+    fn unsent(error: reqwest::Error) -> Self {
+        let verdict = error.classify().not_applied();
+        Self(Kind::Failed(error.without_url(), verdict))
+    }
+
+    /// The status, if the peer answered.
+    pub fn status(&self) -> Option<StatusCode> {
+        match &self.0 {
+            Kind::Answered(response, _) => Some(response.status()),
+            Kind::Failed(error, _) => error.status(),
+            Kind::Stopped(_) => None,
+        }
+    }
+
+    /// The 4xx or 5xx response.
+    pub fn response(&self) -> Option<&Response> {
+        if let Kind::Answered(response, _) = &self.0 { Some(response) } else { None }
+    }
+
+    /// The 4xx or 5xx response, to read its body.
+    pub fn into_http_response(self) -> Option<Response> {
+        if let Kind::Answered(response, _) = self.0 { Some(*response) } else { None }
+    }
+
+    /// The timeout or the refusal, if the library ended the call.
+    pub fn stopped(&self) -> Option<&crate::Error> {
+        if let Kind::Stopped(error) = &self.0 { Some(error) } else { None }
+    }
+}
+
+impl Classify for Error {
+    fn classify(&self) -> Verdict {
+        match &self.0 {
+            Kind::Answered(_, verdict) | Kind::Failed(_, verdict) => *verdict,
+            Kind::Stopped(error) => error.classify(),
+        }
+    }
+}
+
+impl From<reqwest::Error> for Error {
+    fn from(error: reqwest::Error) -> Self {
+        let verdict = error.classify();
+        Self(Kind::Failed(error.without_url(), verdict))
+    }
+}
+
+impl From<crate::Error> for Error {
+    fn from(error: crate::Error) -> Self {
+        Self(Kind::Stopped(error))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Kind::Answered(response, _) => write!(f, "the peer answered {}", response.status()),
+            Kind::Failed(error, _) => error.fmt(f),
+            Kind::Stopped(error) => error.fmt(f),
+        }
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Kind::Answered(response, _) => write!(f, "Answered({})", response.status()),
+            Kind::Failed(error, _) => error.fmt(f),
+            Kind::Stopped(error) => error.fmt(f),
+        }
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        if let Kind::Failed(error, _) = &self.0 { error.source() } else { None }
+    }
+}
+
+/// A timeout or a refusal answers as [`resilient::Error`](crate::Error) does. The peer's status and
+/// body were meant for this service, so its caller learns only whether to retry: a 504 stays one, a
+/// `Retry-After` is passed on in a 503, anything else that is worth a retry is a 502, and the rest
+/// are 500.
+#[cfg(feature = "axum-0_8")]
+impl axum_core::response::IntoResponse for Error {
+    fn into_response(self) -> axum_core::response::Response {
+        match self.0 {
+            Kind::Stopped(error) => error.into_response(),
+            Kind::Answered(_, verdict) | Kind::Failed(_, verdict) => {
+                crate::integrations::axum_0_8::relay(verdict)
+            }
+        }
+    }
+}

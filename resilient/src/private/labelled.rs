@@ -1,0 +1,33 @@
+//! Finds a type with `#[derive(Classify)]` in a chain of errors, if it is an error at all.
+
+use std::error::Error as StdError;
+use std::marker::PhantomData;
+
+use crate::recognize::{Link, by_classify};
+use crate::{Classify, Verdict};
+
+/// The derive cannot see which traits a type has, so `(&Labelled::<T>::TYPE).find(link)` picks
+/// [`IsError`] by autoref if it can.
+pub struct Labelled<T: ?Sized>(PhantomData<T>);
+
+impl<T: ?Sized> Labelled<T> {
+    pub const TYPE: Self = Self(PhantomData);
+}
+
+pub trait IsError {
+    fn find(&self, link: &Link) -> Option<Verdict>;
+}
+
+impl<T: Classify + StdError + 'static> IsError for Labelled<T> {
+    fn find(&self, link: &Link) -> Option<Verdict> {
+        by_classify::<T>(link)
+    }
+}
+
+pub trait IsNoError {
+    fn find(&self, _: &Link) -> Option<Verdict> {
+        None
+    }
+}
+
+impl<T: ?Sized> IsNoError for &Labelled<T> {}

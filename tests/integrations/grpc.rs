@@ -217,3 +217,75 @@ async fn a_caller_s_timeout_is_used_within_the_limit_or_ignored() {
         assert!(attempts.elapsed_ms() <= 10_000);
     }
 }
+
+fn pushing_back() -> Status {
+    let mut status = Status::unavailable("");
+    status.metadata_mut().insert("grpc-retry-pushback-ms", 2.into());
+    status
+}
+
+#[resilient(timeout = "20s", retries = 3, backoff = "1ms")]
+async fn check_with_retries(channel: Channel) -> Result<(), Status> {
+    check(&channel).await
+}
+
+#[tokio::test]
+async fn three_hops_that_relay_a_pushback_delay_send_four_requests() {
+    let (_guard, requests) = (isolate(), Arc::new(AtomicUsize::new(0)));
+    let counted = requests.clone();
+    let mut url = serve(move || {
+        counted.fetch_add(1, Relaxed);
+        Box::pin(async { Err(pushing_back()) })
+    })
+    .await;
+    for _ in 0..2 {
+        let next = channel(&url);
+        url = serve(move || Box::pin(check_with_retries(next.clone()))).await;
+    }
+    check_with_retries(channel(&url)).await.unwrap_err();
+    assert_eq!(requests.load(Relaxed), 4);
+}
+
+#[tokio::test]
+async fn a_handler_s_own_delay_stays_though_its_call_gave_up() {
+    let _guard = isolate();
+    let dead = channel(&format!("http://127.0.0.1:{}", free_port()));
+    let url = serve(move || {
+        let gives_up = check_with_retries(dead.clone());
+        Box::pin(async { gives_up.await.map_err(|_| pushing_back()) })
+    });
+    let status = check(&channel(&url.await)).await.unwrap_err();
+    assert_eq!(verdict_on(status), LOST.retry_after(ms(2)));
+}
+
+#[tokio::test]
+async fn an_answer_that_is_not_grpc_is_not_healthy() {
+    for (status, reset, verdict) in [
+        (404, None, Verdict::failure()),
+        (403, None, Verdict::ignored()),
+        (200, None, LOST),
+        (200, Some(h2::Reason::ENHANCE_YOUR_CALM), LOST),
+    ] {
+        let (listener, url) = listen().await;
+        tokio::spawn(async move {
+            let socket = listener.accept().await.unwrap().0;
+            let mut connection = h2::server::handshake(socket).await.unwrap();
+            let (_request, mut respond) = connection.accept().await.unwrap().unwrap();
+            let response = http::Response::builder().status(status).body(()).unwrap();
+            match reset {
+                Some(reason) => respond.send_reset(reason),
+                None => drop(respond.send_response(response, true).unwrap()),
+            }
+            connection.accept().await;
+        });
+        let error = check(&channel(&url)).await.unwrap_err();
+        let seen = format!("{error:?}");
+        assert_eq!(verdict_on(error), verdict, "{seen}");
+    }
+}
+
+#[tokio::test]
+async fn a_channel_that_cannot_connect_has_applied_nothing() {
+    let endpoint = Channel::from_shared(format!("http://127.0.0.1:{}", free_port())).unwrap();
+    assert_eq!(anyhow::Error::new(endpoint.connect().await.unwrap_err()).classify(), UNREACHED);
+}

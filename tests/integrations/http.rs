@@ -5,7 +5,7 @@ use axum::body::Body;
 use axum::http::{HeaderMap, HeaderValue, Request, StatusCode};
 use axum::response::{IntoResponse, Response};
 use resilient::axum_0_8::ServerLayer;
-use resilient::reqwest_0_13::{Error, send};
+use resilient::reqwest_0_13::{DirectClient, Error, send};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 use tower::ServiceExt;
@@ -110,10 +110,42 @@ async fn retry_after_is_seconds_or_a_date_and_anything_else_is_ignored() {
         Policy::new()
             .retries(1)
             .max_backoff(secs(99))
+            .jitter(false)
             .call(|| attempts.fail(Fault::Judged(in_a_minute)))
             .await,
     );
     assert!((30_000..=60_001).contains(&attempts.starts_ms()[1]));
+}
+
+#[tokio::test]
+async fn a_retry_after_date_is_read_on_the_server_s_own_clock() {
+    for server_now in [SystemTime::now() + secs(60), SystemTime::now() - secs(60)] {
+        let date = |time| raw(&httpdate::fmt_http_date(time));
+        let headers = vec![("date", date(server_now)), ("retry-after", date(server_now + secs(1)))];
+        assert_eq!(
+            answered(429, headers).await.classify(),
+            Verdict::ignored().retry_after(secs(1))
+        );
+    }
+}
+
+#[tokio::test]
+async fn the_readme_s_first_example_obeys_retry_after_and_does_not_count_a_404() {
+    #[resilient(timeout = "1s", retries = 3, breaker = "orders")]
+    async fn order(client: &reqwest::Client, url: &str) -> anyhow::Result<String> {
+        Ok(send(client.get(url)).await?.text().await?)
+    }
+
+    assert!(
+        include_str!("../../README.md").contains("Ok(send(client.get(url)).await?.text().await?)")
+    );
+    let _guard = isolate();
+    for status in [StatusCode::TOO_MANY_REQUESTS, StatusCode::NOT_FOUND] {
+        let app = Router::new().fallback(move || async move { (status, [("retry-after", "30")]) });
+        order(&client(), &serve(app).await).await.unwrap_err();
+    }
+    let total = resilient::breaker("orders").stats().total();
+    assert_eq!([total.retried(), total.failed(), total.ignored(), total.succeeded()], [0, 0, 1, 1]);
 }
 
 #[tokio::test]
@@ -135,11 +167,12 @@ async fn no_retry_after_parks_a_caller() {
 }
 
 #[tokio::test]
-async fn even_a_post_retries_a_refused_connection_and_no_error_shows_the_url() {
+async fn through_a_direct_client_a_post_retries_a_refused_connection_and_no_error_shows_the_url() {
     #[resilient(retries = 2, backoff = "1ms", idempotent = false)]
     async fn post(url: &str, attempts: &Attempts) -> Result<reqwest::Response, Error> {
         attempts.start();
-        send(client().post(url)).await
+        let direct = DirectClient::build(reqwest::Client::builder().no_proxy())?;
+        direct.send(direct.post(url)).await
     }
 
     let (logs, attempts) = (Logs::capture(), Attempts::default());

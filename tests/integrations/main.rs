@@ -15,6 +15,7 @@ mod http;
 mod metrics;
 #[cfg(all(feature = "pools", unix))]
 mod postgres;
+mod reqwest_versions;
 #[cfg(feature = "pools")]
 mod sqlite;
 

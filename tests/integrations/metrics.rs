@@ -128,3 +128,23 @@ async fn prometheus_scrapes_the_example_and_sees_the_breaker_open() {
         );
     }
 }
+
+#[cfg(feature = "older")]
+#[test]
+fn an_exporter_on_metrics_0_24_gets_the_same_figures() {
+    let _guard = isolate();
+    feed(&resilient::breaker("orders"), "SSF");
+    let (older, newer) = (
+        metrics_exporter_prometheus_0_18::PrometheusBuilder::new().build_recorder(),
+        PrometheusBuilder::new().build_recorder(),
+    );
+    metrics_0_24::with_local_recorder(&older, resilient::metrics_0_24::publish);
+    ::metrics::with_local_recorder(&newer, resilient::metrics_0_25::publish);
+    let series = |text: String| {
+        text.lines().filter(|line| line.contains("_total{")).map(str::to_owned).collect()
+    };
+    let [older, newer]: [std::collections::BTreeSet<_>; 2] =
+        [older.handle().render(), newer.handle().render()].map(series);
+    assert!(older.contains(r#"resilient_breaker_events_total{breaker="orders",event="failed"} 1"#));
+    assert_eq!(older, newer);
+}

@@ -12,6 +12,7 @@ mod observing;
 mod opening;
 mod peers;
 mod probes;
+mod recognizing;
 mod retries;
 mod settings;
 mod stale;

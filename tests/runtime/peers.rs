@@ -62,3 +62,23 @@ async fn near_the_deadline_on_a_retry_it_is_giving_up() {
         assert_eq!(top.count(), outer_runs);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_no_to_retrying_and_a_yes_to_counting_are_final() {
+    #[resilient(timeout = "200ms", retries = 3, retry_if = |_| false)]
+    async fn never_again(takes: Duration, attempts: &Attempts) -> Result<(), Fault> {
+        attempts.start();
+        after(takes, Err(gateway_timeout())).await
+    }
+    #[resilient(deadline = "200ms", breaker = breaker, record_if = |_| true)]
+    async fn always_counted(takes: Duration, breaker: &Breaker) -> Result<(), Fault> {
+        after(takes, Err(gateway_timeout())).await
+    }
+
+    for takes in [0, 170, 200].map(ms) {
+        let (attempts, breaker) = (Attempts::default(), owned(BreakerConfig::new()));
+        never_again(takes, &attempts).await.unwrap_err();
+        always_counted(takes, &breaker).await.unwrap_err();
+        assert_eq!((attempts.count(), breaker.stats().total().failed()), (1, 1), "{takes:?}");
+    }
+}

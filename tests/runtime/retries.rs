@@ -154,3 +154,22 @@ async fn no_duration_panics() {
     feed(&breaker, "F");
     assert!(breaker.try_acquire().unwrap_err().retry_after() > Some(secs(86_400 * 365)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn callers_who_are_told_one_delay_return_over_a_quarter_more() {
+    fastrand::seed(7);
+    let told = || Fault::Judged(Verdict::ignored().retry_after(secs(1)));
+    for (policy, latest) in [
+        (Policy::new(), 1_250),
+        (Policy::new().max_backoff(ms(1_100)), 1_100),
+        (Policy::new().deadline(ms(1_100)), 1_050),
+    ] {
+        let mut returns = Vec::new();
+        for _ in 0..20 {
+            returns.push(starts(policy.clone().retries(1), told()).await[1]);
+        }
+        returns.sort_unstable();
+        assert!(returns[0] >= 1_000 && returns[19] <= latest, "{returns:?}");
+        assert!(returns[19] - returns[0] > (latest - 1_000) / 2, "{returns:?}");
+    }
+}

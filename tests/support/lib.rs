@@ -148,4 +148,6 @@ mod manual {
     mod services {}
     #[doc = include_str!("../../docs/testing.md")]
     mod testing {}
+    #[doc = include_str!("../../docs/verdicts.md")]
+    mod verdicts {}
 }

@@ -77,7 +77,7 @@ where
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let ServerLayer { limits, trusts_callers } = self.layer;
-        // Envoy sends zero for "no limit".
+        // Zero means no limit.
         let sent = headers::texts(request.headers(), TIMEOUT_MS)
             .flat_map(|joined| joined.split(','))
             .filter_map(|value| headers::number(value.trim()))

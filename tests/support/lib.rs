@@ -2,7 +2,13 @@
 
 mod logs;
 #[cfg(unix)]
+pub mod mysql;
+#[cfg(unix)]
+pub mod pgbouncer;
+#[cfg(unix)]
 pub mod postgres;
+// Private, since a glob import of it would hide the crate of the same name.
+mod redis;
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -13,6 +19,8 @@ use std::time::Duration;
 pub use logs::Logs;
 use resilient::{Breaker, BreakerConfig, Classify, Error, ErrorKind, Verdict};
 use tokio::time::Instant;
+
+pub use self::redis::Redis;
 
 pub const fn ms(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)

@@ -14,7 +14,13 @@ mod http;
 #[cfg(feature = "operate")]
 mod metrics;
 #[cfg(all(feature = "pools", unix))]
+mod mysql;
+#[cfg(all(feature = "pools", unix))]
+mod pgbouncer;
+#[cfg(all(feature = "pools", unix))]
 mod postgres;
+#[cfg(all(feature = "redis", unix))]
+mod redis;
 mod reqwest_versions;
 #[cfg(feature = "pools")]
 mod sqlite;
@@ -37,7 +43,7 @@ mod prelude {
     pub const UNREACHED: Verdict = LOST.not_applied();
 
     /// Waits up to 30 s for something that another thread or process will bring about.
-    #[cfg(any(feature = "grpc", feature = "operate", feature = "pools"))]
+    #[cfg(any(feature = "grpc", feature = "operate", feature = "pools", feature = "redis"))]
     pub async fn eventually(what: &str, mut is_so: impl AsyncFnMut() -> bool) {
         let start = std::time::Instant::now();
         while !is_so().await {

@@ -74,3 +74,39 @@ async fn a_transparent_wrapper_does_not_hide_a_database_error() {
     let violation = pool.execute("INSERT INTO t VALUES (1)").await.unwrap_err();
     assert_eq!(anyhow::Error::new(Transparent(violation)).classify(), Verdict::healthy());
 }
+
+#[tokio::test]
+async fn a_file_that_is_not_a_database_is_a_failure() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "not a database\n".repeat(100)).unwrap();
+    let pool = SqlitePool::connect_lazy_with(SqliteConnectOptions::new().filename(&file));
+    let error = pool.execute("SELECT * FROM t").await.unwrap_err();
+    assert_eq!(error.as_database_error().unwrap().code().unwrap(), "26");
+    assert_eq!(verdict_on(error), Verdict::failure());
+}
+
+#[tokio::test]
+async fn only_mistakes_in_a_statement_are_healthy() {
+    let (pool, _folder) = database().await;
+    for (sql, code, verdict) in [
+        ("SELEKT", "1", Verdict::healthy()),
+        ("SELECT zeroblob(2000000000)", "18", Verdict::healthy()),
+        ("INSERT INTO t VALUES ('text')", "20", Verdict::healthy()),
+        ("PRAGMA max_page_count = 1; CREATE TABLE u (id)", "13", Verdict::failure()),
+        ("PRAGMA query_only = 1; INSERT INTO t VALUES (2)", "8", Verdict::ignored()),
+    ] {
+        let error = pool.execute(sql).await.unwrap_err();
+        assert_eq!(error.as_database_error().unwrap().code().unwrap(), code);
+        assert_eq!(verdict_on(error), verdict, "{sql}");
+    }
+}
+
+#[tokio::test]
+async fn a_parameter_that_sqlx_cannot_bind_is_not_counted() {
+    let (pool, _folder) = database().await;
+    for sql in ["SELECT :name", "SELECT $name"] {
+        let error = sqlx::query(sql).bind(1).execute(&pool).await.unwrap_err();
+        assert!(matches!(error, sqlx::Error::Protocol(_)), "{error}");
+        assert_eq!(verdict_on(error), Verdict::ignored(), "{sql}");
+    }
+}

@@ -4,6 +4,8 @@ use crate::recognize::known;
 use crate::{Classify, Verdict};
 
 known!(RunError<std::io::Error>);
+#[cfg(feature = "redis-1")]
+known!(RunError<redis::RedisError>);
 #[cfg(feature = "tokio-postgres-0_7")]
 known!(RunError<tokio_postgres::Error>);
 

@@ -4,6 +4,8 @@ use crate::recognize::known;
 use crate::{Classify, Verdict};
 
 known!(PoolError<std::io::Error>);
+#[cfg(feature = "redis-1")]
+known!(PoolError<redis::RedisError>);
 #[cfg(feature = "tokio-postgres-0_7")]
 known!(PoolError<tokio_postgres::Error>);
 

@@ -21,6 +21,10 @@ mod http_status;
 pub mod metrics_0_24;
 #[cfg(feature = "metrics-0_25")]
 pub mod metrics_0_25;
+#[cfg(feature = "sqlx-0_9")]
+mod mysql;
+#[cfg(feature = "redis-1")]
+mod redis_1;
 #[cfg(feature = "reqwest-0_12")]
 pub mod reqwest_0_12;
 #[cfg(feature = "reqwest-0_13")]

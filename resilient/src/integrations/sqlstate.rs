@@ -1,22 +1,49 @@
-//! Verdicts for PostgreSQL's error codes. Classes 08, 40 and 57 mix kinds, so they go by code.
+//! Verdicts for PostgreSQL's error codes.
 
 use crate::Verdict;
 
-pub(super) fn verdict(code: &str) -> Verdict {
+/// The classes that blame the request: its data, size or SQL, a constraint, or a function's `RAISE`.
+const HEALTHY_CLASSES: [&str; 25] = [
+    "03", "09", "0A", "0B", "0F", "0L", "0P", "0Z", "20", "21", "22", "23", "24", "25", "27", "2B",
+    "2D", "2F", "34", "3B", "3F", "42", "44", "54", "P0",
+];
+
+/// An error is fatal if it ends the session, or stops one from starting.
+pub(super) fn verdict(code: &str, is_fatal: bool) -> Verdict {
+    let class = code.get(..2).unwrap_or_default();
     match code {
         // A serialization failure or a deadlock, which rolled the transaction back.
         "40001" | "40P01" => Verdict::ignored().retry().not_applied(),
-        // The connection was turned away.
-        "53300" | "57P03" | "08001" | "08004" => Verdict::failure().retry().not_applied(),
+        // The connection was turned away. If not fatal, it was a running statement's, as by dblink.
+        "53300" | "57P03" | "08001" | "08004" => {
+            Verdict { not_applied: is_fatal, ..Verdict::failure().retry() }
+        }
         // The connection was lost, perhaps after a commit.
         "57P01" | "57P02" | "08000" | "08003" | "08006" | "08007" | "40003" => {
             Verdict::failure().retry()
         }
+        // Each of PgBouncer's own errors, even for a server that died in the middle of a query.
+        "08P01" if is_fatal => Verdict::failure().retry(),
+        // The login was rejected: the user, the database, the right to it, or it is closed.
+        "28000" | "28P01" | "3D000" | "42501" | "55000" if is_fatal => {
+            Verdict::failure().not_applied()
+        }
+        // The server ended an idle session.
+        "57P05" | "25P03" => Verdict::ignored().retry(),
         // `statement_timeout`, which is often our own deadline.
         "57014" => Verdict::PEER_EXPIRED,
-        // No database, disk or memory; a system error; an internal error.
-        "57P04" | "53100" | "53200" => Verdict::failure(),
-        _ if code.starts_with("58") || code.starts_with("XX") => Verdict::failure(),
-        _ => Verdict::healthy(),
+        // `transaction_timeout`; no database, disk or memory; a system error; corruption.
+        "25P04" | "57P04" | "53000" | "53100" | "53200" | "58000" | "58030" | "XX001" | "XX002" => {
+            Verdict::failure()
+        }
+        // Only if fatal: any error that has no code of its own gets this one, even for a search text.
+        "XX000" if is_fatal => Verdict::failure(),
+        // A demoted primary, or a write in a read-only transaction.
+        "25006" => Verdict::ignored(),
+        _ if is_fatal => Verdict::ignored(),
+        // A wrong bind; a constraint checked at the commit.
+        "08P01" | "40002" => Verdict::healthy(),
+        _ if HEALTHY_CLASSES.contains(&class) => Verdict::healthy(),
+        _ => Verdict::ignored(),
     }
 }

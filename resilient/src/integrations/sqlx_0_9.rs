@@ -3,9 +3,9 @@ use std::io;
 use sqlx::Error as Sqlx;
 use sqlx::error::DatabaseError;
 
-use super::sqlstate;
+use super::{mysql, sqlstate};
 use crate::classify::inside;
-use crate::recognize::known;
+use crate::recognize::{chain, debug_starts_with, known};
 use crate::{Classify, Error, Verdict};
 
 // A `#[error(transparent)]` wrapper hides the error that it wraps, but not that error's source.
@@ -27,20 +27,66 @@ impl Classify for Sqlx {
                 }
                 _ => Verdict::failure().retry(),
             }),
+            Self::Protocol(message)
+                if UNSENDABLE.iter().any(|start| message.starts_with(start)) =>
+            {
+                Verdict::ignored()
+            }
             Self::Tls(_) | Self::Protocol(_) | Self::WorkerCrashed => Verdict::failure().retry(),
-            _ => Verdict::healthy(),
+            Self::RowNotFound
+            | Self::TypeNotFound { .. }
+            | Self::ColumnIndexOutOfBounds { .. }
+            | Self::ColumnNotFound(_)
+            | Self::ColumnDecode { .. }
+            | Self::Encode(_)
+            | Self::Decode(_)
+            | Self::AnyDriverError(_)
+            | Self::InvalidArgument(_)
+            | Self::InvalidSavePointStatement => Verdict::healthy(),
+            // A migration's error holds the error of its query.
+            _ => chain(self)
+                .skip(1)
+                .find_map(|link| link.downcast_ref::<Self>())
+                .map_or(Verdict::ignored(), Self::classify),
         }
     }
 }
 
+/// How `Protocol` starts when it is about a query that sqlx can't send, and not about the server.
+const UNSENDABLE: &[&str] = &[
+    // PostgreSQL
+    "PgConnection::run(): too many arguments",
+    "param_types.len() too large",
+    "too many parameter format codes",
+    "message size out of range",
+    // MySQL
+    "prepared statement expected",
+    // SQLite
+    "query string must be smaller",
+    "query string too large",
+    "query contains nul bytes",
+    "unsupported SQL parameter format",
+    "parameters with non-integer names",
+];
+
 impl Classify for dyn DatabaseError {
     fn classify(&self) -> Verdict {
-        // A SQLSTATE has five characters. SQLite's codes are shorter numbers.
-        match self.code() {
-            Some(code) if code.len() == 5 => sqlstate::verdict(&code),
-            Some(code) => code.parse().map_or(Verdict::healthy(), sqlite_verdict),
-            None => Verdict::healthy(),
-        }
+        // To name a driver's type would turn that driver on for every user.
+        let is = |prefix| debug_starts_with(self, prefix);
+        let code = self.code();
+        let verdict = if is("MySqlDatabaseError") {
+            let text = self.to_string();
+            let number = text.split([' ', ':']).next().and_then(|digits| digits.parse().ok());
+            number.map(|number| mysql::verdict(number, code.as_deref()))
+        } else if is("SqliteError") {
+            code.and_then(|code| code.parse().ok()).map(sqlite_verdict)
+        } else {
+            let is_fatal =
+                is("PgDatabaseError { severity: Fatal") || is("PgDatabaseError { severity: Panic");
+            // Another driver's code is a SQLSTATE only if it has five characters.
+            code.filter(|code| code.len() == 5).map(|code| sqlstate::verdict(&code, is_fatal))
+        };
+        verdict.unwrap_or(Verdict::ignored())
     }
 }
 
@@ -48,14 +94,17 @@ impl Classify for dyn DatabaseError {
 fn sqlite_verdict(code: u32) -> Verdict {
     const BUSY_SNAPSHOT: u32 = 517;
     const BUSY_OR_LOCKED: [u32; 2] = [5, 6];
-    /// NOMEM, INTERRUPT, IOERR, CORRUPT, FULL and CANTOPEN.
-    const BROKEN: [u32; 6] = [7, 9, 10, 11, 13, 14];
+    /// NOMEM, INTERRUPT, IOERR, CORRUPT, FULL, CANTOPEN, PROTOCOL and NOTADB.
+    const BROKEN: [u32; 8] = [7, 9, 10, 11, 13, 14, 15, 26];
+    /// ERROR, TOOBIG, CONSTRAINT, MISMATCH and RANGE.
+    const MISTAKEN: [u32; 5] = [1, 18, 19, 20, 25];
 
     match code & 0xff {
         _ if code == BUSY_SNAPSHOT => Verdict::ignored().retry().not_applied(),
         primary if BUSY_OR_LOCKED.contains(&primary) => Verdict::failure().retry().not_applied(),
         primary if BROKEN.contains(&primary) => Verdict::failure(),
-        _ => Verdict::healthy(),
+        primary if MISTAKEN.contains(&primary) => Verdict::healthy(),
+        _ => Verdict::ignored(),
     }
 }
 

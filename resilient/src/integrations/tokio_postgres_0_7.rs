@@ -1,8 +1,5 @@
-use std::error::Error as _;
-use std::io;
-
 use tokio_postgres::Error;
-use tokio_postgres::error::DbError;
+use tokio_postgres::error::{DbError, Severity};
 
 use super::sqlstate;
 use crate::recognize::known;
@@ -23,21 +20,40 @@ impl Classify for Error {
             "error connecting to server" | "error performing TLS handshake" => {
                 Verdict::failure().retry().not_applied()
             }
-            "timeout waiting for server" | "unexpected message from server" => {
-                Verdict::failure().retry()
+            "connection closed"
+            | "error communicating with the server"
+            | "timeout waiting for server"
+            | "unexpected message from server" => Verdict::failure().retry(),
+            "authentication error" => Verdict::failure().not_applied(),
+            "invalid connection string" | "invalid configuration" => {
+                Verdict::ignored().not_applied()
             }
-            _ if self.is_closed()
-                || self.source().is_some_and(|source| source.is::<io::Error>()) =>
-            {
-                Verdict::failure().retry()
+            message if MISTAKES.iter().any(|start| message.starts_with(start)) => {
+                Verdict::healthy()
             }
-            _ => Verdict::healthy(),
+            // These include errors of encoding and of parsing. A NUL in the SQL or too many binds
+            // causes either, depending on the method.
+            _ => Verdict::ignored(),
         }
     }
 }
 
+/// How the messages about a caller's parameters, rows and columns start.
+const MISTAKES: &[&str] = &[
+    "error serializing parameter",
+    "error deserializing column",
+    "invalid column",
+    "query returned an unexpected number of",
+    "expected ",
+];
+
 impl Classify for DbError {
     fn classify(&self) -> Verdict {
-        sqlstate::verdict(self.code().code())
+        // PgBouncer sends only the severity that a server may translate.
+        let is_fatal = match self.parsed_severity() {
+            Some(severity) => matches!(severity, Severity::Fatal | Severity::Panic),
+            None => matches!(self.severity(), "FATAL" | "PANIC"),
+        };
+        sqlstate::verdict(self.code().code(), is_fatal)
     }
 }

@@ -4,8 +4,7 @@
 //! let mut __call = Call::new(&SITE, plan, breaker, budget);
 //! 'fallback: {
 //!     let __ended = loop {
-//!         admit; attempt(async move { BODY }).await; settle, or break;
-//!         wait().await;
+//!         admit().await; run(async move { BODY }).await; settle, and perhaps break;
 //!     };
 //!     if __call.falls_back(on) { break 'fallback }
 //!     return __call.finish(__ended, map_err);
@@ -154,46 +153,32 @@ impl Expansion<'_> {
         }
     }
 
-    /// An expression of type `Ended<T, E>`.
+    /// An expression of type `Output<T, E>`.
     fn attempts(&self, body: &TokenStream, judge: &TokenStream) -> TokenStream {
-        let Self { output, arguments: Arguments { give, take, .. }, .. } = self;
-        let attempt = quote! {
-            #give
-            let __output = __call.attempt(::core::pin::pin!(async move {
-                // Never taken. It fixes the return type for `?` and for coercions.
-                if let ::core::option::Option::Some(__value) = ::core::option::Option::None::<#output> {
-                    return __value;
-                }
-                #take
-                let __value: #output = #body;
-                #[allow(unreachable_code)]
-                __value
-            })).await;
-            let mut __output = __returns.output(__output);
+        let Self { output, private, arguments: Arguments { give, take, .. }, .. } = self;
+        let settled = quote!(__call.settle(&mut __attempt, __returns.output(__output), #judge));
+        let step = if self.keys.has("retries") {
+            quote!(if let #private::Step::Done(__output) = #settled { break __output; })
+        } else {
+            quote!(break #settled.output();)
         };
-        if !self.keys.has("retries") {
-            return quote! {
-                if __call.admit() {
-                    #attempt
-                    let _ = __call.settle(&mut __output, #judge);
-                    __output
-                } else {
-                    ::core::option::Option::None
-                }
-            };
-        }
         quote! {
             loop {
-                if !__call.admit() {
+                let ::core::option::Option::Some(mut __attempt) = __call.admit().await else {
                     break ::core::option::Option::None;
-                }
-                {
-                    #attempt
-                    if __call.settle(&mut __output, #judge) {
-                        break __output;
+                };
+                #give
+                let __output = __attempt.run(::core::pin::pin!(::core::option::Option::Some(async move {
+                    // Never taken. It fixes the return type for `?` and for coercions.
+                    if let ::core::option::Option::Some(__value) = ::core::option::Option::None::<#output> {
+                        return __value;
                     }
-                }
-                __call.wait().await;
+                    #take
+                    let __value: #output = #body;
+                    #[allow(unreachable_code)]
+                    __value
+                }))).await;
+                #step
             }
         }
     }
@@ -248,7 +233,7 @@ impl Expansion<'_> {
         let covered: Vec<_> = self.fallbacks.iter().flat_map(Fallback::covers).collect();
         let reaches_caller =
             |ending: &&str| can_occur(ending, self.keys) && !covered.contains(ending);
-        if !["TIMEOUT", "DEADLINE", "OPEN", "BUSY"].iter().any(reaches_caller) {
+        if !["Timeout", "Deadline", "Open", "Busy"].iter().any(reaches_caller) {
             return quote!(__returns.never_stopped());
         }
         let private = &self.private;
@@ -285,7 +270,7 @@ impl Expansion<'_> {
                     });
                     choices.extend(quote! {
                         if let ::core::option::Option::Some(__value) = #stale.and_then(|__stale| __stale.answer(&mut __call, #on)) {
-                            return __returns.result(::core::result::Result::Ok(__value));
+                            return __returns.answered(&mut __call, __returns.result(::core::result::Result::Ok(__value)));
                         }
                     });
                     continue;
@@ -297,7 +282,10 @@ impl Expansion<'_> {
                     );
                     (quote!(break #label #later), quote!(__later.await))
                 }
-                Answer::Result(result) => (quote!(break #label), quote!(#result)),
+                Answer::Result(result) => {
+                    let output = &self.output;
+                    (quote!(break #label), quote!({ let __answer: #output = #result; __answer }))
+                }
                 Answer::Other(expr) => {
                     let later = self.now_or_later(&quote!(#expr), expr.span());
                     (quote!(break #label), quote!(#later.await))
@@ -331,8 +319,10 @@ impl Expansion<'_> {
         exits.into_iter().fold(innermost, |inner, (label, afterwards)| {
             quote! {
                 let __later = #label: { #inner };
-                #[allow(unreachable_code, clippy::used_underscore_binding)]
-                return #afterwards;
+                #[allow(clippy::used_underscore_binding)]
+                let __answer = #afterwards;
+                #[allow(unreachable_code)]
+                return __returns.answered(&mut __call, __answer);
             }
         })
     }
@@ -347,7 +337,7 @@ impl Expansion<'_> {
                 __answer => {
                     let __answer = #split;
                     match __answer {
-                        #private::Answer::Now(__result) => return __result,
+                        #private::Answer::Now(__result) => return __returns.answered(&mut __call, __result),
                         #private::Answer::Later(__future) => __future,
                     }
                 }

@@ -18,12 +18,12 @@ pub(crate) type Endings = Vec<&'static str>;
 
 /// What each word of `on` stands for.
 const WORDS: &[(&str, &[&str])] = &[
-    ("timeout", &["TIMEOUT"]),
-    ("deadline", &["DEADLINE"]),
-    ("open", &["OPEN"]),
-    ("busy", &["BUSY"]),
-    ("failure", &["FAILURE"]),
-    ("any", &["TIMEOUT", "DEADLINE", "OPEN", "BUSY", "FAILURE", "HEALTHY_ERROR"]),
+    ("timeout", &["Timeout"]),
+    ("deadline", &["Deadline"]),
+    ("open", &["Open"]),
+    ("busy", &["Busy"]),
+    ("failure", &["Failure"]),
+    ("any", &["Timeout", "Deadline", "Open", "Busy", "Failure", "HealthyError"]),
 ];
 
 pub(crate) fn endings_of(word: &str) -> &'static [&'static str] {
@@ -33,9 +33,9 @@ pub(crate) fn endings_of(word: &str) -> &'static [&'static str] {
 /// Whether a function with these keys can end in this way.
 pub(crate) fn can_occur(ending: &str, keys: &Keys) -> bool {
     match ending {
-        "TIMEOUT" => keys.has("timeout"),
-        "DEADLINE" => keys.has("timeout") || keys.has("deadline") || keys.has("breaker"),
-        "OPEN" | "BUSY" => keys.has("breaker"),
+        "Timeout" => keys.has("timeout"),
+        "Deadline" => keys.has("timeout") || keys.has("deadline") || keys.has("breaker"),
+        "Open" | "Busy" => keys.has("breaker"),
         _ => true,
     }
 }
@@ -125,7 +125,7 @@ impl Fallback {
             return endings_of("any")
                 .iter()
                 .copied()
-                .filter(|ending| *ending != "HEALTHY_ERROR")
+                .filter(|ending| *ending != "HealthyError")
                 .collect();
         }
         self.on.iter().flat_map(|word| endings_of(&word.to_string())).copied().collect()
@@ -138,7 +138,7 @@ impl Fallback {
 
     pub(crate) fn on_tokens(&self, private: &TokenStream) -> TokenStream {
         let endings = self.endings().into_iter().map(|ending| quote::format_ident!("{ending}"));
-        quote!(const { #private::On::NOTHING #(.or(#private::On::#endings))* })
+        quote!(&[#(#private::EndingKind::#endings),*])
     }
 }
 

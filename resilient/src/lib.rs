@@ -57,44 +57,48 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+// Each module imports only from those above it. docs/architecture.md has the map.
+mod base;
+
+mod outcome;
+
+mod context;
+
 mod breaker;
+
+mod limit;
+
+mod retry;
+
+mod registry;
+
+mod site;
+
 mod call;
-mod classify;
+
 #[cfg(feature = "serde")]
 mod config;
-mod context;
-mod counters;
-pub mod deadline;
-mod error;
 mod fallback;
-mod integrations;
 mod observe;
-mod plan;
 mod policy;
-mod recognize;
-mod registry;
-mod retry;
-mod site;
-mod spelling;
-mod sync;
 #[cfg(feature = "testing")]
 pub mod testing;
-mod time;
-mod timer;
-mod verdict;
 
 #[doc(hidden)]
 #[path = "private/mod.rs"]
 pub mod __private;
+mod integrations;
 
-pub use breaker::{Breaker, BreakerConfig, Counts, Mode, Permit, Reason, State, Stats};
-pub use classify::Classify;
+pub use breaker::config::BreakerConfig;
+pub use breaker::feed::Transition;
+pub use breaker::state::{Mode, Reason, State};
+pub use breaker::stats::{Counts, Stats};
 #[cfg(feature = "serde")]
 pub use config::Config;
-pub use error::{ConfigError, Error, ErrorKind};
+pub use context::deadline;
+pub use fallback::report::{Report, report};
 #[cfg(feature = "stale")]
-pub use fallback::StaleCache;
-pub use fallback::{Cause, Report, report};
+pub use fallback::stale::StaleCache;
 #[cfg(feature = "axum-0_8")]
 pub use integrations::axum_0_8;
 #[cfg(feature = "metrics-0_24")]
@@ -107,13 +111,21 @@ pub use integrations::reqwest_0_12;
 pub use integrations::reqwest_0_13;
 #[cfg(feature = "tonic-0_14")]
 pub use integrations::tonic_0_14;
-pub use observe::{Snapshot, Transition, Transitions, snapshot, transitions};
+pub use observe::snapshot::{Snapshot, snapshot};
+pub use observe::transitions::{Transitions, transitions};
+pub use outcome::cause::Cause;
+pub use outcome::classify::Classify;
+pub use outcome::config_error::ConfigError;
+pub use outcome::error::{Error, ErrorKind};
+pub use outcome::recognize::recognize;
+pub use outcome::verdict::Verdict;
 pub use policy::Policy;
-pub use recognize::recognize;
-pub use registry::{breaker, budget};
-pub use retry::{Budget, BudgetConfig, BudgetStats};
-pub use site::AsBreaker;
-pub use verdict::Verdict;
+pub use registry::breaker::Breaker;
+pub use registry::budget::Budget;
+pub use registry::permit::Permit;
+pub use registry::by_name::{breaker, budget};
+pub use retry::budget::{BudgetConfig, BudgetStats};
+pub use site::choice::AsBreaker;
 
 #[doc = include_str!("reference/resilient.md")]
 pub use resilient_macros::resilient;

@@ -4,10 +4,16 @@ use std::pin::pin;
 use std::time::Duration;
 
 use crate::call::Call;
-use crate::fallback::On;
-use crate::plan::Plan;
-use crate::site::{Choice, Site};
-use crate::{AsBreaker, Cause, Classify, Error, Verdict};
+use crate::call::settle::Step;
+use crate::outcome::cause::Cause;
+use crate::outcome::classify::Classify;
+use crate::outcome::ending::Ending;
+use crate::outcome::error::Error;
+use crate::outcome::verdict::Verdict;
+use crate::site::Site;
+use crate::site::choice::AsBreaker;
+use crate::site::choice::Choice;
+use crate::site::plan::Plan;
 
 /// Timeouts, retries and a breaker for any async block.
 ///
@@ -153,7 +159,7 @@ impl Policy {
     async fn run<T, E, F>(
         &self,
         classify: impl Fn(&Result<T, E>) -> Verdict,
-        mut attempt: impl FnMut() -> F,
+        mut body: impl FnMut() -> F,
     ) -> Result<T, Cause<T, E>>
     where
         F: Future<Output = Result<T, E>>,
@@ -163,23 +169,17 @@ impl Policy {
         if let Some(key) = &self.key {
             call.use_key(key);
         }
-        let ended = loop {
-            if !call.admit() {
-                break None;
+        let output = loop {
+            let Some(mut attempt) = call.admit().await else { break None };
+            // The closure runs inside the attempt, where it sees the deadline.
+            let output = attempt.run(pin!(Some(async { body().await }))).await;
+            if let Step::Done(output) = call.settle(&mut attempt, output, &classify) {
+                break output;
             }
-            {
-                // The closure runs inside the attempt, where it sees the deadline.
-                let mut output = call.attempt(pin!(async { attempt().await })).await;
-                if call.settle(&mut output, &classify) {
-                    break output;
-                }
-            }
-            call.wait().await;
         };
-        call.close();
-        match ended {
-            Some(Ok(value)) if call.ending() == On::NOTHING => Ok(value),
-            ended => Err(Cause::of(ended, &call)),
+        match output {
+            Some(Ok(value)) if call.ending() == Ending::Answered => Ok(value),
+            output => Err(call.cause(output)),
         }
     }
 }

@@ -6,14 +6,15 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::config::BreakerConfig;
-use super::machine::{Attempt, Change, Machine, Pass, Role};
-use super::slots::{Slot, Slots};
+use super::machine::{Change, Finished, Machine, Pass, Role};
 use super::state::{Mode, State};
-use super::tally::Tally;
+use super::tally::{Lane, Local, Tally};
 use super::window::{End, Outcome};
-use crate::context::Hold;
-use crate::sync::{AtomicU64, Mutex};
-use crate::time::{Nanos, Tick};
+use crate::base::counters::Spread;
+use crate::base::guard::OnDrop;
+use crate::base::sync::{AtomicU64, Mutex, MutexGuard};
+use crate::base::time::{Nanos, Tick};
+use crate::outcome::error::Refusal;
 
 /// What can be known without the lock, packed into one word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,21 +45,6 @@ impl Gate {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Refusal {
-    Open { cooldown_left: Nanos },
-    ForcedOpen,
-    Busy { limit: u64 },
-}
-
-/// One admitted attempt. It must be given to `record` exactly once.
-#[derive(Debug)]
-pub(crate) struct Ticket {
-    pub(super) pass: Pass,
-    pub(super) slot: Slot,
-    pub(super) started: Tick,
-}
-
 #[derive(Debug)]
 struct Locked {
     machine: Machine,
@@ -67,27 +53,28 @@ struct Locked {
 }
 
 #[derive(Debug)]
-pub(super) struct Circuit {
+pub(crate) struct Circuit {
     gate: AtomicU64,
+    /// When the window's newest step ends.
+    turns_at: AtomicU64,
     slow_threshold: AtomicU64,
-    tally: Tally,
-    pub(super) slots: Slots,
+    pub(crate) tally: Tally,
     locked: Mutex<Locked>,
 }
 
-/// Called with no lock held, so it may run user code that uses the breaker.
-pub(super) trait Announce {
+/// Takes transitions. It is called with no lock held, so it may run user code that uses the breaker.
+pub(crate) trait Sink {
     fn announce(&self, change: Change);
 }
 
 impl Circuit {
-    pub(super) fn new(config: BreakerConfig, mode: Mode, striped: bool, now: Tick) -> Self {
+    pub(crate) fn new(config: BreakerConfig, mode: Mode, spread: Spread, now: Tick) -> Self {
         let machine = Machine::new(config, mode, now);
         let circuit = Self {
             gate: AtomicU64::new(Gate::AskTheMachine.pack()),
+            turns_at: AtomicU64::new(0),
             slow_threshold: AtomicU64::new(Nanos::MAX),
-            tally: Tally::new(striped),
-            slots: Slots::new(striped),
+            tally: Tally::new(spread),
             locked: Mutex::new(Locked { machine, announcing: false }),
         };
         circuit.publish(&circuit.locked.lock().machine);
@@ -99,151 +86,133 @@ impl Circuit {
         Gate::unpack(self.gate.load(Acquire))
     }
 
-    pub(super) fn is_closed(&self) -> bool {
+    pub(crate) fn is_closed(&self) -> bool {
         matches!(self.gate(), Gate::Closed { .. })
     }
 
     #[inline]
-    pub(super) fn watches_for_slow_calls(&self) -> bool {
+    pub(crate) fn watches_for_slow_calls(&self) -> bool {
         self.slow_threshold.load(Relaxed) != Nanos::MAX
     }
 
-    /// The ticket is written in place, so that the result fits in registers.
-    #[inline(always)]
-    pub(super) fn admit(
+    /// The pass for a call, if that takes no thought: the breaker is closed, and its window current.
+    #[inline]
+    pub(crate) fn quick_pass(&self, now: Tick) -> Option<Pass> {
+        let Gate::Closed { period } = self.gate() else { return None };
+        (now.0 < self.turns_at.load(Relaxed)).then_some(Pass { period, role: Role::Call })
+    }
+
+    /// A pass must be given to `record` after `tally.begin`, or else to `release`.
+    pub(crate) fn admit(
         &self,
         now: Tick,
-        enclosing: Option<Hold>,
-        ticket: &mut Option<Ticket>,
-        to: &impl Announce,
-    ) -> Result<(), Refusal> {
+        in_probe: Option<u64>,
+        sink: &impl Sink,
+    ) -> Result<Pass, Refusal> {
         match self.gate() {
-            Gate::Closed { period } => {
-                *ticket = Some(self.seat(Pass { period, role: Role::Call }, now, enclosing)?);
-                Ok(())
-            }
             Gate::Open { until } if now < until => {
                 Err(Refusal::Open { cooldown_left: until.since(now) })
             }
-            _ => self.admit_locked(now, enclosing, ticket, to),
+            _ => self.quick_pass(now).map_or_else(
+                || self.with_machine(now, sink, |machine| machine.admit(now, in_probe)),
+                Ok,
+            ),
         }
     }
 
-    #[cold]
-    fn admit_locked(
-        &self,
-        now: Tick,
-        enclosing: Option<Hold>,
-        ticket: &mut Option<Ticket>,
-        to: &impl Announce,
-    ) -> Result<(), Refusal> {
-        let mut unannounced = false;
-        let admitted = self.with_machine(now, |machine| {
-            unannounced = !machine.changes.is_empty();
-            let pass =
-                machine.admit(now, enclosing.and_then(|hold| hold.probe)).map_err(|left| {
-                    left.map_or(Refusal::ForcedOpen, |cooldown_left| Refusal::Open {
-                        cooldown_left,
-                    })
-                })?;
-            self.seat(pass, now, enclosing).inspect_err(|_| machine.release(pass))
-        });
-        if unannounced {
-            // If a subscriber panics, the ticket never reaches a caller who would give it back.
-            let slot = admitted.as_ref().ok().map(|ticket| ticket.slot);
-            let guard = OnUnwind(|| slot.into_iter().for_each(|slot| self.slots.give_back(slot)));
-            self.announce(to);
-            std::mem::forget(guard);
+    pub(crate) fn release(&self, pass: Pass) {
+        if pass.role != Role::Call {
+            self.locked.lock().machine.release(pass);
         }
-        admitted.map(|admitted| *ticket = Some(admitted))
     }
 
-    #[inline(always)]
-    fn seat(&self, pass: Pass, started: Tick, enclosing: Option<Hold>) -> Result<Ticket, Refusal> {
-        let slot = match enclosing {
-            Some(_) => Slot::Shared,
-            None => self.slots.take().map_err(|limit| Refusal::Busy { limit: limit.into() })?,
-        };
-        Ok(Ticket { pass, slot, started })
-    }
-
-    #[inline(always)]
-    pub(super) fn record(
+    #[inline]
+    pub(crate) fn record(
         &self,
-        ticket: Ticket,
-        ended: Tick,
-        limit: Option<Nanos>,
-        end: End,
-        to: &impl Announce,
+        pass: Pass,
+        lane: Lane,
+        attempt: Finished,
+        sink: &impl Sink,
     ) -> Outcome {
-        let Ticket { pass, slot, started } = ticket;
-        self.slots.give_back(slot);
-        let attempt = Attempt { started, ended, limit, end };
-        if self.try_tally(pass, attempt) {
+        let local = self.tally.end(lane);
+        if self.try_tally(local, pass, attempt) {
             return Outcome::HEALTHY;
         }
-        self.record_locked(pass, attempt, to)
+        self.record_locked(local, pass, attempt, sink)
     }
 
-    #[inline(always)]
-    fn try_tally(&self, pass: Pass, attempt: Attempt) -> bool {
+    #[inline]
+    fn try_tally(&self, local: Local<'_>, pass: Pass, attempt: Finished) -> bool {
         let ran = attempt.ended.since(attempt.started);
         // The tally opens only in a closed period, and all the passes of one are plain calls.
         attempt.end == End::Succeeded
             && ran < self.slow_threshold.load(Relaxed)
-            && self.tally.add(pass.period, attempt.ended, ran / 1_000)
+            && self.tally.add(local, pass.period, attempt.ended, ran / 1_000)
     }
 
     #[cold]
-    fn record_locked(&self, pass: Pass, attempt: Attempt, to: &impl Announce) -> Outcome {
+    fn record_locked(
+        &self,
+        local: Local<'_>,
+        pass: Pass,
+        attempt: Finished,
+        sink: &impl Sink,
+    ) -> Outcome {
         let mut locked = self.locked.lock();
         // The tally may have been closed only while another thread held the lock. Closing it again
         // would send that thread here in turn, for ever.
-        if self.try_tally(pass, attempt) {
+        if self.try_tally(local, pass, attempt) {
             return Outcome::HEALTHY;
         }
-        let machine = &mut locked.machine;
-        let outcome = self.update(machine, attempt.ended, |machine| machine.record(pass, attempt));
-        let unannounced = !machine.changes.is_empty();
-        drop(locked);
-        if unannounced {
-            self.announce(to);
-        }
+        // The machine takes this attempt off the running ones itself.
+        self.catch_up(&mut locked.machine, attempt.ended, 1);
+        let outcome = locked.machine.record(pass, attempt);
+        self.publish(&locked.machine);
+        self.announce_from(locked, sink);
         outcome
     }
 
-    /// Brings the machine up to date and hands it over. Call `announce` afterwards.
-    pub(super) fn with_machine<R>(&self, now: Tick, act: impl FnOnce(&mut Machine) -> R) -> R {
-        self.update(&mut self.locked.lock().machine, now, act)
-    }
-
-    pub(super) fn settings(&self) -> (BreakerConfig, Mode) {
-        let machine = &self.locked.lock().machine;
-        (machine.config().clone(), machine.mode())
-    }
-
-    fn update<R>(
+    /// Brings the machine up to date, hands it over, and announces what changed.
+    pub(crate) fn with_machine<R>(
         &self,
-        machine: &mut Machine,
         now: Tick,
+        sink: &impl Sink,
         act: impl FnOnce(&mut Machine) -> R,
     ) -> R {
-        machine.record_batch(self.tally.close());
-        machine.advance(now);
+        let result = self.change_quietly(now, act);
+        self.announce(sink);
+        result
+    }
+
+    /// For a caller that holds a lock. It must call `announce` once it has let go.
+    pub(crate) fn change_quietly<R>(&self, now: Tick, act: impl FnOnce(&mut Machine) -> R) -> R {
+        let machine = &mut self.locked.lock().machine;
+        self.catch_up(machine, now, 0);
         let result = act(machine);
         self.publish(machine);
         result
     }
 
+    pub(crate) fn settings(&self) -> (BreakerConfig, Mode) {
+        let machine = &self.locked.lock().machine;
+        (machine.config().clone(), machine.mode())
+    }
+
+    fn catch_up(&self, machine: &mut Machine, now: Tick, unrecorded: u64) {
+        machine.record_batch(self.tally.close());
+        let running = self.tally.running(Lane::Unlimited) + self.tally.running(Lane::Limited);
+        machine.note_running(running + unrecorded);
+        machine.advance(now);
+    }
+
     fn publish(&self, machine: &Machine) {
-        let refuses = machine.mode() != Mode::Observe;
         let gate = match (machine.state(), machine.open_until()) {
             (State::Closed, _) => Gate::Closed { period: machine.period() },
-            (State::Open, Some(until)) if refuses => Gate::Open { until },
+            (State::Open, Some(until)) if machine.mode() != Mode::Observe => Gate::Open { until },
             _ => Gate::AskTheMachine,
         };
-        self.slots.set_limit(machine.config().max_concurrent.filter(|_| refuses));
         self.slow_threshold.store(machine.config().slow_threshold(), Relaxed);
+        self.turns_at.store(machine.turns_at().0, Relaxed);
         self.gate.store(gate.pack(), Release);
         if let Some(until) = machine.quiet_until() {
             self.tally.open(machine.period(), until);
@@ -251,28 +220,19 @@ impl Circuit {
     }
 
     /// Announces queued transitions in order, unless another call of this is already doing so.
-    pub(super) fn announce(&self, to: &impl Announce) {
-        let mut locked = self.locked.lock();
-        if locked.announcing {
-            return;
-        }
-        while let Some(change) = locked.machine.changes.pop_front() {
+    pub(crate) fn announce(&self, sink: &impl Sink) {
+        self.announce_from(self.locked.lock(), sink);
+    }
+
+    fn announce_from<'a>(&'a self, mut locked: MutexGuard<'a, Locked>, sink: &impl Sink) {
+        while !locked.announcing {
+            let Some(change) = locked.machine.changes.pop_front() else { return };
             locked.announcing = true;
             drop(locked);
-            let guard = OnUnwind(|| self.locked.lock().announcing = false);
-            to.announce(change);
-            std::mem::forget(guard);
+            let done = OnDrop(|| self.locked.lock().announcing = false);
+            sink.announce(change);
+            drop(done);
             locked = self.locked.lock();
-            locked.announcing = false;
         }
-    }
-}
-
-/// Runs unless it is forgotten.
-struct OnUnwind<F: FnMut()>(F);
-
-impl<F: FnMut()> Drop for OnUnwind<F> {
-    fn drop(&mut self) {
-        (self.0)();
     }
 }

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use crate::ConfigError;
-use crate::counters::STEPS;
-use crate::time::{Nanos, nanos};
+use crate::base::counters::STEPS;
+use crate::base::time::{Nanos, nanos};
+use crate::outcome::config_error::ConfigError;
 
 const DEFAULT_WINDOW: Duration = Duration::from_secs(30);
 const DEFAULT_COOLDOWN: Duration = Duration::from_secs(5);
@@ -39,16 +39,16 @@ pub(crate) enum WindowSize {
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct BreakerConfig {
-    pub(super) failure_rate: f64,
-    pub(super) min_calls: u32,
-    pub(super) window: WindowSize,
-    pub(super) slow_calls: Option<(Duration, f64)>,
-    pub(super) consecutive_failures: Option<u32>,
+    pub(crate) failure_rate: f64,
+    pub(crate) min_calls: u32,
+    pub(crate) window: WindowSize,
+    pub(crate) slow_calls: Option<(Duration, f64)>,
+    pub(crate) consecutive_failures: Option<u32>,
     cooldown: Option<Duration>,
     max_cooldown: Option<Duration>,
-    pub(super) probes: u32,
-    pub(super) max_concurrent: Option<u32>,
-    pub(super) max_keys: u32,
+    pub(crate) probes: u32,
+    pub(crate) max_concurrent: Option<u32>,
+    pub(crate) max_keys: u32,
 }
 
 impl Default for BreakerConfig {
@@ -189,20 +189,20 @@ impl BreakerConfig {
         (self.cooldown.unwrap_or(DEFAULT_COOLDOWN), max)
     }
 
-    pub(super) fn cooldown_after(&self, failed_probes: u32) -> Nanos {
+    pub(crate) fn cooldown_after(&self, failed_probes: u32) -> Nanos {
         let (first, max) = self.cooldowns();
         nanos(first).saturating_mul(2u64.saturating_pow(failed_probes)).min(nanos(max))
     }
 
     /// A tenth of the time window. A count window borrows the default one's.
-    pub(super) fn step(&self) -> Nanos {
+    pub(crate) fn step(&self) -> Nanos {
         match self.window {
             WindowSize::Time(length) => nanos(length) / STEPS,
             WindowSize::Calls(_) => nanos(DEFAULT_WINDOW) / STEPS,
         }
     }
 
-    pub(super) fn slow_threshold(&self) -> Nanos {
+    pub(crate) fn slow_threshold(&self) -> Nanos {
         self.slow_calls.map_or(Nanos::MAX, |(over, _)| nanos(over))
     }
 }

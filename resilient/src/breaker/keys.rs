@@ -4,87 +4,138 @@ use std::collections::{HashMap, VecDeque};
 use std::fmt::{self, Display, Write};
 use std::hash::{BuildHasher, DefaultHasher, Hasher, RandomState};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use once_cell::sync::Lazy;
 
-use super::Breaker;
+use crate::base::time::{Nanos, SECOND, Tick};
 
 /// The bytes of a key that are kept. The rest is replaced by its hash.
 const MAX_KEY_BYTES: usize = 128;
 
-/// How many keys one newcomer looks at for a place, so that a full table costs a call little.
+/// An ellipsis and sixteen digits.
+const HASH_BYTES: usize = 19;
+
+/// How many keys one newcomer looks at for room, so that a full table costs a call little.
 const MAX_SEARCH: usize = 64;
 
-pub(super) fn text_of(key: impl Display) -> String {
-    #[derive(Default)]
-    struct Bounded {
-        kept: String,
-        rest: Option<DefaultHasher>,
-    }
+/// A key as it is kept. It is on the stack, so that looking up a known key allocates nothing.
+pub(crate) struct KeyText {
+    bytes: [u8; MAX_KEY_BYTES + HASH_BYTES],
+    length: usize,
+    overflow: Option<DefaultHasher>,
+}
 
-    impl Write for Bounded {
-        fn write_str(&mut self, text: &str) -> fmt::Result {
-            // Seeded at random, so that nobody can craft a key that shares another's breaker.
-            static SEED: Lazy<RandomState> = Lazy::new(RandomState::new);
-            let room = if self.rest.is_some() { 0 } else { MAX_KEY_BYTES - self.kept.len() };
-            let fits = (0..=room.min(text.len())).rfind(|at| text.is_char_boundary(*at));
-            let (kept, rest) = text.split_at(fits.unwrap_or(0));
-            self.kept.push_str(kept);
-            if !rest.is_empty() {
-                self.rest.get_or_insert_with(|| SEED.build_hasher()).write(rest.as_bytes());
-            }
-            Ok(())
+impl KeyText {
+    #[inline]
+    pub(crate) fn with<R>(key: impl Display, act: impl FnOnce(&[u8]) -> R) -> R {
+        let mut text = Self { bytes: [0; MAX_KEY_BYTES + HASH_BYTES], length: 0, overflow: None };
+        // A `Display` that fails has still named a key, with what it wrote.
+        let _ = write!(text, "{key}");
+        if let Some(overflow) = &text.overflow {
+            text.push(&format!("…{:016x}", overflow.finish()));
         }
+        act(&text.bytes[..text.length])
     }
 
-    let mut text = Bounded::default();
-    // A `Display` that fails has still named a key, with what it wrote.
-    let _ = write!(text, "{key}");
-    match text.rest {
-        None => text.kept,
-        Some(rest) => format!("{}…{:016x}", text.kept, rest.finish()),
+    fn push(&mut self, text: &str) {
+        self.bytes[self.length..][..text.len()].copy_from_slice(text.as_bytes());
+        self.length += text.len();
+    }
+
+    #[cold]
+    fn overflow(&mut self, text: &str) {
+        // Seeded at random, so that nobody can craft a key that shares another's breaker.
+        static SEED: Lazy<RandomState> = Lazy::new(RandomState::new);
+        let room = if self.overflow.is_some() { 0 } else { MAX_KEY_BYTES - self.length };
+        let (kept, rest) =
+            text.split_at((0..=room).rfind(|at| text.is_char_boundary(*at)).unwrap_or(0));
+        self.push(kept);
+        self.overflow.get_or_insert_with(|| SEED.build_hasher()).write(rest.as_bytes());
     }
 }
 
-#[derive(Debug, Default)]
-pub(super) struct Keys {
-    breakers: HashMap<Arc<str>, Breaker>,
+impl Write for KeyText {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        if self.overflow.is_none() && text.len() <= MAX_KEY_BYTES - self.length {
+            self.push(text);
+        } else {
+            self.overflow(text);
+        }
+        Ok(())
+    }
+}
+
+/// What eviction asks of a key's breaker.
+pub(crate) trait Evictable: Clone {
+    fn may_go(&self, unused_for: Nanos) -> bool;
+}
+
+#[derive(Debug)]
+struct Entry<T> {
+    breaker: T,
+    /// It was asked for again since eviction last looked.
+    used_again: AtomicBool,
+    /// To the second, so that threads seldom write it.
+    last_used: AtomicU64,
+}
+
+impl<T: Evictable> Entry<T> {
+    fn may_go(&self, now: Tick) -> bool {
+        self.breaker.may_go(now.since(Tick(self.last_used.load(Relaxed))))
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Keys<T> {
+    entries: HashMap<Arc<[u8]>, Entry<T>>,
     /// The order in which eviction visits them.
-    queue: VecDeque<Arc<str>>,
+    queue: VecDeque<Arc<[u8]>>,
 }
 
-impl Keys {
-    pub(super) fn get(&self, key: &str) -> Option<Breaker> {
-        let breaker = self.breakers.get(key)?;
-        breaker.0.used_again.store(true, Relaxed);
-        Some(breaker.clone())
+impl<T: Evictable> Keys<T> {
+    pub(crate) fn new() -> Self {
+        Self { entries: HashMap::new(), queue: VecDeque::new() }
     }
 
-    pub(super) fn all(&self) -> Vec<Breaker> {
-        self.breakers.values().cloned().collect()
+    #[inline]
+    pub(crate) fn get(&self, key: &[u8], now: Tick) -> Option<T> {
+        let entry = self.entries.get(key)?;
+        if !entry.used_again.load(Relaxed)
+            || now.since(Tick(entry.last_used.load(Relaxed))) >= SECOND
+        {
+            entry.used_again.store(true, Relaxed);
+            entry.last_used.store(now.0, Relaxed);
+        }
+        Some(entry.breaker.clone())
     }
 
-    pub(super) fn insert(&mut self, key: Arc<str>, breaker: Breaker) {
+    pub(crate) fn all(&self) -> Vec<T> {
+        self.entries.values().map(|entry| entry.breaker.clone()).collect()
+    }
+
+    pub(crate) fn insert(&mut self, key: &[u8], breaker: T, now: Tick) {
+        let key: Arc<[u8]> = key.into();
         self.queue.push_back(key.clone());
-        self.breakers.insert(key, breaker);
+        self.entries
+            .insert(key, Entry { breaker, used_again: false.into(), last_used: now.0.into() });
     }
 
     /// Whether there is now room for one more.
-    pub(super) fn make_room(&mut self, max: usize) -> bool {
+    pub(crate) fn make_room(&mut self, max: usize, now: Tick) -> bool {
         if self.queue.len() >= max {
-            self.evict_one();
+            self.evict_one(now);
         }
         self.queue.len() < max
     }
 
-    pub(super) fn shrink_to(&mut self, max: usize) {
+    pub(crate) fn shrink_to(&mut self, max: usize, now: Tick) {
         let mut excess = self.queue.len().saturating_sub(max);
         self.queue.retain(|key| {
-            let evict = excess > 0 && is_closed_and_idle(&self.breakers[key]);
+            let evict = excess > 0 && self.entries[key].may_go(now);
             if evict {
                 excess -= 1;
-                self.breakers.remove(key);
+                self.entries.remove(key);
             }
             !evict
         });
@@ -92,27 +143,22 @@ impl Keys {
 
     /// Prefers a key that has not been used since the last visit, so that a flood of new keys does
     /// not wipe the counts of the busy ones.
-    fn evict_one(&mut self) {
+    fn evict_one(&mut self, now: Tick) {
         let mut victim = None;
         let mut visited = 0;
         for key in self.queue.iter().take(MAX_SEARCH) {
-            let breaker = &self.breakers[key];
+            let entry = &self.entries[key];
             visited += 1;
-            if is_closed_and_idle(breaker) {
+            if entry.may_go(now) {
                 victim = Some(visited);
-                if !breaker.0.used_again.swap(false, Relaxed) {
+                if !entry.used_again.swap(false, Relaxed) {
                     break;
                 }
             }
         }
         self.queue.rotate_left(victim.unwrap_or(visited));
         if let Some(key) = victim.and_then(|_| self.queue.pop_back()) {
-            self.breakers.remove(&key);
+            self.entries.remove(&key);
         }
     }
-}
-
-/// A call in flight holds a handle. No new one can appear: that takes this table's lock.
-fn is_closed_and_idle(breaker: &Breaker) -> bool {
-    Arc::strong_count(&breaker.0) == 1 && breaker.0.circuit.is_closed()
 }

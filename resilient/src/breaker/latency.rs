@@ -4,8 +4,8 @@ use std::sync::Mutex;
 use std::sync::PoisonError;
 use std::time::Duration;
 
-use crate::counters::Counters;
-use crate::time::{Nanos, SECOND, Tick};
+use crate::base::counters::{Counters, Spread};
+use crate::base::time::{Nanos, SECOND, Tick};
 
 /// Eight buckets for each doubling of microseconds up to 2³², or 71 minutes. The middle of a bucket
 /// is within 7% of anything in it.
@@ -31,47 +31,58 @@ fn middle_of(bucket: usize) -> Duration {
 /// The counts as they stood when each of the last two generations began.
 #[derive(Debug)]
 struct Generations {
-    previous: [u64; BUCKETS],
-    current: [u64; BUCKETS],
+    /// Empty stands for zeros, so that a breaker with few calls takes little memory.
+    previous: Vec<u64>,
+    current: Vec<u64>,
     since: Tick,
 }
 
 #[derive(Debug)]
-pub(super) struct Latency {
+pub(crate) struct Latency {
     counts: Counters<BUCKETS>,
     generations: Mutex<Generations>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Percentiles {
-    pub(super) calls: u64,
-    pub(super) p50: Duration,
-    pub(super) p99: Duration,
+pub(crate) struct Percentiles {
+    pub(crate) calls: u64,
+    pub(crate) p50: Duration,
+    pub(crate) p99: Duration,
 }
 
 impl Latency {
-    pub(super) fn new(since: Tick) -> Self {
-        let generations = Generations { current: [0; BUCKETS], previous: [0; BUCKETS], since };
-        Self { counts: Counters::new(true), generations: Mutex::new(generations) }
+    pub(crate) fn new(since: Tick) -> Self {
+        let generations = Generations { current: Vec::new(), previous: Vec::new(), since };
+        Self { counts: Counters::new(Spread::PerThread), generations: Mutex::new(generations) }
     }
 
     #[inline]
-    pub(super) fn add(&self, latency: Nanos) {
+    pub(crate) fn add(&self, latency: Nanos) {
         let micros = (latency / 1_000).try_into().unwrap_or(u32::MAX);
         self.counts.increment(bucket_of(micros));
     }
 
-    pub(super) fn read(&self, now: Tick) -> Option<Percentiles> {
+    /// How many latencies it has ever been given.
+    pub(crate) fn total(&self) -> u64 {
+        self.counts.all().iter().sum()
+    }
+
+    pub(crate) fn read(&self, now: Tick) -> Option<Percentiles> {
         let mut generations = self.generations.lock().unwrap_or_else(PoisonError::into_inner);
         let Generations { current, previous, since } = &mut *generations;
         let total = self.counts.all();
         let in_current = total.iter().sum::<u64>() - current.iter().sum::<u64>();
         if now.since(*since) >= GENERATION_AGE && in_current >= GENERATION_CALLS {
-            *previous = std::mem::replace(current, total);
+            *previous = std::mem::replace(current, total.into());
             *since = now;
         }
 
-        let counts = || total.iter().zip(&*previous).map(|(total, before)| total - before);
+        let counts = || {
+            total
+                .iter()
+                .zip(previous.iter().chain(std::iter::repeat(&0)))
+                .map(|(total, before)| total - before)
+        };
         let calls: u64 = counts().sum();
         let percentile = |percent: u64| {
             let rank = (calls * percent).div_ceil(100).max(1);

@@ -3,22 +3,23 @@
 use std::collections::VecDeque;
 
 use super::config::BreakerConfig;
+use super::runs::Runs;
 use super::silence::{Silence, nearly_timed_out};
 use super::state::{Mode, Reason, State};
 use super::tally::Batch;
 use super::window::{End, Outcome, Results, Window};
-use crate::time::{Nanos, Tick};
+use crate::base::time::{Nanos, Tick};
+use crate::outcome::error::Refusal;
 
 /// Permission for one attempt. Its result counts only in the period that gave it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Pass {
-    pub(super) period: u64,
-    pub(super) role: Role,
+pub(crate) struct Pass {
+    pub(crate) period: u64,
+    pub(crate) role: Role,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u64)] // Whole words, so that copying a ticket does not stall on a narrow store.
-pub(super) enum Role {
+pub(crate) enum Role {
     Call,
     Probe(u64),
     /// Nested in a probe: it can fail the probe, but not pass it.
@@ -27,13 +28,14 @@ pub(super) enum Role {
     Bystander,
 }
 
+/// An attempt that has ended.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Attempt {
-    pub(super) started: Tick,
-    pub(super) ended: Tick,
+pub(crate) struct Finished {
+    pub(crate) started: Tick,
+    pub(crate) ended: Tick,
     /// Its own `timeout`, else its call's own `deadline`.
-    pub(super) limit: Option<Nanos>,
-    pub(super) end: End,
+    pub(crate) limit: Option<Nanos>,
+    pub(crate) end: End,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,17 +55,8 @@ struct Probes {
     succeeded: u32,
 }
 
-#[derive(Debug, Default)]
-struct Runs {
-    failures: u32,
-    /// Failed or slow.
-    bad: u32,
-    bad_since: Tick,
-    last_good: Tick,
-}
-
 #[derive(Debug)]
-pub(super) struct Machine {
+pub(crate) struct Machine {
     config: BreakerConfig,
     mode: Mode,
     state: State,
@@ -74,15 +67,17 @@ pub(super) struct Machine {
     failed_probes: u32,
     probes: Probes,
     runs: Runs,
+    /// Attempts that have begun and not ended, from any period.
+    running: u64,
     window: Window,
     silence: Silence,
     /// Transitions that nobody has announced yet, oldest first.
-    pub(super) changes: VecDeque<Change>,
-    pub(super) last_change: Option<Change>,
+    pub(crate) changes: VecDeque<Change>,
+    pub(crate) last_change: Option<Change>,
 }
 
 impl Machine {
-    pub(super) fn new(config: BreakerConfig, mode: Mode, now: Tick) -> Self {
+    pub(crate) fn new(config: BreakerConfig, mode: Mode, now: Tick) -> Self {
         Self {
             mode,
             state: if mode == Mode::ForcedOpen { State::Open } else { State::Closed },
@@ -91,6 +86,7 @@ impl Machine {
             failed_probes: 0,
             probes: Probes::default(),
             runs: Runs::default(),
+            running: 0,
             window: Window::new(&config, now),
             silence: Silence::new(config.step(), now),
             changes: VecDeque::new(),
@@ -99,28 +95,42 @@ impl Machine {
         }
     }
 
-    pub(super) fn config(&self) -> &BreakerConfig {
+    pub(crate) fn config(&self) -> &BreakerConfig {
         &self.config
     }
 
-    pub(super) fn mode(&self) -> Mode {
+    pub(crate) fn mode(&self) -> Mode {
         self.mode
     }
 
-    pub(super) fn state(&self) -> State {
+    pub(crate) fn state(&self) -> State {
         self.state
     }
 
-    pub(super) fn period(&self) -> u64 {
+    pub(crate) fn period(&self) -> u64 {
         self.period
     }
 
-    pub(super) fn results(&self) -> Results {
+    pub(crate) fn results(&self) -> Results {
         self.window.results()
     }
 
+    pub(crate) fn failures_in_a_row(&self) -> u64 {
+        self.runs.failures.length
+    }
+
+    pub(crate) fn turns_at(&self) -> Tick {
+        self.window.turns_at()
+    }
+
+    /// Takes the number of attempts that are running, as of the window's newest step.
+    pub(crate) fn note_running(&mut self, running: u64) {
+        self.window.grow(running as i64 - self.running as i64);
+        self.running = running;
+    }
+
     /// When the cooldown ends, if the state is open. `None` if it is forced open.
-    pub(super) fn open_until(&self) -> Option<Tick> {
+    pub(crate) fn open_until(&self) -> Option<Tick> {
         (self.mode != Mode::ForcedOpen).then(|| self.since.after(self.cooldown()))
     }
 
@@ -129,7 +139,7 @@ impl Machine {
     }
 
     /// Applies the passing of time. Every method below expects it to have been called.
-    pub(super) fn advance(&mut self, now: Tick) {
+    pub(crate) fn advance(&mut self, now: Tick) {
         self.window.advance(now);
         if self.state == State::Open {
             if let Some(until) = self.open_until().filter(|until| *until <= now) {
@@ -138,17 +148,15 @@ impl Machine {
         }
     }
 
-    /// A refusal carries the cooldown left. `in_probe` is the period of an enclosing probe.
-    pub(super) fn admit(
-        &mut self,
-        now: Tick,
-        in_probe: Option<u64>,
-    ) -> Result<Pass, Option<Nanos>> {
+    /// `in_probe` is the period of an enclosing probe.
+    pub(crate) fn admit(&mut self, now: Tick, in_probe: Option<u64>) -> Result<Pass, Refusal> {
         let role = match self.state {
             State::Closed => Ok(Role::Call),
-            State::Open => Err(self.open_until().map(|until| until.since(now))),
+            State::Open => Err(self.open_until().map_or(Refusal::ForcedOpen, |until| {
+                Refusal::Open { cooldown_left: until.since(now) }
+            })),
             State::HalfOpen if in_probe == Some(self.period) => Ok(Role::InProbe),
-            State::HalfOpen => self.admit_probe(now).ok_or(Some(0)),
+            State::HalfOpen => self.admit_probe(now).ok_or(Refusal::Open { cooldown_left: 0 }),
         };
         let role = if self.mode == Mode::Observe { role.unwrap_or(Role::Bystander) } else { role? };
         Ok(Pass { period: self.period, role })
@@ -168,17 +176,21 @@ impl Machine {
     }
 
     /// Takes back a pass, freeing its probe slot if it has one.
-    pub(super) fn release(&mut self, pass: Pass) {
+    pub(crate) fn release(&mut self, pass: Pass) {
         if pass.period == self.period {
             self.probes.running.retain(|(number, _)| pass.role != Role::Probe(*number));
         }
     }
 
     /// Judges an attempt, and returns how it was counted.
-    pub(super) fn record(&mut self, pass: Pass, attempt: Attempt) -> Outcome {
-        let Attempt { started, ended, limit, end } = attempt;
+    pub(crate) fn record(&mut self, pass: Pass, attempt: Finished) -> Outcome {
+        let Finished { started, ended, limit, end } = attempt;
         let ran = ended.since(started);
         let counts = pass.period == self.period && pass.role != Role::Bystander;
+
+        self.running = self.running.saturating_sub(1);
+        // One from before the window was emptied takes nothing from what has begun since.
+        self.window.grow(-i64::from(counts));
 
         let mut hung = nearly_timed_out(ran, limit);
         if counts {
@@ -227,20 +239,10 @@ impl Machine {
 
     fn record_call(&mut self, outcome: Outcome, started: Tick, now: Tick) {
         self.window.add(outcome, 1);
-        let runs = &mut self.runs;
         if outcome.is_bad() {
-            if runs.bad == 0 {
-                // The trouble began when this attempt did, not when it timed out.
-                runs.bad_since = started.max(runs.last_good);
-            }
-            runs.bad = runs.bad.saturating_add(1);
-            if outcome.failed() {
-                runs.failures = runs.failures.saturating_add(1);
-            } else if outcome.end == End::Succeeded {
-                runs.failures = 0;
-            }
+            self.runs.add_bad(outcome, started);
         } else {
-            *runs = Runs { last_good: now, ..Runs::default() };
+            self.runs = Runs::after_good(now);
         }
         if let Some(reason) = self.reason_to_open(now) {
             self.enter(State::Open, reason, now);
@@ -248,44 +250,44 @@ impl Machine {
     }
 
     fn reason_to_open(&self, now: Tick) -> Option<Reason> {
-        let Self { config, runs, .. } = self;
+        let Self { config, runs, running, .. } = self;
         let by_window = self.rate_reached().or_else(|| {
-            let lasting =
-                runs.bad >= config.min_calls && now.since(runs.bad_since) >= config.step();
-            lasting.then_some(Reason::Outage)
+            let is_lasting = runs.bad.reaches(config.min_calls, *running, config.failure_rate)
+                && now.since(runs.bad_since) >= config.step();
+            is_lasting.then_some(Reason::Outage)
         });
         by_window.filter(|_| self.results().calls >= config.min_calls.into()).or_else(|| {
-            (runs.failures >= config.consecutive_failures?).then_some(Reason::ConsecutiveFailures)
+            let length = config.consecutive_failures?;
+            let is_reached = runs.failures.reaches(length, *running, config.failure_rate);
+            is_reached.then_some(Reason::ConsecutiveFailures)
         })
     }
 
     fn rate_reached(&self) -> Option<Reason> {
-        let Results { calls, failed, slow, .. } = self.results();
-        // Dividing rounds as the literal does: 7 of 100 is 0.07, while 0.07 × 100 is above 7.
-        let reached = |count: u64, rate: f64| count as f64 / calls as f64 >= rate;
-        if reached(failed, self.config.failure_rate) {
+        if self.window.failure_rate() >= self.config.failure_rate {
             return Some(Reason::FailureRate);
         }
-        reached(slow, self.config.slow_calls?.1).then_some(Reason::SlowCallRate)
+        let Results { calls, slow, .. } = self.results();
+        (slow as f64 / calls as f64 >= self.config.slow_calls?.1).then_some(Reason::SlowCallRate)
     }
 
     /// Until when no number of fast successes could open it. Those need not be judged one by one,
     /// and may come later through `record_batch`, provided that nothing else comes between.
-    pub(super) fn quiet_until(&self) -> Option<Tick> {
+    pub(crate) fn quiet_until(&self) -> Option<Tick> {
         (self.state == State::Closed && self.rate_reached().is_none())
             .then(|| self.window.turns_at())
     }
 
-    pub(super) fn record_batch(&mut self, batch: Batch) {
+    pub(crate) fn record_batch(&mut self, batch: Batch) {
         if batch.count > 0 {
             self.window.add(Outcome::HEALTHY, batch.count);
-            self.runs = Runs { last_good: batch.latest, ..Runs::default() };
+            self.runs = Runs::after_good(batch.latest);
             self.silence.answered(batch.latest);
             self.silence.healthy(batch.count, batch.micros, batch.latest);
         }
     }
 
-    pub(super) fn configure(&mut self, config: BreakerConfig, now: Tick) {
+    pub(crate) fn configure(&mut self, config: BreakerConfig, now: Tick) {
         self.window.configure(&config);
         self.silence.resize(config.step());
         self.config = config;
@@ -294,7 +296,7 @@ impl Machine {
         self.advance(now);
     }
 
-    pub(super) fn set_mode(&mut self, mode: Mode, now: Tick) {
+    pub(crate) fn set_mode(&mut self, mode: Mode, now: Tick) {
         let before = std::mem::replace(&mut self.mode, mode);
         if mode == Mode::ForcedOpen {
             self.enter(State::Open, Reason::ModeChanged, now);
@@ -303,7 +305,7 @@ impl Machine {
         }
     }
 
-    pub(super) fn reset(&mut self, now: Tick) {
+    pub(crate) fn reset(&mut self, now: Tick) {
         if self.mode == Mode::ForcedOpen {
             self.window.clear();
         } else {

@@ -6,8 +6,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::latency::{Latency, Percentiles};
 use super::window::{End, Outcome};
-use crate::counters::{Counters, Ring};
-use crate::time::{Nanos, SECOND, Tick};
+use crate::base::counters::{Counters, Ring, Spread};
+use crate::base::time::{Nanos, SECOND, Tick};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Event {
@@ -28,7 +28,7 @@ const EVENTS: usize = Event::FellBack as usize + 1;
 const REFUSAL_LOG_INTERVAL: Nanos = 30 * SECOND;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Events([u64; EVENTS]);
+pub(crate) struct Events([u64; EVENTS]);
 
 impl AddAssign for Events {
     fn add_assign(&mut self, other: Self) {
@@ -51,65 +51,79 @@ struct History {
 }
 
 #[derive(Debug)]
-pub(super) struct Meter {
+pub(crate) struct Meter {
     counts: Counters<EVENTS>,
     turns_at: AtomicU64,
     history: Mutex<History>,
-    /// A key has none: it would be most of its memory.
-    latency: Option<Box<Latency>>,
+    /// It also counts the successes. A key has none: it would be most of its memory.
+    latency: Option<Latency>,
     next_refusal_log: AtomicU64,
 }
 
-pub(super) struct Reading {
-    pub(super) window: Events,
-    pub(super) total: Events,
-    pub(super) latency: Option<Percentiles>,
+pub(crate) struct Reading {
+    pub(crate) window: Events,
+    pub(crate) total: Events,
+    pub(crate) latency: Option<Percentiles>,
 }
 
 impl Meter {
-    pub(super) fn new(step: Nanos, is_key: bool, now: Tick) -> Self {
+    pub(crate) fn new(step: Nanos, spread: Spread, now: Tick) -> Self {
         let window = Ring::new(now, step);
         Self {
-            counts: Counters::new(!is_key),
+            counts: Counters::new(spread),
             turns_at: AtomicU64::new(window.turns_at().0),
             history: Mutex::new(History { window, total: Events::default() }),
-            latency: (!is_key).then(|| Box::new(Latency::new(now))),
+            latency: (spread == Spread::PerThread).then(|| Latency::new(now)),
             next_refusal_log: AtomicU64::new(0),
         }
     }
 
-    #[inline(always)]
-    pub(super) fn count(&self, event: Event, now: Tick) {
+    #[inline]
+    pub(crate) fn advance(&self, now: Tick) {
         if now.0 >= self.turns_at.load(Relaxed) {
             self.read(now);
         }
+    }
+
+    #[inline]
+    pub(crate) fn count(&self, event: Event, now: Tick) {
+        self.advance(now);
         self.counts.increment(event as usize);
     }
 
-    #[inline(always)]
-    pub(super) fn count_attempt(&self, outcome: Outcome, ran: Nanos, now: Tick) {
-        let event = match outcome.end {
-            End::Succeeded => Event::Succeeded,
-            End::Failed | End::TimedOut => Event::Failed,
-            End::Ignored => Event::Ignored,
-            End::CutShort => Event::CutShort,
+    #[inline]
+    pub(crate) fn count_attempt(&self, outcome: Outcome, ran: Nanos, now: Tick) {
+        if outcome.end == End::Succeeded {
+            // In no particular step: the successes in the window are the machine's to count.
+            match &self.latency {
+                Some(latency) => latency.add(ran),
+                None => self.counts.increment(Event::Succeeded as usize),
+            }
+        }
+        if outcome != Outcome::HEALTHY {
+            self.count_trouble(outcome, now);
+        }
+    }
+
+    #[cold]
+    fn count_trouble(&self, outcome: Outcome, now: Tick) {
+        let events: &[Event] = match outcome.end {
+            End::Succeeded => &[],
+            End::Failed => &[Event::Failed],
+            End::TimedOut => &[Event::Failed, Event::TimedOut],
+            End::Ignored => &[Event::Ignored],
+            End::CutShort => &[Event::CutShort],
         };
-        self.count(event, now);
-        match (outcome.end, &self.latency) {
-            (End::Succeeded, Some(latency)) => latency.add(ran),
-            (End::TimedOut, _) => self.count(Event::TimedOut, now),
-            _ => {}
-        }
-        if outcome.slow {
-            self.count(Event::Slow, now);
-        }
+        let slow = outcome.slow.then_some(Event::Slow);
+        events.iter().copied().chain(slow).for_each(|event| self.count(event, now));
     }
 
     /// Puts the newest counts into the step that they were made in, and moves on to the present one.
     #[cold]
-    pub(super) fn read(&self, now: Tick) -> Reading {
+    pub(crate) fn read(&self, now: Tick) -> Reading {
         let mut history = self.history();
-        let total = self.counts.all();
+        let mut total = self.counts.all();
+        total[Event::Succeeded as usize] += self.latency.as_ref().map_or(0, Latency::total);
         let before = std::mem::replace(&mut history.total, Events(total)).0;
         history.window.add(Events(std::array::from_fn(|event| total[event] - before[event])));
         history.window.advance(now);
@@ -118,14 +132,14 @@ impl Meter {
         Reading { window: history.window.sum(), total: history.total, latency }
     }
 
-    pub(super) fn resize(&self, step: Nanos, now: Tick) {
+    pub(crate) fn resize(&self, step: Nanos, now: Tick) {
         self.read(now);
         self.history().window.resize(step);
         self.read(now);
     }
 
     /// True for one caller in each interval.
-    pub(super) fn may_log_refusal(&self, now: Tick) -> bool {
+    pub(crate) fn may_log_refusal(&self, now: Tick) -> bool {
         let next = |due| (now.0 >= due).then(|| now.after(REFUSAL_LOG_INTERVAL).0);
         self.next_refusal_log.fetch_update(Relaxed, Relaxed, next).is_ok()
     }

@@ -2,8 +2,8 @@
 
 use std::ops::AddAssign;
 
-use crate::counters::{Ring, STEPS};
-use crate::time::{Nanos, Tick};
+use crate::base::counters::{Ring, STEPS};
+use crate::base::time::{Nanos, Tick};
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Latencies {

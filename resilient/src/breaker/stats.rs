@@ -30,7 +30,7 @@ macro_rules! counts {
                 }
             )*
 
-            pub(super) fn of(events: Events) -> Self {
+            pub(crate) fn of(events: Events) -> Self {
                 Self { $($name: events[Event::$event],)* }
             }
 
@@ -66,7 +66,7 @@ counts! {
 
 impl Counts {
     /// Takes the counts that the breaker judges from its own window, so that the two agree.
-    pub(super) fn judged(self, results: Results) -> Self {
+    pub(crate) fn judged(self, results: Results) -> Self {
         let Results { succeeded, failed, slow, timed_out, .. } = results;
         Self { succeeded, failed, slow, timed_out, ..self }
     }
@@ -77,15 +77,15 @@ impl Counts {
 /// The figures of a named breaker include those of its keys.
 #[derive(Clone, Debug)]
 pub struct Stats {
-    pub(super) state: State,
-    pub(super) mode: Mode,
-    pub(super) last_transition: Option<(Reason, Duration)>,
-    pub(super) window: Counts,
-    pub(super) total: Counts,
-    pub(super) in_flight: u64,
-    pub(super) latency: Option<Percentiles>,
-    pub(super) keys: u64,
-    pub(super) open_keys: u64,
+    pub(crate) state: State,
+    pub(crate) mode: Mode,
+    pub(crate) last_transition: Option<(Reason, Duration)>,
+    pub(crate) window: Counts,
+    pub(crate) total: Counts,
+    pub(crate) in_flight: u64,
+    pub(crate) latency: Option<Percentiles>,
+    pub(crate) keys: u64,
+    pub(crate) open_keys: u64,
 }
 
 impl Stats {

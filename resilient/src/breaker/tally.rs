@@ -1,4 +1,4 @@
-//! Counts fast successes without the breaker's lock.
+//! Counts running attempts and fast successes without the breaker's lock.
 //!
 //! While it holds its lock, the breaker *opens* the tally for one period and one step of its window.
 //! Threads then add to their own stripes. Before the breaker decides anything it *closes* the tally,
@@ -8,9 +8,9 @@
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use crate::counters::Stripes;
-use crate::sync::AtomicU64;
-use crate::time::Tick;
+use crate::base::counters::{Spread, Stripes};
+use crate::base::sync::AtomicU64;
+use crate::base::time::Tick;
 
 // A word is [ticket: 20 bits | count: 14 | microseconds: 30]. Zero means closed.
 const COUNT_SHIFT: u32 = 30;
@@ -20,20 +20,34 @@ const MAX_COUNT: u64 = (1 << (TICKET_SHIFT - COUNT_SHIFT)) - 1;
 const MAX_TICKET: u64 = u64::MAX >> TICKET_SHIFT;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Batch {
-    pub(super) count: u64,
-    pub(super) micros: u64,
-    pub(super) latest: Tick,
+pub(crate) struct Batch {
+    pub(crate) count: u64,
+    pub(crate) micros: u64,
+    pub(crate) latest: Tick,
+}
+
+/// Whether the breaker's limits know of an attempt. They don't if it began while there were none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Lane {
+    Unlimited,
+    Limited,
 }
 
 #[derive(Debug, Default)]
 struct Stripe {
+    /// For each lane.
+    begun: [AtomicU64; 2],
+    ended: [AtomicU64; 2],
     word: AtomicU64,
     latest: AtomicU64,
 }
 
+/// This thread's stripe.
+#[derive(Clone, Copy)]
+pub(crate) struct Local<'a>(&'a Stripe);
+
 #[derive(Debug)]
-pub(super) struct Tally {
+pub(crate) struct Tally {
     stripes: Stripes<Stripe>,
     // Written only under the breaker's lock, while every word is zero.
     period: AtomicU64,
@@ -43,19 +57,47 @@ pub(super) struct Tally {
 }
 
 impl Tally {
-    pub(super) fn new(striped: bool) -> Self {
+    pub(crate) fn new(spread: Spread) -> Self {
         Self {
-            stripes: Stripes::new(striped, Stripe::default),
+            stripes: Stripes::new(spread),
             period: AtomicU64::new(0),
             until: AtomicU64::new(0),
             ticket: AtomicU64::new(0),
         }
     }
 
-    /// False if the event was not counted.
     #[inline]
-    pub(super) fn add(&self, period: u64, now: Tick, micros: u64) -> bool {
-        let (stripe, _) = self.stripes.local();
+    pub(crate) fn begin(&self, lane: Lane) {
+        let (stripe, writers) = self.stripes.local();
+        writers.increment(&stripe.begun[lane as usize]);
+    }
+
+    /// Gives what `add` needs, so that the thread is looked up once.
+    #[inline]
+    pub(crate) fn end(&self, lane: Lane) -> Local<'_> {
+        let (stripe, writers) = self.stripes.local();
+        writers.increment(&stripe.ended[lane as usize]);
+        Local(stripe)
+    }
+
+    pub(crate) fn running(&self, lane: Lane) -> u64 {
+        let sum = |counts: fn(&Stripe) -> &[AtomicU64; 2]| -> u64 {
+            self.stripes.iter().map(|stripe| counts(stripe)[lane as usize].load(Acquire)).sum()
+        };
+        // In this order, every attempt that is seen to have ended is also seen to have begun.
+        let ended = sum(|stripe| &stripe.ended);
+        sum(|stripe| &stripe.begun) - ended
+    }
+
+    /// Whether the success was counted.
+    #[inline]
+    pub(crate) fn add(
+        &self,
+        Local(stripe): Local<'_>,
+        period: u64,
+        now: Tick,
+        micros: u64,
+    ) -> bool {
         let mut word = stripe.word.load(Acquire);
         while word != 0
             && now.0 < self.until.load(Relaxed)
@@ -74,7 +116,7 @@ impl Tally {
     }
 
     /// The tally must be closed.
-    pub(super) fn open(&self, period: u64, until: Tick) {
+    pub(crate) fn open(&self, period: u64, until: Tick) {
         let ticket = self.ticket.load(Relaxed) % MAX_TICKET + 1;
         self.ticket.store(ticket, Relaxed);
         self.period.store(period, Relaxed);
@@ -84,7 +126,7 @@ impl Tally {
         }
     }
 
-    pub(super) fn close(&self) -> Batch {
+    pub(crate) fn close(&self) -> Batch {
         let mut batch = Batch::default();
         if self.until.load(Relaxed) == 0 {
             return batch;

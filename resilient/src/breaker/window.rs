@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 use std::ops::AddAssign;
 
 use super::config::{BreakerConfig, WindowSize};
-use crate::counters::Ring;
-use crate::time::Tick;
+use crate::base::counters::Ring;
+use crate::base::time::Tick;
+use crate::outcome::verdict::Health;
 
 /// How an attempt ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,19 +20,19 @@ pub(crate) enum End {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Outcome {
-    pub(super) end: End,
-    pub(super) slow: bool,
+pub(crate) struct Outcome {
+    pub(crate) end: End,
+    pub(crate) slow: bool,
 }
 
 impl Outcome {
-    pub(super) const HEALTHY: Self = Self { end: End::Succeeded, slow: false };
+    pub(crate) const HEALTHY: Self = Self { end: End::Succeeded, slow: false };
 
-    pub(super) fn failed(self) -> bool {
+    pub(crate) fn failed(self) -> bool {
         matches!(self.end, End::Failed | End::TimedOut)
     }
 
-    pub(super) fn is_bad(self) -> bool {
+    pub(crate) fn is_bad(self) -> bool {
         self.failed() || self.slow
     }
 }
@@ -72,9 +73,33 @@ impl AddAssign for Results {
     }
 }
 
+/// The share that `bad` results are of `calls`, when `errors` of them were errors and not timeouts.
+///
+/// An error can come at once, while the successes that started beside it are still `running`, so it
+/// is a share of those too. A timeout comes last, and is not.
+pub(crate) fn share(bad: u64, errors: u64, calls: u64, running: u64) -> f64 {
+    let [others, errors, calls, started] =
+        [bad - errors, errors, calls, calls + running].map(|n| n as f64);
+    // One division rounds as the literal does: 7 of 100 is 0.07, while 0.07 × 100 is above 7.
+    (others * started + errors * calls) / (calls * started)
+}
+
+impl From<Health> for End {
+    #[inline]
+    fn from(health: Health) -> Self {
+        match health {
+            Health::Healthy => Self::Succeeded,
+            Health::Failure | Health::RecordedFailure => Self::Failed,
+            Health::Ignored => Self::Ignored,
+        }
+    }
+}
+
 #[derive(Debug)]
-pub(super) struct Window {
-    /// A count window leaves it empty, and has it only to say when a step ends.
+pub(crate) struct Window {
+    /// Attempts begun, less attempts ended.
+    growth: Ring<i64>,
+    /// A count window leaves it empty.
     by_time: Ring<Results>,
     by_count: Option<LastCalls>,
 }
@@ -96,15 +121,20 @@ impl LastCalls {
 }
 
 impl Window {
-    pub(super) fn new(config: &BreakerConfig, now: Tick) -> Self {
-        let mut window = Self { by_time: Ring::new(now, config.step()), by_count: None };
+    pub(crate) fn new(config: &BreakerConfig, now: Tick) -> Self {
+        let mut window = Self {
+            growth: Ring::new(now, config.step()),
+            by_time: Ring::new(now, config.step()),
+            by_count: None,
+        };
         window.configure(config);
         window
     }
 
     /// Keeps what fits the new size. A change between time and count starts empty, because one has
     /// no order and the other no times.
-    pub(super) fn configure(&mut self, config: &BreakerConfig) {
+    pub(crate) fn configure(&mut self, config: &BreakerConfig) {
+        self.growth.resize(config.step());
         self.by_time.resize(config.step());
         match config.window {
             WindowSize::Time(_) => self.by_count = None,
@@ -117,15 +147,16 @@ impl Window {
         }
     }
 
-    pub(super) fn advance(&mut self, now: Tick) {
+    pub(crate) fn advance(&mut self, now: Tick) {
+        self.growth.advance(now);
         self.by_time.advance(now);
     }
 
-    pub(super) fn turns_at(&self) -> Tick {
+    pub(crate) fn turns_at(&self) -> Tick {
         self.by_time.turns_at()
     }
 
-    pub(super) fn add(&mut self, outcome: Outcome, times: u64) {
+    pub(crate) fn add(&mut self, outcome: Outcome, times: u64) {
         let Some(last) = &mut self.by_count else {
             return self.by_time.add(Results::of(outcome, times));
         };
@@ -135,11 +166,23 @@ impl Window {
         last.trim();
     }
 
-    pub(super) fn results(&self) -> Results {
+    pub(crate) fn grow(&mut self, attempts: i64) {
+        self.growth.add(attempts);
+    }
+
+    pub(crate) fn failure_rate(&self) -> f64 {
+        let Results { calls, failed, timed_out, .. } = self.results();
+        // While traffic and latency are steady, as many attempts end as begin, and this is zero.
+        let results_to_come = self.growth.sum().try_into().unwrap_or(0);
+        share(failed, failed - timed_out, calls, results_to_come)
+    }
+
+    pub(crate) fn results(&self) -> Results {
         self.by_count.as_ref().map_or_else(|| self.by_time.sum(), |last| last.sum)
     }
 
-    pub(super) fn clear(&mut self) {
+    pub(crate) fn clear(&mut self) {
+        self.growth.clear();
         self.by_time.clear();
         if let Some(last) = &mut self.by_count {
             *last = LastCalls { size: last.size, ..LastCalls::default() };

@@ -1,156 +1,128 @@
-//! What follows an attempt: recording it, and deciding on another.
+//! What follows an attempt: recording it, and acting on the decision about another.
 
-use super::{Call, Ended};
-use crate::breaker::{End, Event};
-use crate::context::{self, Signals};
-use crate::fallback::On;
-use crate::retry::{Halt, Situation};
-use crate::time::{MILLISECOND, Tick};
-use crate::verdict::{Health, Retry};
-use crate::{Breaker, Verdict};
+use super::attempt::Attempt;
+use super::judge::{Seen, judge};
+use super::next::{Next, halted, next};
+use super::{Call, Output, log};
+use crate::base::time::{MILLISECOND, Nanos, Tick};
+use crate::breaker::meter::Event;
+use crate::context::findings::{Findings, When};
+use crate::context::notes;
+use crate::outcome::ending::{Ending, EndingKind};
+use crate::outcome::verdict::Verdict;
+use crate::retry::budget::Claim;
+use crate::retry::decision::{Halt, Situation};
 
-/// A peer keeps a margin back from the deadline that it is sent, as does each peer behind it. Its
-/// "out of time" this near to our deadline is taken to be about our deadline.
-const PEER_MARGINS: u64 = 250 * MILLISECOND;
+#[doc(hidden)]
+pub enum Step<T, E> {
+    Done(Output<T, E>),
+    /// Drop the result before the wait: it may hold a connection.
+    Retry(Output<T, E>),
+}
 
-impl Call<'_> {
-    /// Records the attempt, and says whether it was the last. It takes the result away if that only
-    /// reports that this call's own time ran out.
-    #[inline(always)]
+impl<T, E> Step<T, E> {
+    /// For a function without retries.
+    #[inline]
+    pub fn output(self) -> Output<T, E> {
+        let (Self::Done(output) | Self::Retry(output)) = self;
+        output
+    }
+}
+
+impl<'a> Call<'a> {
+    #[inline]
     pub fn settle<T, E>(
         &mut self,
-        output: &mut Ended<T, E>,
-        judge: impl FnOnce(&Result<T, E>) -> Verdict,
-    ) -> bool {
-        if let Some(result) = output {
-            let verdict = judge(result);
-            if result.is_ok() && verdict.is_healthy() && !verdict.asks_for_retry() {
-                self.succeed();
-                return true;
+        attempt: &mut Attempt<'a>,
+        output: Output<T, E>,
+        classify: impl FnOnce(&Result<T, E>) -> Verdict,
+    ) -> Step<T, E> {
+        let seen = match output.as_ref().map(|result| (result, classify(result))) {
+            Some((Ok(_), verdict)) if verdict.is_plain_success() => {
+                self.succeed(attempt);
+                return Step::Done(output);
             }
-            if let Some(is_last) = self.fail(verdict, result.is_err()) {
-                return is_last;
-            }
-            *output = None;
-        }
-        self.expire()
-    }
-
-    #[inline(always)]
-    fn succeed(&mut self) {
-        if let Some(breaker) = &self.breaker {
-            // A clock read is a large share of a call that never suspends.
-            if self.suspended || breaker.watches_for_slow_calls() {
-                self.now = Tick::now();
-            }
-        }
-        self.record(End::Succeeded);
-        if self.signals.has(Signals::OF_FAILURE) {
-            self.signals = self.signals.without(Signals::OF_FAILURE);
-        }
-        if let Some(budget) = &self.budget {
-            context::unspend(budget.id());
-        }
-    }
-
-    /// Whether the attempt was the last, or `None` if it is to be treated as having run out of time.
-    #[cold]
-    fn fail(&mut self, verdict: Verdict, is_error: bool) -> Option<bool> {
-        self.now = Tick::now();
-        let blames_time =
-            verdict.peer_expired || (is_error && self.signals.has(Signals::OUT_OF_TIME));
-        let out_of_time = blames_time && self.now >= self.until;
-        let is_recorded = verdict.health == Health::RecordedFailure;
-        let user_decided = verdict.peer_expired && (verdict.retry == Retry::No || is_recorded);
-        if out_of_time && self.plan.own_limit().is_some() && !user_decided {
-            return None;
-        }
-
-        // A peer that obeyed our limit ran out of it a margin before we did. If the limit was the
-        // timeout, that is worth a retry like any timeout. If not, it says nothing about the peer.
-        let peer_obeyed = verdict.peer_expired && self.until.since(self.now) < PEER_MARGINS;
-        let cut_short = out_of_time || (peer_obeyed && self.until == self.deadline);
-        let was_our_timeout = peer_obeyed && verdict.retry == Retry::IfOurTimeout;
-        let verdict = if was_our_timeout { verdict.retry() } else { verdict };
-        self.record(if cut_short && !is_recorded { End::CutShort } else { verdict.health.into() });
-        self.ending = if verdict.is_healthy() { On::NOTHING } else { On::FAILURE };
-        if is_error && verdict.is_healthy() {
-            self.ending = On::HEALTHY_ERROR;
-        }
-        if verdict.peer_gave_up {
-            self.signals = self.signals.with(Signals::GAVE_UP);
-        }
-
-        if verdict.asks_for_retry() && !cut_short {
-            return Some(!self.plan_retry(verdict));
-        }
-        if verdict.asks_for_retry() && self.retried > 0 {
-            self.give_up(Halt::Deadline);
-        } else if !verdict.is_healthy() {
-            self.bar_retries_if_retried();
-        } else if let Some(budget) = &self.budget {
-            context::unspend(budget.id());
-        }
-        Some(true)
-    }
-
-    /// The attempt's time ran out. Says whether it was the last.
-    #[cold]
-    fn expire(&mut self) -> bool {
-        self.now = Tick::now().max(self.until);
-        if self.until == self.deadline {
-            self.record(End::CutShort);
-            self.miss_deadline();
-            return true;
-        }
-        self.record(End::TimedOut);
-        self.ending = On::TIMEOUT;
-        self.signals = self.signals.without(Signals::OUT_OF_TIME);
-        !self.plan_retry(Verdict::failure().retry())
-    }
-
-    /// Whether there will be a retry. If so, `until` is the end of the wait.
-    fn plan_retry(&mut self, verdict: Verdict) -> bool {
-        let Some(budget) = &self.budget else { return false };
-        let situation = Situation {
-            retried: self.retried,
-            nested_gave_up: self.signals.has(Signals::GAVE_UP),
-            spent_in_earlier_attempt: context::is_spent(budget.id()),
-            breaker_open: self
-                .breaker
-                .as_ref()
-                .is_some_and(|breaker| breaker.is_refusing(self.now)),
-            time_left: (self.deadline != Tick::NEVER).then(|| self.deadline.since(self.now)),
-            random: fastrand::u64(..),
+            Some((Ok(_), verdict)) => Seen::Value(verdict),
+            Some((Err(_), verdict)) => Seen::Error(verdict),
+            None => Seen::Nothing,
         };
-        let planned = self.plan.retries.wait(verdict, situation).and_then(|wait| {
-            if budget.try_withdraw(self.now) { Ok(wait) } else { Err(Halt::Budget) }
-        });
-        match planned {
-            Ok(wait) => {
-                self.retried += 1;
-                self.until = self.now.after(wait);
-                self.signals = Signals::NONE;
-                self.notes.next_attempt();
-                self.count(Event::Retried);
-                tracing::debug!(
-                    target: "resilient",
-                    function = self.site.function,
-                    breaker = self.breaker.as_deref().map(Breaker::name),
-                    retry = self.retried,
-                    wait_ms = wait / MILLISECOND,
-                    "retrying"
-                );
+        let next = self.decide(attempt, seen);
+        // A result that only says that this attempt's time ran out gives way to our own error.
+        let output = output.filter(|_| !matches!(self.ending, Ending::Stopped(_)));
+        if matches!(next, Next::Retry(_)) { Step::Retry(output) } else { Step::Done(output) }
+    }
+
+    #[inline]
+    fn succeed(&mut self, attempt: &mut Attempt<'a>) {
+        attempt.record_success();
+        self.ending = Ending::Answered;
+        self.findings = attempt.frame.findings.map(Findings::handled);
+        // In this order, since nested calls on the same budget may have failed first.
+        drop(std::mem::take(&mut attempt.frame.notes));
+        notes::unspend(|| self.retrier());
+    }
+
+    #[cold]
+    fn decide(&mut self, attempt: &mut Attempt<'a>, seen: Seen) -> Next {
+        let mut nested = attempt.frame.findings.unwrap_or_default();
+        let (seen, now) = match seen {
+            Seen::Error(verdict) if nested.out_of_time == When::JustNow => {
+                (Seen::ErrorForLackOfTime(verdict), Tick::now())
             }
-            // A healthy value that asked for a retry, as when polling, is no failure to give up on.
-            Err(_) if self.ending == On::NOTHING => {}
-            Err(why @ (Halt::Budget | Halt::NestedGaveUp)) => self.give_up(why),
-            Err(why) if self.retried > 0 => self.give_up(why),
-            Err(_) => {}
+            // A timer may fire a moment before the clock says so.
+            Seen::Nothing => (seen, Tick::now().max(attempt.limit.until)),
+            _ => (seen, Tick::now()),
+        };
+        let judgement = judge(seen, attempt.limit, attempt.started, now);
+        attempt.record(judgement.end, now);
+
+        if judgement.ending.kind() == EndingKind::Timeout {
+            nested = nested.aged();
         }
-        if planned == Err(Halt::Budget) {
-            self.count(Event::Denied);
+        if judgement.verdict.peer_gave_up {
+            nested.gave_up = When::JustNow;
         }
-        planned.is_ok()
+        self.ending = judgement.ending;
+        self.findings = Some(nested);
+        self.notes = std::mem::take(&mut attempt.frame.notes);
+
+        let next = match next(&judgement, &self.plan.retries, self.situation(nested, now)) {
+            Next::Retry(_) if !self.pay_for_retry(now) => {
+                halted(self.ending, Halt::Budget, self.retried)
+            }
+            next => next,
+        };
+        match next {
+            Next::Retry(wait) => self.schedule_retry(wait, now),
+            Next::Done | Next::GiveUp(_) => self.end(next),
+        }
+        next
+    }
+
+    fn situation(&self, nested: Findings, now: Tick) -> Situation {
+        Situation {
+            retried: self.retried,
+            nested_gave_up: nested.gave_up == When::JustNow,
+            spent_in_earlier_attempt: self.retrier().is_some_and(notes::is_spent),
+            breaker_open: self.breaker.as_ref().is_some_and(|breaker| breaker.is_refusing(now)),
+            time_left: (self.deadline() != Tick::NEVER).then(|| self.deadline().since(now)),
+            random: fastrand::u64(..),
+        }
+    }
+
+    fn pay_for_retry(&self, now: Tick) -> bool {
+        let claim = self.breaker.as_ref().map_or(Claim::Whole, |breaker| breaker.claim(now));
+        let is_paid =
+            self.budget.as_ref().is_none_or(|budget| budget.ledger().try_withdraw(claim, now));
+        self.count(if is_paid { Event::Retried } else { Event::Denied }, now);
+        is_paid
+    }
+
+    fn schedule_retry(&mut self, wait: Nanos, now: Tick) {
+        self.retried += 1;
+        self.due = now.after(wait);
+        self.findings = None;
+        self.notes.next_attempt();
+        log!(self, retry = self.retried, wait_ms = wait / MILLISECOND, "retrying");
     }
 }

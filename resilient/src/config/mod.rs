@@ -6,7 +6,10 @@ use std::collections::BTreeMap;
 
 use serde::de::{Deserialize, Deserializer, Error as _};
 
-use crate::{BreakerConfig, BudgetConfig, ConfigError, breaker, budget};
+use crate::breaker::config::BreakerConfig;
+use crate::outcome::config_error::ConfigError;
+use crate::registry::by_name::{breaker, budget};
+use crate::retry::budget::BudgetConfig;
 use value::{Table, Value};
 
 /// The settings of any number of breakers and budgets, in whatever format your loader reads.

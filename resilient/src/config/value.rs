@@ -77,7 +77,7 @@ impl Value {
 
 fn advice(unknown: &str, value: &Value, known: &[&'static str]) -> String {
     let choices = known.join(", ");
-    match (unknown, crate::spelling::nearest(unknown, known.iter().copied()), value) {
+    match (unknown, crate::base::spelling::nearest(unknown, known.iter().copied()), value) {
         ("timeout" | "deadline" | "retries" | "backoff" | "max_backoff", ..) => {
             format!("`{unknown}` belongs to a function, so set it in `#[resilient(..)]`")
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use pin_project_lite::pin_project;
 
-use crate::context::{self, Signals};
+use crate::context::findings::{self, Findings, Source};
 
 /// Runs `future`, and also says whether any call in it fell back.
 ///
@@ -30,17 +30,18 @@ pub fn report<F: Future>(future: F) -> impl Future<Output = (F::Output, Report)>
 
 /// How an answer was produced. See [`report`].
 #[derive(Clone, Copy)]
-pub struct Report(pub(crate) Signals);
+pub struct Report(pub(crate) Findings);
 
 impl Report {
     /// Whether a fallback gave some part of the answer.
     pub fn fell_back(&self) -> bool {
-        self.0.has(Signals::FELL_BACK)
+        self.0.source != Source::Dependency
     }
 
     /// The age of the oldest stale value in the answer, if it has one.
     pub fn stale_age(&self) -> Option<Duration> {
-        self.0.stale_age().map(Duration::from_nanos)
+        let Source::Stale { age } = self.0.source else { return None };
+        Some(Duration::from_nanos(age))
     }
 }
 
@@ -57,13 +58,13 @@ pin_project! {
     pub(crate) struct Reporting<F> {
         #[pin]
         future: F,
-        seen: Signals,
+        seen: Findings,
     }
 }
 
 impl<F> Reporting<F> {
     pub(crate) fn new(future: F) -> Self {
-        Self { future, seen: Signals::NONE }
+        Self { future, seen: Findings::default() }
     }
 }
 
@@ -72,9 +73,11 @@ impl<F: Future> Future for Reporting<F> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let (polled, sent) = context::intercept(|| this.future.poll(cx));
-        sent.send();
-        *this.seen = this.seen.with(sent);
+        let (polled, sent) = findings::intercept(|| this.future.poll(cx));
+        if let Some(sent) = sent {
+            sent.send();
+            *this.seen = this.seen.with(sent);
+        }
         polled.map(|output| (output, Report(*this.seen)))
     }
 }

@@ -8,10 +8,10 @@ use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use once_cell::sync::OnceCell;
 
-use super::On;
-use crate::call::{Call, Ended};
-use crate::context::Signals;
-use crate::time::{Tick, nanos};
+use crate::base::time::{Tick, nanos};
+use crate::call::{Call, Output};
+use crate::context::findings::Source;
+use crate::outcome::ending::{Ending, EndingKind};
 
 /// Holds the last good value for each key, for `#[fallback(stale = .., key = ..)]`. Feature `stale`.
 ///
@@ -62,9 +62,9 @@ where
     }
 
     /// Learns from how a call ended. It gives the key back if the call failed.
-    pub(crate) fn update<E>(&self, key: K, call: &Call<'_>, ended: &Ended<V, E>) -> Option<K> {
-        match (call.ending(), ended) {
-            (On::NOTHING, Some(Ok(value))) if !call.nested_fell_back() => {
+    pub(crate) fn update<E>(&self, key: K, call: &Call<'_>, output: &Output<V, E>) -> Option<K> {
+        match (call.ending(), output) {
+            (Ending::Answered, Some(Ok(value))) if call.source() == Source::Dependency => {
                 let is_new = !self.entries().contains_key(&key);
                 self.entries().insert(key, (value.clone(), Tick::now()));
                 // The cache evicts in batches, and would stay over its capacity until the next one.
@@ -72,22 +72,22 @@ where
                     self.entries().run_pending_tasks();
                 }
             }
-            (On::NOTHING, _) => {}
-            (On::HEALTHY_ERROR, _) => self.remove(&key),
+            (Ending::Answered, _) => {}
+            (Ending::HealthyError, _) => self.remove(&key),
             _ => return Some(key),
         }
         None
     }
 
     /// If there is a young enough value to answer with, the call is over.
-    pub(crate) fn answer(&self, key: &K, call: &mut Call<'_>, on: On) -> Option<V> {
-        if !on.includes(call.ending()) {
+    pub(crate) fn answer(&self, key: &K, call: &mut Call<'_>, on: &[EndingKind]) -> Option<V> {
+        if !on.contains(&call.ending().kind()) {
             return None;
         }
         let (value, stored) = self.entries().get(key)?;
         let age = Tick::now().since(stored);
         (age <= nanos(self.max_age)).then(|| {
-            call.fall_back(Signals::stale(age));
+            call.fall_back(Source::Stale { age });
             value
         })
     }

@@ -15,7 +15,7 @@ use tower_service::Service;
 
 use super::headers::{self, SHOULD_RETRY, TIMEOUT_MS};
 use super::server::{Limits, Served, retry_delay};
-use crate::{Error, ErrorKind};
+use crate::outcome::error::{Error, ErrorKind};
 
 /// Runs each handler under a deadline, and answers 504 when it passes.
 ///
@@ -133,7 +133,7 @@ impl IntoResponse for Error {
 
 /// What this service's caller is told of a peer's failure.
 #[cfg(any(feature = "reqwest-0_12", feature = "reqwest-0_13"))]
-pub(super) fn relay(verdict: crate::Verdict) -> Response {
+pub(super) fn relay(verdict: crate::outcome::verdict::Verdict) -> Response {
     if verdict.peer_expired {
         plain(StatusCode::GATEWAY_TIMEOUT)
     } else if verdict.not_before > 0 {

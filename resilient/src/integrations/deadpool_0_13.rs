@@ -1,7 +1,8 @@
 use deadpool::managed::PoolError;
 
-use crate::recognize::known;
-use crate::{Classify, Verdict};
+use crate::outcome::classify::Classify;
+use crate::outcome::recognize::known;
+use crate::outcome::verdict::Verdict;
 
 known!(PoolError<std::io::Error>);
 #[cfg(feature = "redis-1")]

@@ -6,7 +6,7 @@ use http::header::{DATE, RETRY_AFTER};
 use http::{HeaderMap, StatusCode};
 
 use super::headers::{self, SHOULD_RETRY};
-use crate::Verdict;
+use crate::outcome::verdict::Verdict;
 
 pub(super) fn verdict(status: StatusCode, headers: &HeaderMap) -> Verdict {
     let mut verdict = match status.as_u16() {

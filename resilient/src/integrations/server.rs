@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use crate::Error;
-use crate::context::Signals;
-use crate::deadline::Within;
-use crate::fallback::Reporting;
-use crate::time::{MILLISECOND, Nanos, nanos};
+use crate::base::time::{MILLISECOND, Nanos, nanos};
+use crate::context::deadline::Within;
+use crate::context::findings::When;
+use crate::fallback::report::Reporting;
+use crate::outcome::error::Error;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Limits {
@@ -40,7 +40,7 @@ impl Limits {
         let shown = (callers - margin).min(self.limit);
         let dropped = (callers - margin / 2).min(self.limit);
         let (output, report) = Reporting::new(Within::new(shown, dropped - shown, handler)).await;
-        Served { output, nested_gave_up: report.0.aged().has(Signals::GAVE_UP_EARLIER) }
+        Served { output, nested_gave_up: report.0.gave_up != When::Never }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Verdicts for PostgreSQL's error codes.
 
-use crate::Verdict;
+use crate::outcome::verdict::Verdict;
 
 /// The classes that blame the request: its data, size or SQL, a constraint, or a function's `RAISE`.
 const HEALTHY_CLASSES: [&str; 25] = [

@@ -2,8 +2,9 @@ use tokio_postgres::Error;
 use tokio_postgres::error::{DbError, Severity};
 
 use super::sqlstate;
-use crate::recognize::known;
-use crate::{Classify, Verdict};
+use crate::outcome::classify::Classify;
+use crate::outcome::recognize::known;
+use crate::outcome::verdict::Verdict;
 
 // A `#[error(transparent)]` wrapper hides the error that it wraps, but not that error's source.
 known!(Error, DbError);

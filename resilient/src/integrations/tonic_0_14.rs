@@ -15,8 +15,11 @@ use tower_service::Service;
 
 use super::headers;
 use super::server::{Limits, Served, retry_delay};
-use crate::recognize::{chain, known};
-use crate::{Classify, Error, ErrorKind, Verdict, deadline};
+use crate::context::deadline;
+use crate::outcome::classify::Classify;
+use crate::outcome::error::{Error, ErrorKind};
+use crate::outcome::recognize::{chain, known};
+use crate::outcome::verdict::Verdict;
 
 known!(Status, ConnectError);
 

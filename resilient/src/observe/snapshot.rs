@@ -4,13 +4,16 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use crate::{BudgetStats, Counts, Mode, Stats, registry};
+use crate::breaker::state::Mode;
+use crate::breaker::stats::{Counts, Stats};
+use crate::registry;
+use crate::retry::budget::BudgetStats;
 
 /// Reads every named breaker and budget.
 ///
 /// Print it for a table. With the feature `serde` it is also `Serialize`.
 pub fn snapshot() -> Snapshot {
-    let (breakers, budgets) = registry::current(|registry| registry.all());
+    let (breakers, budgets) = registry::current().all();
     Snapshot {
         breakers: breakers.iter().map(|each| (each.name().to_owned(), each.stats())).collect(),
         budgets: budgets.iter().map(|each| (each.name().to_owned(), each.stats())).collect(),

@@ -2,8 +2,9 @@
 
 use std::ops::Deref;
 
-use crate::verdict::{Health, Retry};
-use crate::{Classify, Verdict};
+use crate::outcome::classify::Classify;
+use crate::outcome::verdict::Verdict;
+use crate::outcome::verdict::{Health, Retry};
 
 /// Picks a way to classify an error by autoref: `(&&&Judge(error)).verdict()` takes the first of
 /// the traits below that the type allows.
@@ -44,7 +45,7 @@ impl<E: Deref<Target: Classify>> ByDeref for &Judge<'_, E> {
 pub trait ByDefault<E> {
     #[inline]
     fn verdict(&self) -> Verdict {
-        crate::classify::UNKNOWN
+        crate::outcome::classify::UNKNOWN
     }
 
     /// `#[classify(delegate)]` has no default. Whatever gets this far fails the bound.

@@ -3,8 +3,9 @@
 use std::error::Error as StdError;
 use std::marker::PhantomData;
 
-use crate::recognize::{Link, by_classify};
-use crate::{Classify, Verdict};
+use crate::outcome::classify::Classify;
+use crate::outcome::recognize::{Link, by_classify};
+use crate::outcome::verdict::Verdict;
 
 /// The derive cannot see which traits a type has, so `(&Labelled::<T>::TYPE).find(link)` picks
 /// [`IsError`] by autoref if it can.

@@ -17,7 +17,8 @@ pub use returns::{Answer, Answers, Fallible, Returns, TakesError, returns};
 pub use inventory::submit;
 
 pub use crate::call::Call;
-pub use crate::fallback::On;
-pub use crate::plan::Plan;
-pub use crate::recognize::Known;
+pub use crate::call::settle::Step;
+pub use crate::outcome::ending::EndingKind;
+pub use crate::outcome::recognize::Known;
 pub use crate::site::Site;
+pub use crate::site::plan::Plan;

@@ -3,8 +3,10 @@
 use std::future::Pending;
 use std::marker::PhantomData;
 
-use crate::call::{Call, Ended};
-use crate::{Cause, Error, Verdict};
+use crate::call::{Call, Output};
+use crate::outcome::cause::Cause;
+use crate::outcome::error::Error;
+use crate::outcome::verdict::Verdict;
 
 /// Sees through aliases, which the macro cannot.
 #[diagnostic::on_unimplemented(
@@ -69,6 +71,15 @@ impl<R, T, E> Returns<R, T, E> {
         R::from_result(result)
     }
 
+    /// Passes a fallback's result on.
+    #[inline]
+    pub fn answered(&self, call: &mut Call<'_>, result: R) -> R
+    where
+        R: Fallible<T, E>,
+    {
+        R::from_result(call.answered(result.into_result()))
+    }
+
     #[inline]
     pub fn predicate<F: Fn(&E) -> bool>(&self, predicate: F) -> F {
         predicate
@@ -102,10 +113,10 @@ impl<R, T, E> Returns<R, T, E> {
     pub fn with_cause<A>(
         &self,
         call: &Call<'_>,
-        ended: Ended<T, E>,
+        output: Output<T, E>,
         fallback: impl FnOnce(Cause<T, E>) -> A,
     ) -> A {
-        fallback(Cause::of(ended, call))
+        fallback(call.cause(output))
     }
 
     #[inline]

@@ -2,9 +2,10 @@
 
 use std::hash::Hash;
 
-use super::{Call, On, Returns};
-use crate::StaleCache;
-use crate::call::Ended;
+use super::returns::Returns;
+use crate::call::{Call, Output};
+use crate::fallback::stale::StaleCache;
+use crate::outcome::ending::EndingKind;
 
 impl<R, T: Clone + Send + Sync + 'static, E> Returns<R, T, E> {
     pub fn update_stale<'a, K: Hash + Eq + Send + Sync + 'static>(
@@ -12,9 +13,9 @@ impl<R, T: Clone + Send + Sync + 'static, E> Returns<R, T, E> {
         cache: &'a StaleCache<K, T>,
         key: K,
         call: &Call<'_>,
-        ended: &Ended<T, E>,
+        output: &Output<T, E>,
     ) -> Option<Stale<'a, K, T>> {
-        cache.update(key, call, ended).map(|key| Stale(cache, key))
+        cache.update(key, call, output).map(|key| Stale(cache, key))
     }
 }
 
@@ -26,7 +27,7 @@ where
     K: Hash + Eq + Send + Sync + 'static,
     T: Clone + Send + Sync + 'static,
 {
-    pub fn answer(self, call: &mut Call<'_>, on: On) -> Option<T> {
+    pub fn answer(self, call: &mut Call<'_>, on: &[EndingKind]) -> Option<T> {
         self.0.answer(&self.1, call, on)
     }
 }

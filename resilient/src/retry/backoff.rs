@@ -1,6 +1,6 @@
 //! How long to wait. Pure: the random number is an argument.
 
-use crate::time::{MILLISECOND, Nanos, SECOND};
+use crate::base::time::{MILLISECOND, Nanos, SECOND};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Backoff {

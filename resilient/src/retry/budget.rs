@@ -1,15 +1,12 @@
 //! The cap on retries that all callers of one dependency share.
 
-use std::fmt;
 use std::ops::AddAssign;
-use std::panic::Location;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::counters::{Counters, Ring};
-use crate::sync::{Mutex, MutexGuard};
-use crate::time::{SECOND, Tick};
-use crate::{ConfigError, registry};
+use crate::base::counters::{Counters, Ring, Spread};
+use crate::base::sync::{Mutex, MutexGuard};
+use crate::base::time::{SECOND, Tick};
+use crate::outcome::config_error::ConfigError;
 
 /// Over the last 10 s, retries may number `reserve + ratio × first attempts`.
 ///
@@ -54,11 +51,18 @@ impl BudgetConfig {
         ConfigError::unless(valid, "ratio", self.ratio, "from 0 to 10 (for 10%, write 0.1)")
     }
 
-    fn available(&self, usage: Usage) -> u64 {
+    fn allowance(&self, usage: Usage) -> u64 {
         // The nudge undoes rounding, which leaves 0.29 × 100 just under 29.
-        let earned = (self.ratio * usage.first_attempts as f64 + 1e-6) as u64;
-        (u64::from(self.reserve) + earned).saturating_sub(usage.retries)
+        u64::from(self.reserve) + (self.ratio * usage.first_attempts as f64 + 1e-6) as u64
     }
+}
+
+/// How much of a budget a retry may draw on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Claim {
+    Whole,
+    /// For a key whose retries keep failing. It leaves the rest to the other keys.
+    Half,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -82,11 +86,8 @@ struct Account {
     denied: u64,
 }
 
-struct Shared {
-    id: u64,
-    name: Box<str>,
-    /// Its name has been checked for a misspelling.
-    vetted: AtomicBool,
+/// A budget's counts, shared between threads.
+pub(crate) struct Ledger {
     /// Counted without the lock, and put into the window by whoever takes it next.
     first_attempts: Counters<1>,
     /// When the window's newest step ends.
@@ -94,19 +95,11 @@ struct Shared {
     account: Mutex<Account>,
 }
 
-/// A handle to a retry budget, from [`budget`](crate::budget()). Clones are cheap, and share it.
-#[derive(Clone)]
-pub struct Budget(Arc<Shared>);
-
-impl Budget {
-    pub(crate) fn new(name: &str, now: Tick) -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+impl Ledger {
+    pub(crate) fn new(now: Tick) -> Self {
         let window = Ring::new(now, SECOND);
-        Self(Arc::new(Shared {
-            id: NEXT_ID.fetch_add(1, Relaxed),
-            name: name.into(),
-            vetted: AtomicBool::new(false),
-            first_attempts: Counters::new(true),
+        Self {
+            first_attempts: Counters::new(Spread::PerThread),
             turns_at: AtomicU64::new(window.turns_at().0),
             account: Mutex::new(Account {
                 config: BudgetConfig::new(),
@@ -115,69 +108,43 @@ impl Budget {
                 granted: 0,
                 denied: 0,
             }),
-        }))
+        }
     }
 
-    /// Its name.
-    #[inline]
-    pub fn name(&self) -> &str {
-        &self.0.name
+    pub(crate) fn configure(&self, config: BudgetConfig) {
+        self.account.lock().config = config;
     }
 
-    /// Replaces the settings, and keeps the counts.
-    pub fn configure(&self, config: BudgetConfig) -> Result<(), ConfigError> {
-        config.validate().map_err(|error| error.of("budget", self.name()))?;
-        registry::current(|registry| registry.note_configured_budget(self));
-        self.0.account.lock().config = config;
-        Ok(())
+    pub(crate) fn config(&self) -> BudgetConfig {
+        self.account.lock().config.clone()
     }
 
-    /// Its settings.
-    pub fn config(&self) -> BudgetConfig {
-        self.0.account.lock().config.clone()
-    }
-
-    /// How much of it is in use.
-    pub fn stats(&self) -> BudgetStats {
-        self.stats_at(Tick::now())
-    }
-
-    pub(crate) fn stats_at(&self, now: Tick) -> BudgetStats {
+    pub(crate) fn stats(&self, now: Tick) -> BudgetStats {
         let account = self.account_at(now);
         let usage = account.window.sum();
         BudgetStats {
             first_attempts: usage.first_attempts,
             retries: usage.retries,
-            available: account.config.available(usage),
+            available: account.config.allowance(usage).saturating_sub(usage.retries),
             total_retries: account.granted,
             total_denied: account.denied,
         }
     }
 
     #[inline]
-    pub(crate) fn id(&self) -> u64 {
-        self.0.id
-    }
-
-    #[inline]
-    pub(crate) fn vet(&self, used_at: &Location<'_>) {
-        if !self.0.vetted.load(Relaxed) && !self.0.vetted.swap(true, Relaxed) {
-            registry::warn_if_misspelt_budget(self.name(), used_at);
-        }
-    }
-
-    #[inline]
     pub(crate) fn count_first_attempt(&self, now: Tick) {
-        if now.0 >= self.0.turns_at.load(Relaxed) {
+        if now.0 >= self.turns_at.load(Relaxed) {
             drop(self.account_at(now));
         }
-        self.0.first_attempts.increment(0);
+        self.first_attempts.increment(0);
     }
 
     /// Checks and subtracts under one lock, so that racing callers cannot overdraw it.
-    pub(crate) fn try_withdraw(&self, now: Tick) -> bool {
+    pub(crate) fn try_withdraw(&self, claim: Claim, now: Tick) -> bool {
         let mut account = self.account_at(now);
-        let allowed = account.config.available(account.window.sum()) > 0;
+        let usage = account.window.sum();
+        let allowance = account.config.allowance(usage);
+        let allowed = usage.retries < if claim == Claim::Half { allowance / 2 } else { allowance };
         if allowed {
             account.window.add(Usage { first_attempts: 0, retries: 1 });
             account.granted += 1;
@@ -189,23 +156,17 @@ impl Budget {
 
     #[cold]
     fn account_at(&self, now: Tick) -> MutexGuard<'_, Account> {
-        let mut account = self.0.account.lock();
-        let seen = self.0.first_attempts.get(0);
+        let mut account = self.account.lock();
+        let [seen] = self.first_attempts.all();
         let first_attempts = seen - std::mem::replace(&mut account.first_attempts_seen, seen);
         account.window.add(Usage { first_attempts, retries: 0 });
         account.window.advance(now);
-        self.0.turns_at.store(account.window.turns_at().0, Relaxed);
+        self.turns_at.store(account.window.turns_at().0, Relaxed);
         account
     }
 }
 
-impl fmt::Debug for Budget {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Budget").field("name", &self.name()).finish_non_exhaustive()
-    }
-}
-
-/// A budget at one moment, from [`Budget::stats`].
+/// A budget at one moment, from [`Budget::stats`](crate::Budget::stats).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct BudgetStats {

@@ -1,8 +1,8 @@
 //! Every condition on a retry but the budget's. Pure.
 
-use super::Backoff;
-use crate::Verdict;
-use crate::time::Nanos;
+use super::backoff::Backoff;
+use crate::base::time::Nanos;
+use crate::outcome::verdict::Verdict;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Retries {

@@ -1,7 +1,8 @@
 //! The snapshot as metrics, for whichever version of `metrics` the parent module names.
 
 use super::metrics::{Label, counter, describe_counter, describe_gauge, gauge};
-use crate::{State, snapshot};
+use crate::breaker::state::State;
+use crate::observe::snapshot::snapshot;
 
 /// Hands the current figures of every named breaker and budget to the recorder.
 ///

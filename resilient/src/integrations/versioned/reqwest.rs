@@ -7,11 +7,13 @@ use std::time::Duration;
 use http::{HeaderMap, StatusCode};
 
 use super::reqwest::{self, Client, ClientBuilder, Request, RequestBuilder, Response};
-use crate::context::Signals;
+use crate::context::deadline;
+use crate::context::findings::{Findings, When};
 use crate::integrations::headers::{self, TIMEOUT_MS};
 use crate::integrations::http_status;
-use crate::recognize::{chain, known};
-use crate::{Classify, Verdict, deadline};
+use crate::outcome::classify::Classify;
+use crate::outcome::recognize::{chain, known};
+use crate::outcome::verdict::Verdict;
 
 known!(Error, reqwest::Error);
 
@@ -82,7 +84,7 @@ async fn execute(
     let verdict = http_status::verdict(response.status(), response.headers());
     if verdict.peer_gave_up {
         // The verdict says so too, but the caller may wrap the error in one that hides its verdict.
-        Signals::GAVE_UP.send();
+        Findings { gave_up: When::JustNow, ..Findings::default() }.send();
     }
     Err(Error(Kind::Answered(Box::new(response), verdict)))
 }
@@ -118,7 +120,7 @@ pub struct Error(Kind);
 enum Kind {
     Answered(Box<Response>, Verdict),
     Failed(reqwest::Error, Verdict),
-    Stopped(crate::Error),
+    Stopped(crate::outcome::error::Error),
 }
 
 impl Error {
@@ -147,7 +149,7 @@ impl Error {
     }
 
     /// The timeout or the refusal, if the library ended the call.
-    pub fn stopped(&self) -> Option<&crate::Error> {
+    pub fn stopped(&self) -> Option<&crate::outcome::error::Error> {
         if let Kind::Stopped(error) = &self.0 { Some(error) } else { None }
     }
 }
@@ -168,8 +170,8 @@ impl From<reqwest::Error> for Error {
     }
 }
 
-impl From<crate::Error> for Error {
-    fn from(error: crate::Error) -> Self {
+impl From<crate::outcome::error::Error> for Error {
+    fn from(error: crate::outcome::error::Error) -> Self {
         Self(Kind::Stopped(error))
     }
 }

@@ -1,0 +1,8 @@
+//! Tools that know nothing of this product.
+
+pub(crate) mod counters;
+pub(crate) mod guard;
+pub(crate) mod spelling;
+pub(crate) mod sync;
+pub(crate) mod time;
+pub(crate) mod timer;

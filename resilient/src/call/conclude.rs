@@ -1,0 +1,125 @@
+//! The end of a call: its result or its fallback, and what it reports to the calls around it.
+
+use super::next::Next;
+use super::{Call, Output, log};
+use crate::base::time::Tick;
+use crate::breaker::meter::Event;
+use crate::context::findings::{Findings, Source, When};
+use crate::context::notes;
+use crate::outcome::cause::Cause;
+use crate::outcome::ending::{Ending, EndingKind};
+use crate::outcome::error::{Error, Stop};
+use crate::registry::breaker::Breaker;
+
+impl Call<'_> {
+    /// No attempt follows.
+    pub(super) fn end(&mut self, how: Next) {
+        if self.ending.kind() == EndingKind::Deadline {
+            self.findings().out_of_time = When::JustNow;
+        }
+        if let Next::GiveUp(why) = how {
+            self.findings().gave_up = When::JustNow;
+            log!(self, retries = self.retried, reason = why.as_str(), "giving up");
+            self.spend_retries();
+        } else if self.ending.is_healthy() {
+            drop(std::mem::take(&mut self.notes));
+            notes::unspend(|| self.retrier());
+        }
+    }
+
+    /// Keeps later attempts of the enclosing calls from making these retries all over again.
+    fn spend_retries(&self) {
+        if let Some(retrier) = self.retrier().filter(|_| self.retried > 0) {
+            notes::spend(retrier);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn ending(&self) -> Ending {
+        self.ending
+    }
+
+    /// Where the calls nested in the last attempt got their answers.
+    #[cfg(feature = "stale")]
+    pub(crate) fn source(&self) -> Source {
+        self.findings.unwrap_or_default().source
+    }
+
+    #[inline]
+    fn error(&self) -> Error {
+        let stop =
+            if let Ending::Stopped(stop) = self.ending { stop } else { Stop::CallersDeadline };
+        Error::new(stop, self.breaker.as_deref().map(Breaker::shared_name))
+    }
+
+    pub(crate) fn cause<T, E>(&self, output: Output<T, E>) -> Cause<T, E> {
+        match output {
+            None => Cause::Stopped(self.error()),
+            Some(Err(error)) => Cause::Failed(error),
+            Some(Ok(value)) => Cause::BadValue(value),
+        }
+    }
+
+    #[inline]
+    pub fn finish<T, E>(
+        &self,
+        output: Output<T, E>,
+        map_err: impl FnOnce(Error) -> E,
+    ) -> Result<T, E> {
+        output.unwrap_or_else(|| Err(map_err(self.error())))
+    }
+
+    /// Whether a fallback with this `on` is to run.
+    #[inline]
+    pub fn falls_back(&mut self, on: &[EndingKind]) -> bool {
+        let matches = on.contains(&self.ending.kind());
+        if matches {
+            self.fall_back(Source::Fallback);
+        }
+        matches
+    }
+
+    pub(crate) fn fall_back(&mut self, source: Source) {
+        let now = Tick::now();
+        self.count(Event::FellBack, now);
+        if tracing::enabled!(target: "resilient", tracing::Level::DEBUG) {
+            // Refusals come as fast as callers do.
+            let is_refusal = matches!(self.ending, Ending::Stopped(Stop::Refused(_)));
+            if self
+                .breaker
+                .as_ref()
+                .is_none_or(|breaker| !is_refusal || breaker.may_log_refusal(now))
+            {
+                log!(self, cause = self.ending.kind().name(), "falling back");
+            }
+        }
+        self.findings().source = source;
+    }
+
+    /// Takes a fallback's result. One that is an error has not answered, so the failure stands.
+    #[inline]
+    pub(crate) fn answered<T, E>(&mut self, result: Result<T, E>) -> Result<T, E> {
+        if result.is_ok() {
+            self.findings = self.findings.map(Findings::handled);
+        }
+        result
+    }
+
+    #[cold]
+    fn report(&self) {
+        self.findings.map(Findings::send);
+        // Also for a call that is dropped while it retries: its ending is still its last failure.
+        if !self.ending.is_healthy() {
+            self.spend_retries();
+        }
+    }
+}
+
+impl Drop for Call<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.findings.is_some() || self.retried > 0 {
+            self.report();
+        }
+    }
+}

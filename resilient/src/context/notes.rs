@@ -1,0 +1,135 @@
+//! Which retries the calls nested in a call have used up. It lasts from one attempt to the next.
+
+use std::cell::{Cell, RefCell};
+use std::mem::ManuallyDrop;
+
+/// Bounds the notes of a long attempt that makes up new budgets or keys as it goes.
+const MAX_SPENT: usize = 64;
+
+/// Whose retries: a budget's, and within it one key's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Retrier {
+    pub(crate) budget: u64,
+    pub(crate) key: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Page {
+    /// Those that failed after retrying, in this attempt and in earlier ones.
+    spent_now: Vec<Retrier>,
+    spent_earlier: Vec<Retrier>,
+    /// While its attempt is polled: how deep that is nested, and the next page further out.
+    depth: usize,
+    outer: Option<Box<Page>>,
+}
+
+thread_local! {
+    static DEPTH: Cell<usize> = const { Cell::new(0) };
+    /// Only an attempt that has notes has a page. Between polls there is none, so nothing leaks.
+    static INNERMOST: RefCell<ManuallyDrop<Option<Box<Page>>>> =
+        const { RefCell::new(ManuallyDrop::new(None)) };
+}
+
+/// The notes of one call. When they are dropped, they go to the attempt that the call is nested in.
+#[derive(Debug, Default)]
+pub(crate) struct Notes(Option<Box<Page>>);
+
+/// An attempt's notes while its body is polled.
+pub(crate) struct Open<'a>(&'a mut Notes);
+
+impl Notes {
+    #[inline]
+    pub(crate) fn open(&mut self) -> Open<'_> {
+        DEPTH.set(DEPTH.get() + 1);
+        if let Some(page) = self.0.take() {
+            INNERMOST.with_borrow_mut(|innermost| lay(page, innermost));
+        }
+        Open(self)
+    }
+
+    pub(crate) fn next_attempt(&mut self) {
+        if let Some(page) = &mut self.0 {
+            page.spent_now.drain(..).for_each(|retrier| keep(&mut page.spent_earlier, retrier));
+        }
+    }
+}
+
+impl Drop for Open<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let depth = DEPTH.replace(DEPTH.get() - 1);
+        INNERMOST.with_borrow_mut(|innermost| {
+            if let Some(mut page) = innermost.take_if(|page| page.depth == depth) {
+                **innermost = page.outer.take();
+                self.0.0 = Some(page);
+            }
+        });
+    }
+}
+
+impl Drop for Notes {
+    #[inline]
+    fn drop(&mut self) {
+        #[cold]
+        fn hand_up(page: &Page) {
+            page.spent_now.iter().chain(&page.spent_earlier).copied().for_each(spend);
+        }
+        self.0.as_deref().map(hand_up);
+    }
+}
+
+#[cold]
+fn lay(mut page: Box<Page>, innermost: &mut Option<Box<Page>>) {
+    (page.depth, page.outer) = (DEPTH.get(), innermost.take());
+    *innermost = Some(page);
+}
+
+fn keep(list: &mut Vec<Retrier>, retrier: Retrier) {
+    if list.len() < MAX_SPENT && !list.contains(&retrier) {
+        list.push(retrier);
+    }
+}
+
+/// Runs `act` on the page of the attempt that is being polled, if one is.
+fn with_own_page<R>(act: impl FnOnce(&mut Page) -> R) -> Option<R> {
+    let depth = Some(DEPTH.get()).filter(|depth| *depth > 0)?;
+    INNERMOST.with_borrow_mut(|innermost| {
+        if innermost.as_ref().is_none_or(|page| page.depth != depth) {
+            lay(Box::default(), innermost);
+        }
+        innermost.as_deref_mut().map(act)
+    })
+}
+
+#[inline]
+fn each_page(mut act: impl FnMut(&mut Page)) {
+    INNERMOST.with_borrow_mut(|innermost| {
+        let mut next = innermost.as_deref_mut();
+        while let Some(page) = next {
+            act(page);
+            next = page.outer.as_deref_mut();
+        }
+    });
+}
+
+/// Keeps later attempts of the enclosing calls from making these retries all over again.
+pub(crate) fn spend(retrier: Retrier) {
+    with_own_page(|page| keep(&mut page.spent_now, retrier));
+}
+
+/// Whether an earlier attempt of an enclosing call has used up these retries.
+pub(crate) fn is_spent(retrier: Retrier) -> bool {
+    let mut is_spent = false;
+    each_page(|page| is_spent |= page.spent_earlier.contains(&retrier));
+    is_spent
+}
+
+/// A call has succeeded, so later ones may retry again.
+#[inline]
+pub(crate) fn unspend(retrier: impl Fn() -> Option<Retrier>) {
+    each_page(|page| {
+        for list in [&mut page.spent_now, &mut page.spent_earlier] {
+            list.retain(|spent| Some(*spent) != retrier());
+        }
+    });
+}

@@ -1,0 +1,165 @@
+//! Why the library ended a call.
+
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use crate::base::time::Nanos;
+
+/// Why the library ended a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The last attempt ran past its `timeout`.
+    Timeout,
+    /// The call ran past its own `deadline`, or its caller's.
+    DeadlineExceeded,
+    /// The breaker is open, or half-open with every probe taken. The body did not run.
+    Open,
+    /// The breaker's `max_concurrent` was reached. The body did not run.
+    Busy,
+}
+
+/// A breaker's name. Registered names live for good, so a refusal touches no reference count.
+///
+/// The pointers are thin, which keeps an `Error` small enough to travel in registers.
+#[derive(Clone)]
+pub(crate) enum Name {
+    Static(&'static String),
+    Shared(Arc<String>),
+}
+
+impl Name {
+    #[inline]
+    pub(crate) fn as_str(&self) -> &str {
+        match self {
+            Self::Static(name) => name,
+            Self::Shared(name) => name,
+        }
+    }
+}
+
+impl fmt::Debug for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_str().fmt(f)
+    }
+}
+
+/// Why a breaker turned a call away.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Refusal {
+    Open { cooldown_left: Nanos },
+    ForcedOpen,
+    Full { max_concurrent: u32 },
+}
+
+/// Why the library ended a call, with the figure that its message gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stop {
+    Timeout(Nanos),
+    OwnDeadline(Nanos),
+    CallersDeadline,
+    Refused(Refusal),
+}
+
+impl Stop {
+    #[inline]
+    pub(crate) fn kind(self) -> ErrorKind {
+        match self {
+            Self::Timeout(_) => ErrorKind::Timeout,
+            Self::OwnDeadline(_) | Self::CallersDeadline => ErrorKind::DeadlineExceeded,
+            Self::Refused(Refusal::Open { .. } | Refusal::ForcedOpen) => ErrorKind::Open,
+            Self::Refused(_) => ErrorKind::Busy,
+        }
+    }
+}
+
+/// The library ended a call: time ran out, or a breaker refused it.
+///
+/// It reaches the caller as the function's own error type, through `From` or `map_err`.
+#[derive(Clone)]
+pub struct Error {
+    stop: Stop,
+    breaker: Option<Name>,
+}
+
+impl Error {
+    #[inline]
+    pub(crate) fn new(stop: Stop, breaker: Option<Name>) -> Self {
+        Self { stop, breaker }
+    }
+
+    /// What happened.
+    #[inline]
+    pub fn kind(&self) -> ErrorKind {
+        self.stop.kind()
+    }
+
+    /// The name of the call's breaker, if it has one.
+    pub fn breaker(&self) -> Option<&str> {
+        self.breaker.as_ref().map(Name::as_str)
+    }
+
+    /// For [`ErrorKind::Open`], the cooldown left: zero while probes run, `None` if forced open.
+    pub fn retry_after(&self) -> Option<Duration> {
+        match self.stop {
+            Stop::Refused(Refusal::Open { cooldown_left }) => Some(time(cooldown_left)),
+            _ => None,
+        }
+    }
+}
+
+fn time(length: Nanos) -> Duration {
+    Duration::from_nanos(length)
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.stop {
+            Stop::Timeout(limit) => write!(f, "timed out after {:?}", time(limit)),
+            Stop::OwnDeadline(limit) => write!(f, "deadline of {:?} exceeded", time(limit)),
+            Stop::CallersDeadline => write!(f, "the caller's deadline was exceeded"),
+            Stop::Refused(refusal) => {
+                write!(f, "breaker {:?} is {refusal}", self.breaker().unwrap_or_default())
+            }
+        }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::ForcedOpen => write!(f, "forced open"),
+            Self::Open { cooldown_left: 0 } => write!(f, "open while its probes run"),
+            Self::Open { cooldown_left } => {
+                write!(f, "open for another {:.1?}", time(cooldown_left))
+            }
+            Self::Full { max_concurrent } => write!(f, "busy: max_concurrent is {max_concurrent}"),
+        }
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}({self})", self.kind())
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<Error> for io::Error {
+    /// The original stays inside, where `get_ref` and [`Classify`](crate::Classify) find it.
+    fn from(error: Error) -> Self {
+        let kind = match error.kind() {
+            ErrorKind::Timeout | ErrorKind::DeadlineExceeded => io::ErrorKind::TimedOut,
+            ErrorKind::Open | ErrorKind::Busy => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
+}
+
+impl From<Error> for String {
+    fn from(error: Error) -> Self {
+        error.to_string()
+    }
+}

@@ -1,0 +1,9 @@
+//! Plain values that say how an attempt or a call went.
+
+pub(crate) mod cause;
+pub(crate) mod classify;
+pub(crate) mod config_error;
+pub(crate) mod ending;
+pub(crate) mod error;
+pub(crate) mod recognize;
+pub(crate) mod verdict;

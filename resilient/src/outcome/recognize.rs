@@ -1,0 +1,180 @@
+//! Finds the errors that have a verdict in a chain of sources, as inside anyhow.
+
+use std::any::TypeId;
+use std::error::Error as StdError;
+use std::fmt::{self, Write};
+use std::io;
+use std::sync::Arc;
+
+use super::classify::{Classify, UNKNOWN};
+use super::error::Error;
+use super::verdict::Verdict;
+use crate::base::sync::RwLock;
+
+/// One error in a chain.
+pub type Link = dyn StdError + 'static;
+
+/// Gives the verdict on a link of one type. The derive and each integration submit theirs, and the
+/// linker collects them.
+#[doc(hidden)]
+pub struct Known(pub fn(&Link) -> Option<Verdict>);
+
+inventory::collect!(Known);
+
+/// Makes these `Classify` errors known in chains.
+macro_rules! known {
+    ($($error:ty),* $(,)?) => {$(
+        inventory::submit!($crate::outcome::recognize::Known($crate::outcome::recognize::by_classify::<$error>));
+    )*};
+}
+
+#[allow(unused_imports, reason = "only integrations use it, and each is a feature")]
+pub(crate) use known;
+
+known!(Error);
+
+type Recognizer = Arc<dyn Fn(&Link) -> Option<Verdict> + Send + Sync>;
+
+static TAUGHT: RwLock<Vec<(TypeId, Recognizer)>> = RwLock::new(Vec::new());
+
+/// Gives errors of type `E` a verdict wherever they are inside anyhow, eyre, `Box<dyn Error>` or
+/// `io::Error`.
+///
+/// A type that derives [`Classify`](macro@crate::Classify) needs no such call. Use this for a type
+/// from another crate, a generic type, or one whose `Classify` is written by hand.
+///
+/// ```
+/// use resilient::{Classify, Verdict};
+/// use std::num::ParseIntError;
+///
+/// resilient::recognize(|_: &ParseIntError| Verdict::healthy());
+///
+/// let error = anyhow::Error::new("x".parse::<u8>().unwrap_err()).context("reading the quantity");
+/// assert!(error.classify().is_healthy());
+/// ```
+///
+/// It holds for the whole process, so call it at start-up. It takes precedence over a built-in or
+/// derived verdict, and a second call for the same type replaces the first. A function that returns
+/// `E` itself is not affected: give that one a `classify` key.
+pub fn recognize<E: StdError + 'static>(verdict: impl Fn(&E) -> Verdict + Send + Sync + 'static) {
+    let recognizer: Recognizer = Arc::new(move |link| downcast(link).map(&verdict));
+    let mut taught = TAUGHT.write();
+    let earlier = taught.iter().position(|(id, _)| *id == TypeId::of::<E>());
+    let replaced = earlier.map(|at| taught.swap_remove(at));
+    taught.push((TypeId::of::<E>(), recognizer));
+    // The old closure's destructor is the user's code, which never runs under a lock.
+    drop(taught);
+    drop(replaced);
+}
+
+/// `Box` and `Arc` pass `source` on, so a chain never shows the error that they hold.
+fn downcast<E: StdError + 'static>(link: &Link) -> Option<&E> {
+    link.downcast_ref()
+        .or_else(|| link.downcast_ref::<Box<E>>().map(Box::as_ref))
+        .or_else(|| link.downcast_ref::<Arc<E>>().map(Arc::as_ref))
+}
+
+pub(crate) fn by_classify<E: Classify + StdError + 'static>(link: &Link) -> Option<Verdict> {
+    downcast(link).map(E::classify)
+}
+
+/// An error and its sources. Bounded, since nothing stops a chain from being a loop.
+pub(crate) fn chain(error: &Link) -> impl Iterator<Item = &Link> {
+    fn unshared(link: &Link) -> &Link {
+        link.downcast_ref::<Arc<dyn StdError + Send + Sync>>().map_or(link, |shared| &**shared)
+    }
+    std::iter::successors(Some(unshared(error)), |&link| link.source().map(unshared)).take(64)
+}
+
+/// The verdict on the outermost error that has one.
+pub(crate) fn first_known(error: &Link) -> Option<Verdict> {
+    let taught = TAUGHT.read().clone();
+    chain(error).enumerate().find_map(|(depth, link)| {
+        let by_users = taught.iter().find_map(|(_, recognizer)| recognizer(link));
+        let by_ours = || inventory::iter::<Known>().find_map(|known| known.0(link));
+        by_users.or_else(by_ours).or_else(|| {
+            let error_of_io = downcast::<io::Error>(link)?;
+            inside(error_of_io).or_else(|| {
+                // A client that we don't know may have been refused after its request was applied,
+                // as on the way to a redirect's target.
+                let verdict = by_kind(error_of_io.kind());
+                let is_certain = verdict.not_applied && chain(error).take(depth).all(is_context);
+                Some(Verdict { not_applied: is_certain, ..verdict })
+            })
+        })
+    })
+}
+
+/// A known error inside decides. Otherwise its kind does:
+///
+/// | Kind | Verdict |
+/// |---|---|
+/// | `NotFound`, `AlreadyExists`, `PermissionDenied`, `InvalidInput`, `Unsupported`, `IsADirectory`, `NotADirectory`, `DirectoryNotEmpty` | healthy |
+/// | `ConnectionRefused`, `AddrNotAvailable` | a failure worth retrying, and not applied |
+/// | any other | a failure worth retrying |
+impl Classify for io::Error {
+    fn classify(&self) -> Verdict {
+        inside(self).unwrap_or_else(|| by_kind(self.kind()))
+    }
+}
+
+/// The verdict on a known error that this one carries. `source` skips that payload.
+pub(crate) fn inside(error: &io::Error) -> Option<Verdict> {
+    first_known(error.get_ref()?)
+}
+
+fn by_kind(kind: io::ErrorKind) -> Verdict {
+    use io::ErrorKind as Kind;
+
+    match kind {
+        Kind::ConnectionRefused | Kind::AddrNotAvailable => UNKNOWN.not_applied(),
+        Kind::NotFound
+        | Kind::AlreadyExists
+        | Kind::PermissionDenied
+        | Kind::InvalidInput
+        | Kind::Unsupported
+        | Kind::IsADirectory
+        | Kind::NotADirectory
+        | Kind::DirectoryNotEmpty => Verdict::healthy(),
+        _ => UNKNOWN,
+    }
+}
+
+macro_rules! classify_by_chain {
+    ($($object:ty),*) => {$(
+        /// The outermost known error in the chain decides; with none, it is a failure worth retrying.
+        impl Classify for $object {
+            fn classify(&self) -> Verdict {
+                first_known(self).unwrap_or(UNKNOWN)
+            }
+        }
+    )*};
+}
+
+classify_by_chain!(dyn StdError, dyn StdError + Send, dyn StdError + Send + Sync);
+
+/// Whether the link only adds a message. anyhow's and eyre's types for that are private. Should
+/// their `Debug` change, a write loses a retry, and is still not repeated.
+fn is_context(link: &Link) -> bool {
+    debug_starts_with(link, "Error { context: ") || debug_starts_with(link, "Error { msg: ")
+}
+
+/// Identifies a type that cannot be named. It formats no more than the prefix.
+pub(crate) fn debug_starts_with(value: &(impl fmt::Debug + ?Sized), prefix: &str) -> bool {
+    struct Unmatched<'a>(&'a str);
+
+    impl Write for Unmatched<'_> {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            if text.starts_with(self.0) {
+                self.0 = "";
+                return Err(fmt::Error);
+            }
+            self.0 = self.0.strip_prefix(text).ok_or(fmt::Error)?;
+            Ok(())
+        }
+    }
+
+    let mut unmatched = Unmatched(prefix);
+    let _ = write!(unmatched, "{value:?}");
+    unmatched.0.is_empty()
+}

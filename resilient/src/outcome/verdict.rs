@@ -1,0 +1,142 @@
+//! What a result means.
+
+use std::time::Duration;
+
+use crate::base::time::{Nanos, nanos};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Health {
+    Healthy,
+    Failure,
+    /// A failure that `record_if` asked for, which no rule of ours may excuse.
+    RecordedFailure,
+    Ignored,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Retry {
+    No,
+    /// Only if the time that the peer ran out of was the attempt's own `timeout`.
+    IfOurTimeout,
+    Yes,
+}
+
+/// Answers two separate questions about a result: is the dependency well, and is another attempt
+/// worth making?
+///
+/// ```
+/// # use resilient::Verdict;
+/// # use std::time::Duration;
+/// let not_found = Verdict::healthy();
+/// let connection_refused = Verdict::failure().retry().not_applied();
+/// let rate_limited = Verdict::ignored().retry_after(Duration::from_secs(2));
+/// assert!(rate_limited.is_retryable() && !rate_limited.is_failure());
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Verdict {
+    pub(crate) health: Health,
+    pub(crate) retry: Retry,
+    pub(crate) not_before: Nanos,
+    pub(crate) not_applied: bool,
+    /// The peer says that it has retried already, as a nested call that gave up would.
+    pub(crate) peer_gave_up: bool,
+    /// The peer ran out of time, which may be the time that we told it it had.
+    pub(crate) peer_expired: bool,
+}
+
+impl Verdict {
+    const fn of(health: Health) -> Self {
+        Self {
+            health,
+            retry: Retry::No,
+            not_before: 0,
+            not_applied: false,
+            peer_gave_up: false,
+            peer_expired: false,
+        }
+    }
+
+    /// The dependency answered, if only with "not found". A success for the breaker.
+    pub const fn healthy() -> Self {
+        Self::of(Health::Healthy)
+    }
+
+    /// Counts against the breaker.
+    pub const fn failure() -> Self {
+        Self::of(Health::Failure)
+    }
+
+    /// Says nothing about the dependency's health, and is not counted.
+    pub const fn ignored() -> Self {
+        Self::of(Health::Ignored)
+    }
+
+    /// Worth another attempt.
+    pub const fn retry(mut self) -> Self {
+        self.retry = Retry::Yes;
+        self
+    }
+
+    /// Worth another attempt, but not before `wait`. A wait above `max_backoff` ends the call.
+    pub fn retry_after(mut self, wait: Duration) -> Self {
+        self.not_before = nanos(wait);
+        self.retry()
+    }
+
+    /// The operation certainly had no effect, so `idempotent = false` does not stop a retry.
+    pub const fn not_applied(mut self) -> Self {
+        self.not_applied = true;
+        self
+    }
+
+    /// Whether the breaker counts it as a success.
+    pub fn is_healthy(&self) -> bool {
+        self.health == Health::Healthy
+    }
+
+    /// Whether it counts against the breaker.
+    pub fn is_failure(&self) -> bool {
+        matches!(self.health, Health::Failure | Health::RecordedFailure)
+    }
+
+    /// Whether it asks for another attempt.
+    pub fn is_retryable(&self) -> bool {
+        self.asks_for_retry() && !self.peer_gave_up
+    }
+}
+
+impl Verdict {
+    /// The peer ran out of time, which may be the time that we told it it had.
+    #[allow(dead_code, reason = "only integrations use it, and each is a feature")]
+    pub(crate) const PEER_EXPIRED: Self =
+        Self { retry: Retry::IfOurTimeout, peer_expired: true, ..Self::failure() };
+
+    /// Unlike `is_retryable`, it does not ask whether the peer has retried already.
+    pub(crate) fn asks_for_retry(&self) -> bool {
+        self.retry == Retry::Yes
+    }
+
+    /// Nothing follows from it but a success for the breaker.
+    #[inline]
+    pub(crate) fn is_plain_success(&self) -> bool {
+        self.health == Health::Healthy && self.retry != Retry::Yes
+    }
+
+    /// As the user's `classify` gave it: if it does not ask for a retry, nothing else will.
+    pub(crate) fn taken_at_its_word(self) -> Self {
+        if self.retry == Retry::IfOurTimeout { Self { retry: Retry::No, ..self } } else { self }
+    }
+}
+
+impl PartialEq for Verdict {
+    /// Compares what the public methods can build.
+    fn eq(&self, other: &Self) -> bool {
+        let visible = |v: &Self| {
+            (v.is_healthy(), v.is_failure(), v.is_retryable(), v.not_before, v.not_applied)
+        };
+        visible(self) == visible(other)
+    }
+}
+
+impl Eq for Verdict {}

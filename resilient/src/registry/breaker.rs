@@ -1,0 +1,366 @@
+//! A breaker's public handle, which joins its circuit, limits, statistics and keys.
+
+use std::borrow::Cow;
+use std::fmt::{self, Display};
+use std::panic::Location;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use once_cell::sync::OnceCell;
+
+use super::admission::Admission;
+use super::budget::Budget;
+use super::permit::Permit;
+use super::shelf::{SpellCheck, Tenure};
+use super::{Registry, current, isolated, new_id};
+use crate::base::counters::Spread;
+use crate::base::sync::RwLock;
+use crate::base::time::{Nanos, SECOND, Tick};
+use crate::breaker::circuit::{Circuit, Sink};
+use crate::breaker::config::BreakerConfig;
+use crate::breaker::feed::Feed;
+use crate::breaker::keys::{Evictable, KeyText, Keys};
+use crate::breaker::machine::{Change, Machine};
+use crate::breaker::meter::{Event, Meter};
+use crate::breaker::state::{Mode, State};
+use crate::breaker::stats::{Counts, Stats};
+use crate::breaker::tally::Lane;
+use crate::limit::places::Places;
+use crate::outcome::config_error::ConfigError;
+use crate::outcome::error::{Error, Name, Stop};
+use crate::retry::budget::Claim;
+
+/// A key that nobody has asked for in this long may be evicted though it is open.
+const FORGOTTEN_AFTER: Nanos = 600 * SECOND;
+
+/// A handle to a circuit breaker. Clones are cheap, and share it.
+///
+/// Get a named one with [`breaker`](crate::breaker()), or own one with [`Breaker::new`].
+#[derive(Clone)]
+pub struct Breaker(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    pub(super) id: u64,
+    name: Name,
+    pub(super) circuit: Circuit,
+    pub(super) places: Places,
+    meter: Arc<Meter>,
+    feed: Feed,
+    home: Weak<Registry>,
+    /// The budget of its name, once a call with retries has used it.
+    budget: OnceCell<Budget>,
+    /// Taken before any circuit's lock, never after.
+    keys: RwLock<Keys<Breaker>>,
+    keyed: Option<Keyed>,
+    spell_check: SpellCheck,
+}
+
+struct Keyed {
+    key: Arc<str>,
+    parent_meter: Arc<Meter>,
+}
+
+impl Shared {
+    fn new(
+        name: Name,
+        (config, mode): (BreakerConfig, Mode),
+        spread: Spread,
+        feed: Feed,
+        home: Weak<Registry>,
+    ) -> Self {
+        let (now, places) = (Tick::now(), Places::default());
+        places.set_limit(config.max_concurrent.filter(|_| mode != Mode::Observe));
+        Self {
+            id: new_id(),
+            name,
+            meter: Arc::new(Meter::new(config.step(), spread, now)),
+            circuit: Circuit::new(config, mode, spread, now),
+            places,
+            feed,
+            home,
+            budget: OnceCell::new(),
+            keys: RwLock::new(Keys::new()),
+            keyed: None,
+            spell_check: SpellCheck::needless(),
+        }
+    }
+
+    fn named(name: Name, config: BreakerConfig, home: &Arc<Registry>) -> Self {
+        Self::new(
+            name,
+            (config, Mode::Automatic),
+            Spread::PerThread,
+            home.feed.clone(),
+            Arc::downgrade(home),
+        )
+    }
+}
+
+impl Breaker {
+    /// Makes a breaker outside the registry, for a library or a struct to own.
+    ///
+    /// It appears in [`transitions`](crate::transitions) and the log, but not in
+    /// [`snapshot`](crate::snapshot).
+    pub fn new(name: impl AsRef<str>, config: BreakerConfig) -> Result<Self, ConfigError> {
+        let name = name.as_ref();
+        config.validate().map_err(|error| error.of("breaker", name))?;
+        Ok(Self(Arc::new(Shared::named(Name::Shared(name.to_owned().into()), config, &current()))))
+    }
+
+    pub(super) fn registered(name: Name, home: &Arc<Registry>) -> Self {
+        let shared = Shared::named(name, BreakerConfig::new(), home);
+        Self(Arc::new(Shared { spell_check: SpellCheck::due(), ..shared }))
+    }
+
+    /// Its name. A keyed breaker has the name of the one that it came from.
+    #[inline]
+    pub fn name(&self) -> &str {
+        self.0.name.as_str()
+    }
+
+    /// Replaces the settings, its keys' too, and keeps the state. Calls already running obey them.
+    ///
+    /// The window keeps what fits in the new one, unless it changes between time and count.
+    pub fn configure(&self, config: BreakerConfig) -> Result<(), ConfigError> {
+        config.validate().map_err(|error| error.of("breaker", self.name()))?;
+        current().breakers.note_configured(self.name(), &self.0);
+        self.0.keys.write().shrink_to(config.max_keys as usize, Tick::now());
+        self.change_all(|breaker, machine, now| {
+            machine.configure(config.clone(), now);
+            breaker.0.meter.resize(config.step(), now);
+        });
+        Ok(())
+    }
+
+    /// Its settings.
+    pub fn config(&self) -> BreakerConfig {
+        self.0.circuit.settings().0
+    }
+
+    /// Its state, which is `HalfOpen` once the cooldown is over. Looking uses no probe.
+    pub fn state(&self) -> State {
+        if self.0.circuit.is_closed() {
+            return State::Closed;
+        }
+        self.look(Tick::now(), Machine::state)
+    }
+
+    /// Overrides it, and its keys, until the mode is set again.
+    pub fn set_mode(&self, mode: Mode) {
+        self.change_all(|_, machine, now| machine.set_mode(mode, now));
+    }
+
+    /// Closes it and its keys, and empties their windows. One that is forced open stays open.
+    pub fn reset(&self) {
+        self.change_all(|_, machine, now| machine.reset(now));
+    }
+
+    /// What it has seen.
+    pub fn stats(&self) -> Stats {
+        let now = Tick::now();
+        let (state, mode, last_change, mut results) = self.look(now, |machine| {
+            (machine.state(), machine.mode(), machine.last_change, machine.results())
+        });
+        let mut in_flight = self.in_flight();
+        let (mut keys, mut open_keys) = (0, 0);
+        let all_keys = self.0.keys.read().all();
+        for key in all_keys {
+            let (state, key_results) =
+                key.look(now, |machine| (machine.state(), machine.results()));
+            results += key_results;
+            in_flight += key.in_flight();
+            keys += 1;
+            open_keys += u64::from(state != State::Closed);
+        }
+        let reading = self.0.meter.read(now);
+        Stats {
+            state,
+            mode,
+            last_transition: last_change
+                .map(|change| (change.reason, Duration::from_nanos(now.since(change.at)))),
+            window: Counts::of(reading.window).judged(results),
+            total: Counts::of(reading.total),
+            in_flight,
+            latency: reading.latency,
+            keys,
+            open_keys,
+        }
+    }
+
+    /// The breaker for one host or tenant, with this one's settings and a state of its own.
+    ///
+    /// At `max_keys`, a key that nobody is using makes room, if it is closed or has not been asked
+    /// for in ten minutes. If none is found, you get this breaker itself, as you do if it is a key
+    /// already. Of a key longer than 128 bytes, only the
+    /// start and a hash are kept.
+    pub fn for_key(&self, key: impl Display) -> Self {
+        self.for_key_at(key, Tick::now())
+    }
+
+    /// Asks to make one attempt, where neither the attribute nor a [`Policy`](crate::Policy) fits.
+    ///
+    /// ```
+    /// # use resilient::Verdict;
+    /// # fn ping() -> bool { true }
+    /// let permit = resilient::breaker("ledger").try_acquire()?;
+    /// permit.record(if ping() { Verdict::healthy() } else { Verdict::failure() });
+    /// # Ok::<(), resilient::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn try_acquire(&self) -> Result<Permit, Error> {
+        self.check_spelling(Location::caller());
+        let now = Tick::now();
+        match Admission::request(Cow::Owned(self.clone()), now) {
+            Ok(admission) => Ok(Permit::new(admission, now)),
+            Err(refusal) => Err(Error::new(Stop::Refused(refusal), Some(self.shared_name()))),
+        }
+    }
+
+    fn look<R>(&self, now: Tick, read: impl FnOnce(&Machine) -> R) -> R {
+        self.0.circuit.with_machine(now, self, |machine| read(machine))
+    }
+
+    fn in_flight(&self) -> u64 {
+        self.0.places.taken() + self.0.circuit.tally.running(Lane::Unlimited)
+    }
+
+    /// Holds the keys' lock throughout, so that a key born meanwhile does not miss the change.
+    fn change_all(&self, change: impl Fn(&Self, &mut Machine, Tick)) {
+        let keys = self.0.keys.write();
+        let mut breakers = keys.all();
+        breakers.push(self.clone());
+        let now = Tick::now();
+        for breaker in &breakers {
+            breaker.0.circuit.change_quietly(now, |machine| {
+                change(breaker, machine, now);
+                let limit = machine.config().max_concurrent;
+                breaker.0.places.set_limit(limit.filter(|_| machine.mode() != Mode::Observe));
+            });
+        }
+        drop(keys);
+        for breaker in &breakers {
+            breaker.0.circuit.announce(breaker);
+        }
+    }
+}
+
+/// What the executor uses.
+impl Breaker {
+    #[inline]
+    pub(crate) fn shared_name(&self) -> Name {
+        self.0.name.clone()
+    }
+
+    /// Tells a keyed breaker from all others. `None` if this is not one.
+    pub(crate) fn key_id(&self) -> Option<u64> {
+        self.0.keyed.as_ref().map(|_| self.0.id)
+    }
+
+    #[inline]
+    pub(crate) fn for_key_at(&self, key: impl Display, now: Tick) -> Self {
+        if self.0.keyed.is_some() {
+            return self.clone();
+        }
+        KeyText::with(key, |key| {
+            let known = self.0.keys.read().get(key, now);
+            known.unwrap_or_else(|| self.add_key(key, now))
+        })
+    }
+
+    #[cold]
+    fn add_key(&self, key: &[u8], now: Tick) -> Self {
+        let Shared { name, circuit, meter, feed, home, keys, .. } = &*self.0;
+        let mut keys = keys.write();
+        if let Some(known) = keys.get(key, now) {
+            return known;
+        }
+        let settings = circuit.settings();
+        if !keys.make_room(settings.0.max_keys as usize, now) {
+            return self.clone();
+        }
+        let keyed = Keyed { key: String::from_utf8_lossy(key).into(), parent_meter: meter.clone() };
+        let shared =
+            Shared::new(name.clone(), settings, Spread::Single, feed.clone(), home.clone());
+        let new = Self(Arc::new(Shared { keyed: Some(keyed), ..shared }));
+        keys.insert(key, new.clone(), now);
+        new
+    }
+
+    /// The budget of its name.
+    #[inline]
+    pub(crate) fn budget(&self) -> Cow<'_, Budget> {
+        let Shared { budget, home, .. } = &*self.0;
+        if let Some(test) = isolated().filter(|test| Arc::as_ptr(test) != home.as_ptr()) {
+            return Cow::Owned(test.budget(self.name(), Tenure::ForGood));
+        }
+        Cow::Borrowed(budget.get_or_init(|| {
+            home.upgrade().unwrap_or_else(current).budget(self.name(), Tenure::WhileInUse)
+        }))
+    }
+
+    /// How much of the budget a retry through this breaker may draw on.
+    pub(crate) fn claim(&self, now: Tick) -> Claim {
+        let is_failing = self.0.keyed.is_some() && self.look(now, Machine::failures_in_a_row) > 1;
+        if is_failing { Claim::Half } else { Claim::Whole }
+    }
+
+    #[inline]
+    pub(crate) fn check_spelling(&self, used_at: &Location<'_>) {
+        if self.0.spell_check.take() {
+            current().breakers.warn_if_misspelt("breaker", self.name(), used_at);
+        }
+    }
+
+    /// Its own statistics, and for a key also those of the breaker that it came from.
+    #[inline]
+    pub(super) fn each_meter(&self, act: impl Fn(&Meter)) {
+        for meter in [Some(&self.0.meter), self.0.keyed.as_ref().map(|keyed| &keyed.parent_meter)]
+            .into_iter()
+            .flatten()
+        {
+            act(meter);
+        }
+    }
+
+    pub(crate) fn count(&self, event: Event, now: Tick) {
+        self.each_meter(|meter| meter.count(event, now));
+    }
+
+    pub(crate) fn is_refusing(&self, now: Tick) -> bool {
+        !self.0.circuit.is_closed()
+            && self.look(now, |machine| {
+                machine.state() == State::Open && machine.mode() != Mode::Observe
+            })
+    }
+
+    pub(crate) fn may_log_refusal(&self, now: Tick) -> bool {
+        let named = self.0.keyed.as_ref().map_or(&self.0.meter, |keyed| &keyed.parent_meter);
+        named.may_log_refusal(now)
+    }
+}
+
+impl Sink for Breaker {
+    fn announce(&self, change: Change) {
+        let key = self.0.keyed.as_ref().map(|keyed| keyed.key.clone());
+        self.0.feed.publish(self.0.name.clone(), key, change);
+    }
+}
+
+impl Evictable for Breaker {
+    fn may_go(&self, unused_for: Nanos) -> bool {
+        let is_forgotten = || {
+            let (config, mode) = self.0.circuit.settings();
+            // An operator's order stays, and so does a cooldown, however long.
+            mode != Mode::ForcedOpen && unused_for >= config.cooldown_after(u32::MAX)
+        };
+        // A call in flight holds a handle. No new one can appear: that takes the keys' lock.
+        Arc::strong_count(&self.0) == 1
+            && (self.0.circuit.is_closed() || (unused_for >= FORGOTTEN_AFTER && is_forgotten()))
+    }
+}
+
+impl fmt::Debug for Breaker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Breaker").field("name", &self.name()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,72 @@
+//! The public handles of breakers and budgets, and the names that they go by.
+
+pub(crate) mod admission;
+pub(crate) mod breaker;
+pub(crate) mod budget;
+pub(crate) mod by_name;
+#[cfg(feature = "testing")]
+pub(crate) mod isolation;
+pub(crate) mod permit;
+#[cfg(all(test, resilient_loom))]
+mod races;
+mod shelf;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use once_cell::sync::Lazy;
+
+use self::breaker::Breaker;
+use self::budget::Budget;
+use self::shelf::{Shelf, Tenure};
+use crate::breaker::feed::Feed;
+use crate::outcome::error::Name;
+
+#[derive(Default)]
+pub(crate) struct Registry {
+    breakers: Shelf<breaker::Shared>,
+    budgets: Shelf<budget::Shared>,
+    pub(crate) feed: Feed,
+}
+
+static GLOBAL: Lazy<Arc<Registry>> = Lazy::new(Arc::default);
+
+/// The registry that this thread sees.
+pub(crate) fn current() -> Arc<Registry> {
+    isolated().unwrap_or_else(|| GLOBAL.clone())
+}
+
+/// The registry of the test that has isolated this thread, if one has.
+#[inline]
+pub(crate) fn isolated() -> Option<Arc<Registry>> {
+    #[cfg(feature = "testing")]
+    return isolation::world().map(|world| world.registry.clone());
+    #[cfg(not(feature = "testing"))]
+    None
+}
+
+fn new_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Relaxed)
+}
+
+impl Registry {
+    fn breaker(self: &Arc<Self>, name: &str) -> Breaker {
+        Breaker(self.breakers.get_or_create(name, Tenure::ForGood, || {
+            let name = if Arc::ptr_eq(self, &GLOBAL) {
+                Name::Static(Box::leak(Box::new(name.to_owned())))
+            } else {
+                Name::Shared(name.to_owned().into())
+            };
+            Breaker::registered(name, self).0
+        }))
+    }
+
+    fn budget(self: &Arc<Self>, name: &str, tenure: Tenure) -> Budget {
+        Budget(self.budgets.get_or_create(name, tenure, || Budget::registered(name, self).0))
+    }
+
+    pub(crate) fn all(&self) -> (Vec<Breaker>, Vec<Budget>) {
+        (self.breakers.all(Breaker), self.budgets.all(Budget))
+    }
+}

@@ -1,0 +1,172 @@
+//! loom runs the real synchronization code through its interleavings. `.ci/run` has the command.
+
+use loom::sync::{Arc, Mutex};
+
+use super::circuit::{Announce, Circuit, Refusal, Ticket};
+use super::machine::Change;
+use super::{BreakerConfig, End, Mode, State};
+use crate::Budget;
+use crate::base::time::{SECOND, Tick};
+use crate::retry::budget::BudgetConfig;
+
+fn at(seconds: u64) -> Tick {
+    Tick(seconds * SECOND)
+}
+
+struct Watched {
+    circuit: Circuit,
+    announced: Mutex<Vec<(State, State)>>,
+}
+
+impl Announce for Watched {
+    fn announce(&self, change: Change) {
+        self.announced.lock().unwrap().push((change.from, change.to));
+    }
+}
+
+impl Watched {
+    fn new(config: BreakerConfig) -> Arc<Self> {
+        let circuit = Circuit::new(config, Mode::Automatic, true, at(0));
+        Arc::new(Self { circuit, announced: Mutex::default() })
+    }
+
+    fn admit(&self, second: u64) -> Result<Ticket, Refusal> {
+        let mut ticket = None;
+        self.circuit.admit(at(second), None, &mut ticket, self).map(|()| ticket.unwrap())
+    }
+
+    fn record(&self, ticket: Ticket, second: u64, end: End) {
+        self.circuit.record(ticket, at(second), None, end, self);
+    }
+
+    fn call(&self, second: u64, end: End) -> bool {
+        self.admit(second).map(|ticket| self.record(ticket, second, end)).is_ok()
+    }
+
+    fn calls_in_window(&self, second: u64) -> u64 {
+        self.circuit.with_machine(at(second), |machine| machine.results().calls)
+    }
+
+    fn announced(&self) -> Vec<(State, State)> {
+        self.announced.lock().unwrap().clone()
+    }
+}
+
+fn explore(model: impl Fn() + Send + Sync + 'static) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound.get_or_insert(3);
+    builder.check(model);
+}
+
+/// Runs `act` on two threads at once, giving each its number.
+fn both<S: 'static, R: 'static>(shared: &Arc<S>, act: fn(&S, u64) -> R) -> [R; 2] {
+    let theirs = shared.clone();
+    let other = loom::thread::spawn(move || act(&theirs, 1));
+    [act(shared, 0), other.join().unwrap()]
+}
+
+#[test]
+fn there_are_never_more_probes_than_allowed() {
+    explore(|| {
+        let breaker = Watched::new(BreakerConfig::new().min_calls(1).probes(1));
+        breaker.call(0, End::Failed);
+        let admitted = both(&breaker, |breaker, _| breaker.admit(5).is_ok());
+        assert!(admitted[0] != admitted[1]);
+        assert_eq!(
+            breaker.announced(),
+            [(State::Closed, State::Open), (State::Open, State::HalfOpen)]
+        );
+    });
+}
+
+#[test]
+fn a_crossing_is_one_transition() {
+    explore(|| {
+        let breaker = Watched::new(BreakerConfig::new().min_calls(1));
+        both(&breaker, |breaker, _| breaker.call(0, End::Failed));
+        assert_eq!(breaker.announced(), [(State::Closed, State::Open)]);
+    });
+}
+
+#[test]
+fn a_success_that_races_a_failure_is_still_judged() {
+    explore(|| {
+        let breaker = Watched::new(BreakerConfig::new().min_calls(2));
+        both(&breaker, |breaker, thread| {
+            breaker.call(0, [End::Succeeded, End::Failed][thread as usize])
+        });
+        assert_eq!(breaker.announced(), [(State::Closed, State::Open)]);
+    });
+}
+
+#[test]
+fn transitions_are_announced_in_order() {
+    explore(|| {
+        let breaker = Watched::new(BreakerConfig::new().min_calls(1));
+        both(&breaker, |breaker, thread| {
+            if thread == 0 {
+                breaker.call(0, End::Failed);
+            } else {
+                breaker.circuit.with_machine(at(0), |machine| machine.reset(at(0)));
+                breaker.circuit.announce(breaker);
+            }
+        });
+        let last = breaker.announced().into_iter().fold(State::Closed, |state, (from, to)| {
+            assert_eq!(from, state);
+            to
+        });
+        assert_eq!(breaker.circuit.is_closed(), last == State::Closed);
+    });
+}
+
+#[test]
+fn a_success_from_before_a_reset_stays_out_of_the_new_window() {
+    explore(|| {
+        let breaker = Watched::new(BreakerConfig::new());
+        let (ticket, theirs) = (breaker.admit(0).unwrap(), breaker.clone());
+        let other = loom::thread::spawn(move || theirs.record(ticket, 0, End::Succeeded));
+        breaker.circuit.with_machine(at(0), |machine| machine.reset(at(0)));
+        other.join().unwrap();
+        assert_eq!(breaker.calls_in_window(0), 0);
+    });
+}
+
+#[test]
+fn no_slot_is_shared_or_leaked() {
+    explore(|| {
+        let breaker = Watched::new(BreakerConfig::new().max_concurrent(1));
+        let tickets = both(&breaker, |breaker, _| {
+            breaker.call(0, End::CutShort);
+            breaker.admit(0).ok()
+        });
+        let held: Vec<_> = tickets.into_iter().flatten().collect();
+        assert_eq!(held.len(), 1);
+        held.into_iter().for_each(|ticket| breaker.record(ticket, 0, End::Succeeded));
+        assert_eq!(breaker.circuit.slots.in_flight(), 0);
+    });
+}
+
+#[test]
+fn no_count_is_lost_when_the_window_turns() {
+    explore(|| {
+        let breaker = Watched::new(BreakerConfig::new());
+        both(&breaker, |breaker, thread| {
+            [2 + thread, 3].map(|second| breaker.call(second, End::Succeeded))
+        });
+        assert_eq!(breaker.calls_in_window(3), 4);
+    });
+}
+
+#[test]
+fn the_budget_is_not_overdrawn_and_loses_no_deposit() {
+    explore(|| {
+        let budget = Arc::new(Budget::new("", at(0)));
+        budget.configure(BudgetConfig::new().reserve(0).ratio(0.5)).unwrap();
+        let granted = both(&budget, |budget, thread| {
+            budget.count_first_attempt(at(thread));
+            budget.try_withdraw(at(thread))
+        });
+        assert!(granted[0] != granted[1]);
+        assert_eq!(budget.stats_at(at(1)).first_attempts(), 2);
+    });
+}

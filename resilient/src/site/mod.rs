@@ -1,0 +1,102 @@
+//! One place in the user's code, and the handles that it has looked up.
+
+pub(crate) mod choice;
+pub(crate) mod plan;
+
+use std::borrow::Cow;
+use std::panic::Location;
+
+use once_cell::sync::OnceCell;
+
+use self::choice::Choice;
+use crate::registry::breaker::Breaker;
+use crate::registry::budget::Budget;
+use crate::registry::{by_name, isolated};
+
+/// It remembers the first name of each kind. An expression that gives another name later is looked
+/// up each time.
+#[doc(hidden)]
+#[derive(Clone, Debug)]
+pub struct Site {
+    pub(crate) function: &'static str,
+    location: &'static Location<'static>,
+    breaker: OnceCell<(&'static str, Breaker)>,
+    budget: OnceCell<Budget>,
+    unnamed_budget: OnceCell<Budget>,
+}
+
+impl Site {
+    #[track_caller]
+    pub const fn new(function: &'static str) -> Self {
+        Self {
+            function,
+            location: Location::caller(),
+            breaker: OnceCell::new(),
+            budget: OnceCell::new(),
+            unnamed_budget: OnceCell::new(),
+        }
+    }
+
+    /// For a `Policy` that has been given other names.
+    pub(crate) fn forget_names(&mut self) {
+        self.breaker.take();
+        self.budget.take();
+    }
+
+    #[inline]
+    pub fn breaker(&self, choice: Choice) -> Cow<'_, Breaker> {
+        let breaker = match choice {
+            Choice::Given(breaker) => Cow::Owned(breaker),
+            Choice::Named(name) if isolated().is_some() => Cow::Owned(by_name::breaker(name)),
+            Choice::Named(name) => {
+                match self.breaker.get_or_init(|| (name, by_name::breaker(name))) {
+                    (first, breaker) if std::ptr::eq(*first, name) || *first == name => {
+                        Cow::Borrowed(breaker)
+                    }
+                    _ => Cow::Owned(by_name::breaker(name)),
+                }
+            }
+        };
+        breaker.check_spelling(self.location);
+        breaker
+    }
+
+    #[inline]
+    pub(crate) fn budget<'a>(
+        &'a self,
+        name: Option<&str>,
+        breaker: Option<&Cow<'a, Breaker>>,
+    ) -> Cow<'a, Budget> {
+        match (name, breaker) {
+            (Some(name), _) => {
+                let budget = self.named_budget(name);
+                budget.check_spelling(self.location);
+                budget
+            }
+            (None, Some(Cow::Borrowed(breaker))) => breaker.budget(),
+            (None, Some(Cow::Owned(breaker))) => Cow::Owned(breaker.budget().into_owned()),
+            (None, None) => {
+                #[cfg(feature = "testing")]
+                if let Some(world) = crate::registry::isolation::world() {
+                    return Cow::Owned(world.stand_in_for(self.unnamed_budget()));
+                }
+                Cow::Borrowed(self.unnamed_budget())
+            }
+        }
+    }
+
+    #[inline]
+    fn named_budget(&self, name: &str) -> Cow<'_, Budget> {
+        if isolated().is_none() {
+            let first = self.budget.get_or_init(|| by_name::budget(name));
+            if first.name() == name {
+                return Cow::Borrowed(first);
+            }
+        }
+        Cow::Owned(by_name::budget(name))
+    }
+
+    pub(crate) fn unnamed_budget(&self) -> &Budget {
+        self.unnamed_budget.get_or_init(Budget::unnamed)
+    }
+}

@@ -1,0 +1,73 @@
+//! The settings of one call, as the attribute and `Policy` both build them.
+
+use std::time::Duration;
+
+use crate::base::time::{Nanos, nanos};
+use crate::retry::decision::Retries;
+
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub struct Plan {
+    pub(crate) timeout: Option<Nanos>,
+    pub(crate) deadline: Option<Nanos>,
+    pub(crate) retries: Retries,
+}
+
+impl Plan {
+    pub const NOTHING: Self = Self { timeout: None, deadline: None, retries: Retries::NONE };
+
+    #[inline]
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.timeout = Some(nanos(limit));
+        self
+    }
+
+    #[inline]
+    pub fn deadline(mut self, limit: Duration) -> Self {
+        self.deadline = Some(nanos(limit));
+        self
+    }
+
+    #[inline]
+    pub fn retries(mut self, retries: u32) -> Self {
+        self.retries.max = retries;
+        self
+    }
+
+    #[inline]
+    pub fn backoff(mut self, first: Duration) -> Self {
+        self.retries.backoff.first = nanos(first);
+        self
+    }
+
+    #[inline]
+    pub fn max_backoff(mut self, max: Duration) -> Self {
+        self.retries.backoff.max = Some(nanos(max));
+        self
+    }
+
+    #[inline]
+    pub fn jitter(mut self, jitter: bool) -> Self {
+        self.retries.backoff.jitter = jitter;
+        self
+    }
+
+    #[inline]
+    pub fn idempotent(mut self, idempotent: bool) -> Self {
+        self.retries.idempotent = idempotent;
+        self
+    }
+
+    #[inline]
+    pub fn retry_nested(mut self, retry: bool) -> Self {
+        self.retries.despite_nested = retry;
+        self
+    }
+
+    /// The limit that the breaker measures a cut-short attempt against. Only a call that has one
+    /// ever drops its body.
+    #[inline]
+    pub(crate) fn own_limit(&self) -> Option<Nanos> {
+        self.timeout.or(self.deadline)
+    }
+}

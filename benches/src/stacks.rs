@@ -92,6 +92,16 @@ impl Stack for Ours {
 }
 
 #[derive(Clone)]
+pub struct Keyed;
+
+impl Stack for Keyed {
+    #[resilient(timeout = "1s", retries = 3, breaker = "hosts", key = black_box("api.example.com"))]
+    async fn call(&mut self, body: Body) -> Answer {
+        work(body).await
+    }
+}
+
+#[derive(Clone)]
 pub struct Backon(AsyncRecloser);
 
 impl Backon {

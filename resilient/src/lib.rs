@@ -122,8 +122,8 @@ pub use outcome::verdict::Verdict;
 pub use policy::Policy;
 pub use registry::breaker::Breaker;
 pub use registry::budget::Budget;
-pub use registry::permit::Permit;
 pub use registry::by_name::{breaker, budget};
+pub use registry::permit::Permit;
 pub use retry::budget::{BudgetConfig, BudgetStats};
 pub use site::choice::AsBreaker;
 

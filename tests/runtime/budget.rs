@@ -81,3 +81,26 @@ async fn an_unnamed_one_is_shared_by_clones_and_fresh_in_each_isolation() {
     drop(guard);
     assert_eq!(runs(&unrelated).await, 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_owned_breaker_s_budget_goes_with_it_unless_it_was_asked_for_by_name() {
+    let _guard = isolate();
+    resilient::budget("kept");
+    let names =
+        || resilient::snapshot().budgets().map(|(name, _)| name.to_owned()).collect::<Vec<_>>();
+    let breakers =
+        ["kept", "own", "own"].map(|name| Breaker::new(name, BreakerConfig::new()).unwrap());
+    for breaker in &breakers {
+        Policy::new()
+            .retries(1)
+            .breaker(breaker)
+            .call(|| after(ms(1), Err(DOWN)))
+            .await
+            .unwrap_err();
+    }
+    let retries: Vec<_> =
+        resilient::snapshot().budgets().map(|(_, stats)| stats.retries()).collect();
+    assert_eq!(retries, [1, 2]);
+    drop(breakers);
+    assert_eq!(names(), ["kept"]);
+}

@@ -197,3 +197,24 @@ fn a_timer_is_not_reused_on_another_runtime_and_keeps_no_waker() {
     let result = runtime().block_on(policy.call(|| after(secs(9), Ok(()))));
     assert_eq!(stopped(result), Some(ErrorKind::Timeout));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_destructor_sees_the_deadline_of_the_body_that_it_is_in() {
+    struct Witness<'a>(&'a std::cell::RefCell<Vec<Option<Duration>>>);
+    impl Drop for Witness<'_> {
+        fn drop(&mut self) {
+            self.0.borrow_mut().push(deadline::remaining());
+        }
+    }
+
+    let (seen, policy) = (Default::default(), Policy::new().timeout(secs(1)));
+    let body = || async {
+        let _witness = Witness(&seen);
+        after(secs(9), Ok(())).await
+    };
+    policy.call(body).await.unwrap_err();
+    deadline::within(secs(1), body()).await.unwrap_err();
+    drop(started(policy.call(body)).await);
+    drop(started(deadline::within(secs(2), body())).await);
+    assert_eq!(seen.take(), [0, 0, 1, 2].map(|left| Some(secs(left))));
+}

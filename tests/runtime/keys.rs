@@ -116,3 +116,46 @@ async fn a_long_key_is_cut_but_still_told_apart() {
     feed(&breaker.for_key(format_args!("{half}{half}")), "FF");
     assert_eq!(breaker.for_key(half.repeat(2)).state(), State::Open);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_open_key_that_nobody_asks_for_makes_room_unless_it_was_forced() {
+    let breaker = hosts(3);
+    for key in ["gone", "still asked for"] {
+        feed(&breaker.for_key(key), "FF");
+    }
+    breaker.for_key("forced").set_mode(Mode::ForcedOpen);
+    advance(secs(599)).await;
+    breaker.for_key("still asked for");
+    advance(secs(1)).await;
+
+    feed(&breaker.for_key("newly dead"), "FF");
+    feed(&breaker.for_key("healthy"), "S");
+    assert_eq!((breaker.state(), breaker.stats().open_keys()), (State::Closed, 3));
+    let has_history = |key| breaker.for_key(key).stats().last_transition().is_some();
+    assert_eq!(["gone", "still asked for", "forced"].map(has_history), [false, true, true]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn dead_keys_leave_a_live_one_the_budget_that_it_needs() {
+    let _guard = isolate();
+    let host = |number: usize| Policy::new().retries(3).backoff(ms(1)).breaker("hosts").key(number);
+    let mut rng = fastrand::Rng::with_seed(1);
+    for round in 0..30 {
+        // The live host comes last at first, when the dead ones have no history yet.
+        let mut order: Vec<usize> = (0..20).rev().collect();
+        if round > 0 {
+            rng.shuffle(&mut order);
+        }
+        for number in order {
+            let (failures, attempts) =
+                ([1, 0, 0, 0, 0, 0, 0, 0].get(number).unwrap_or(&99), Attempts::default());
+            let body = || async { if attempts.start() > *failures { Ok(()) } else { Err(DOWN) } };
+            assert_eq!(
+                host(number).call(body).await.is_ok(),
+                number < 8,
+                "round {round}, host {number}"
+            );
+            sleep(ms(500)).await;
+        }
+    }
+}

@@ -5,7 +5,9 @@ mod cancellation;
 mod concurrency;
 mod deadlines;
 mod errors;
+mod executor;
 mod keys;
+mod layout;
 mod model;
 mod nesting;
 mod observing;
@@ -15,8 +17,10 @@ mod probes;
 mod recognizing;
 mod retries;
 mod settings;
+mod slow_successes;
 mod stale;
 mod statistics;
+mod threads;
 
 mod prelude {
     pub use std::time::Duration;

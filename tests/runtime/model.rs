@@ -101,6 +101,8 @@ struct Model {
     running: Vec<Running>,
     /// The results of this period.
     results: Vec<Finished>,
+    /// When each attempt of this period began.
+    starts: Vec<u64>,
     /// Every healthy result that counted: when, and how long it took.
     latencies: Vec<(u64, u64)>,
 }
@@ -109,6 +111,7 @@ impl Model {
     fn enter(&mut self, state: State, at: u64) {
         (self.state, self.since, self.period) = (state, at, self.period + 1);
         self.results.clear();
+        self.starts.clear();
         if state == State::Closed {
             self.failed_probes = 0;
         }
@@ -165,6 +168,7 @@ impl Model {
         if self.settings.max_concurrent.is_some_and(|limit| self.running.len() >= limit) {
             return Err(ErrorKind::Busy);
         }
+        self.starts.push(now);
         self.running.push(Running { started: now, period, holds_probe_slot: true });
         Ok(())
     }
@@ -220,25 +224,34 @@ impl Model {
     fn should_open(&self) -> bool {
         let Settings { percent, min_calls, slow, consecutive, .. } = self.settings;
         let window = self.window();
-        let reaches = |percent, select: fn(&&Finished) -> bool| {
-            100 * window.iter().filter(select).count() as u64 >= percent * window.len() as u64
+        let is_recent = |at: u64| self.now / STEP - at / STEP < 10;
+        let begun = self.starts.iter().filter(|at| is_recent(**at)).count();
+        let to_come =
+            begun.saturating_sub(self.results.iter().filter(|each| is_recent(each.ended)).count());
+        // An error is a share of the results and of those to come; the rest, of the results alone.
+        let reaches = |percent: u64, bad: &[&Finished], calls: usize, to_come: usize| {
+            let errors = bad.iter().filter(|each| each.verdict == Some(Verdict::failure())).count();
+            let all = calls + to_come;
+            100 * ((bad.len() - errors) * all + errors * calls) >= percent as usize * calls * all
         };
+        let is_real_run = |run: &[&Finished], length: usize| {
+            run.len() >= length && reaches(percent.min(90), run, run.len(), self.running.len())
+        };
+
         let counted: Vec<_> = self.results.iter().filter(|each| each.counts()).collect();
         let last_good = counted.iter().rposition(|each| !each.is_bad());
         let run = &counted[last_good.map_or(0, |at| at + 1)..];
-        let outage = run.len() >= min_calls
+        let outage = is_real_run(run, min_calls)
             && self.now - run[0].started.max(last_good.map_or(0, |at| counted[at].ended)) >= STEP;
-        let failures_in_a_row = counted
-            .iter()
-            .rev()
-            .take_while(|each| !each.succeeded())
-            .filter(|each| each.failed)
-            .count();
+        let since_success = counted.iter().copied().rev().take_while(|each| !each.succeeded());
+        let failures_in_a_row: Vec<_> = since_success.filter(|each| each.failed).collect();
 
-        let by_rate = reaches(percent, |each| each.failed)
-            || slow.is_some_and(|(_, rate)| reaches(rate, |each| each.slow));
+        let failed: Vec<_> = window.iter().filter(|each| each.failed).collect();
+        let slow_calls = window.iter().filter(|each| each.slow).count();
+        let by_rate = reaches(percent, &failed, window.len(), to_come)
+            || slow.is_some_and(|(_, rate)| 100 * slow_calls >= rate as usize * window.len());
         (window.len() >= min_calls && (by_rate || outage))
-            || consecutive.is_some_and(|limit| failures_in_a_row >= limit)
+            || consecutive.is_some_and(|length| is_real_run(&failures_in_a_row, length))
     }
 }
 
@@ -263,6 +276,7 @@ async fn the_breaker_agrees_with_the_reference() {
             failed_probes: 0,
             running: vec![],
             results: vec![],
+            starts: vec![],
             latencies: vec![],
         };
         let mut permits: Vec<Permit> = Vec::new();

@@ -194,3 +194,46 @@ async fn another_budget_or_a_later_call_is_not_barred() {
     first.call(|| leaf.fail(DOWN)).await.unwrap_err();
     assert_eq!(leaf.count(), 12);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_nested_call_that_is_dropped_while_retrying_does_not_start_over() {
+    let (outer, inner) = (retrying().timeout(secs(1)), retrying().backoff(ms(1)));
+    let leaf = Attempts::default();
+    let slow_failure = || {
+        leaf.start();
+        after(ms(300), Err(DOWN))
+    };
+    outer.call(|| inner.call(slow_failure)).await.unwrap_err();
+    assert_eq!(leaf.count(), 7);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fallback_that_returns_an_error_has_not_answered() {
+    #[resilient(retries = 3)]
+    #[fallback(|cause| cause.into_result())]
+    async fn inner(leaf: &Attempts) -> Result<(), Fault> {
+        leaf.fail(DOWN).await
+    }
+    #[resilient(retries = 3)]
+    #[fallback(after(ms(1), Err(DOWN)))]
+    async fn middle(leaf: &Attempts) -> Result<(), Fault> {
+        inner(leaf).await
+    }
+
+    let (leaf, outer) = (Attempts::default(), retrying());
+    outer.call(|| middle(&leaf)).await.unwrap_err();
+    assert_eq!(leaf.count(), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn giving_up_on_one_key_leaves_another_its_retries() {
+    let _guard = isolate();
+    let (top, leaf, outer) =
+        (Attempts::default(), Attempts::default(), Policy::new().retries(2).retry_nested(true));
+    let from_a_mirror = || async {
+        let mirror = retrying().breaker("mirrors").key(["a", "b", "a"][top.start() - 1]);
+        mirror.call(|| leaf.fail(DOWN)).await
+    };
+    outer.call(from_a_mirror).await.unwrap_err();
+    assert_eq!(leaf.count(), 4 + 4 + 1);
+}

@@ -177,3 +177,15 @@ async fn the_snapshot_is_a_table_in_which_names_stay_text() {
     assert_eq!(rows[4], format!(r#"a\n\"b 1/1 1/1{}"#, " 0/0".repeat(8)));
     assert_eq!((&*rows[7], rows.len()), ("users 20 0 0 0 0", 8));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_slip_at_either_end_of_a_name_is_found_among_thousands() {
+    let (_guard, logs) = (isolate(), Logs::capture());
+    for name in (0..2_000).map(|number| format!("service-{number}")).chain(["payments".into()]) {
+        configured(&name, BreakerConfig::new());
+    }
+    for slip in ["zayments", "paymenst", "Payments"] {
+        feed(&resilient::breaker(slip), "S");
+    }
+    assert_eq!(logs.with("similar=\"payments\"").len(), 3);
+}

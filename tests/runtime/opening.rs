@@ -146,7 +146,7 @@ async fn a_total_outage_opens_it_in_a_tenth_of_the_window_and_a_blip_does_not() 
 async fn results_from_before_it_opened_do_not_restart_the_cooldown() {
     let _guard = isolate();
     let mut transitions = resilient::transitions();
-    let breaker = owned(BreakerConfig::new().min_calls(5));
+    let breaker = owned(BreakerConfig::new().min_calls(5).failure_rate(0.25));
     let mut permits: Vec<_> = (0..20).map(|_| breaker.try_acquire().unwrap()).collect();
     permits.drain(..5).for_each(|permit| permit.record(Verdict::failure()));
     advance(secs(4)).await;
@@ -190,7 +190,7 @@ async fn observing_reports_but_refuses_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn reset_closes_it_and_discards_results_on_their_way() {
-    let breaker = owned(BreakerConfig::new().min_calls(1));
+    let breaker = owned(BreakerConfig::new().min_calls(1).failure_rate(0.3));
     let earlier = [(); 2].map(|()| breaker.try_acquire().unwrap());
     feed(&breaker, "F");
     breaker.reset();

@@ -30,10 +30,18 @@ async fn outcome(
 async fn near_the_caller_s_deadline_it_is_no_failure() {
     let patient = || Policy::new().timeout(secs(9));
     assert_eq!(outcome(patient(), 30, 10).await, (1, 0, 1, false));
-    assert_eq!(outcome(patient(), 259, 10).await, (1, 0, 1, false));
-    assert_eq!(outcome(patient(), 260, 10).await, (2, 1, 1, false));
+    assert_eq!(outcome(patient(), 1_249, 1_000).await, (1, 0, 1, false));
+    assert_eq!(outcome(patient(), 1_250, 1_000).await, (2, 1, 1, true));
     assert_eq!(outcome(patient(), 5_000, 10).await, (2, 2, 0, false));
     assert_eq!(outcome(patient(), 30, 30).await, (1, 0, 1, true));
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_most_of_a_short_deadline_left_it_is_a_failure() {
+    let short = || Policy::new().deadline(ms(200));
+    assert_eq!(outcome(short(), 9_000, 0).await, (2, 2, 0, false));
+    assert_eq!(outcome(short(), 9_000, 50).await, (2, 1, 1, false));
+    assert_eq!(outcome(short(), 9_000, 51).await, (1, 0, 1, false));
 }
 
 #[tokio::test(start_paused = true)]

@@ -61,7 +61,7 @@ async fn of_a_hundred_callers_only_the_probe_gets_through() {
 
 #[tokio::test(start_paused = true)]
 async fn a_call_admitted_while_closed_does_not_decide_the_probe() {
-    let breaker = owned(BreakerConfig::new().min_calls(1).probes(1));
+    let breaker = owned(BreakerConfig::new().min_calls(1).failure_rate(0.3).probes(1));
     let earlier = [Verdict::healthy(), Verdict::failure()]
         .map(|verdict| (breaker.try_acquire().unwrap(), verdict));
     feed(&breaker, "F");

@@ -251,7 +251,7 @@ impl Machine {
 
     fn reason_to_open(&self, now: Tick) -> Option<Reason> {
         let Self { config, runs, running, .. } = self;
-        let by_window = self.rate_reached().or_else(|| {
+        let by_window = self.rate_reached(self.window.failure_rate()).or_else(|| {
             let is_lasting = runs.bad.reaches(config.min_calls, *running, config.failure_rate)
                 && now.since(runs.bad_since) >= config.step();
             is_lasting.then_some(Reason::Outage)
@@ -263,8 +263,8 @@ impl Machine {
         })
     }
 
-    fn rate_reached(&self) -> Option<Reason> {
-        if self.window.failure_rate() >= self.config.failure_rate {
+    fn rate_reached(&self, failure_rate: f64) -> Option<Reason> {
+        if failure_rate >= self.config.failure_rate {
             return Some(Reason::FailureRate);
         }
         let Results { calls, slow, .. } = self.results();
@@ -274,7 +274,9 @@ impl Machine {
     /// Until when no number of fast successes could open it. Those need not be judged one by one,
     /// and may come later through `record_batch`, provided that nothing else comes between.
     pub(crate) fn quiet_until(&self) -> Option<Tick> {
-        (self.state == State::Closed && self.rate_reached().is_none())
+        // Each success is one result fewer to come, so those to come excuse nothing here.
+        let Results { calls, failed, .. } = self.results();
+        (self.state == State::Closed && self.rate_reached(failed as f64 / calls as f64).is_none())
             .then(|| self.window.turns_at())
     }
 

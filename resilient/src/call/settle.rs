@@ -76,8 +76,12 @@ impl<'a> Call<'a> {
         let judgement = judge(seen, attempt.limit, attempt.started, now);
         attempt.record(judgement.end, now);
 
-        if judgement.ending.kind() == EndingKind::Timeout {
+        if matches!(seen, Seen::Nothing) {
+            // The body was waiting on something else when its time ran out.
             nested = nested.aged();
+        }
+        if judgement.ending.kind() == EndingKind::Timeout {
+            nested.out_of_time = When::Never;
         }
         if judgement.verdict.peer_gave_up {
             nested.gave_up = When::JustNow;

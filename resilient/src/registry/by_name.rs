@@ -17,4 +17,3 @@ pub fn breaker(name: impl AsRef<str>) -> Breaker {
 pub fn budget(name: impl AsRef<str>) -> Budget {
     current().budget(name.as_ref(), Tenure::ForGood)
 }
-

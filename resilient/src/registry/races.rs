@@ -2,12 +2,17 @@
 
 use loom::sync::{Arc, Mutex};
 
-use super::circuit::{Announce, Circuit, Refusal, Ticket};
-use super::machine::Change;
-use super::{BreakerConfig, End, Mode, State};
-use crate::Budget;
+use crate::base::counters::Spread;
 use crate::base::time::{SECOND, Tick};
-use crate::retry::budget::BudgetConfig;
+use crate::breaker::circuit::{Circuit, Sink};
+use crate::breaker::config::BreakerConfig;
+use crate::breaker::machine::{Change, Finished, Pass};
+use crate::breaker::state::{Mode, State};
+use crate::breaker::tally::Lane;
+use crate::breaker::window::End;
+use crate::limit::places::Places;
+use crate::outcome::error::Refusal;
+use crate::retry::budget::{BudgetConfig, Claim, Ledger};
 
 fn at(seconds: u64) -> Tick {
     Tick(seconds * SECOND)
@@ -18,7 +23,7 @@ struct Watched {
     announced: Mutex<Vec<(State, State)>>,
 }
 
-impl Announce for Watched {
+impl Sink for Watched {
     fn announce(&self, change: Change) {
         self.announced.lock().unwrap().push((change.from, change.to));
     }
@@ -26,25 +31,27 @@ impl Announce for Watched {
 
 impl Watched {
     fn new(config: BreakerConfig) -> Arc<Self> {
-        let circuit = Circuit::new(config, Mode::Automatic, true, at(0));
+        let circuit = Circuit::new(config, Mode::Automatic, Spread::PerThread, at(0));
         Arc::new(Self { circuit, announced: Mutex::default() })
     }
 
-    fn admit(&self, second: u64) -> Result<Ticket, Refusal> {
-        let mut ticket = None;
-        self.circuit.admit(at(second), None, &mut ticket, self).map(|()| ticket.unwrap())
+    fn admit(&self, second: u64) -> Result<Pass, Refusal> {
+        self.circuit
+            .admit(at(second), None, self)
+            .inspect(|_| self.circuit.tally.begin(Lane::Unlimited))
     }
 
-    fn record(&self, ticket: Ticket, second: u64, end: End) {
-        self.circuit.record(ticket, at(second), None, end, self);
+    fn record(&self, pass: Pass, second: u64, end: End) {
+        let attempt = Finished { started: at(second), ended: at(second), limit: None, end };
+        self.circuit.record(pass, Lane::Unlimited, attempt, self);
     }
 
     fn call(&self, second: u64, end: End) -> bool {
-        self.admit(second).map(|ticket| self.record(ticket, second, end)).is_ok()
+        self.admit(second).map(|pass| self.record(pass, second, end)).is_ok()
     }
 
     fn calls_in_window(&self, second: u64) -> u64 {
-        self.circuit.with_machine(at(second), |machine| machine.results().calls)
+        self.circuit.with_machine(at(second), self, |machine| machine.results().calls)
     }
 
     fn announced(&self) -> Vec<(State, State)> {
@@ -107,8 +114,7 @@ fn transitions_are_announced_in_order() {
             if thread == 0 {
                 breaker.call(0, End::Failed);
             } else {
-                breaker.circuit.with_machine(at(0), |machine| machine.reset(at(0)));
-                breaker.circuit.announce(breaker);
+                breaker.circuit.with_machine(at(0), breaker, |machine| machine.reset(at(0)));
             }
         });
         let last = breaker.announced().into_iter().fold(State::Closed, |state, (from, to)| {
@@ -123,26 +129,27 @@ fn transitions_are_announced_in_order() {
 fn a_success_from_before_a_reset_stays_out_of_the_new_window() {
     explore(|| {
         let breaker = Watched::new(BreakerConfig::new());
-        let (ticket, theirs) = (breaker.admit(0).unwrap(), breaker.clone());
-        let other = loom::thread::spawn(move || theirs.record(ticket, 0, End::Succeeded));
-        breaker.circuit.with_machine(at(0), |machine| machine.reset(at(0)));
+        let (pass, theirs) = (breaker.admit(0).unwrap(), breaker.clone());
+        let other = loom::thread::spawn(move || theirs.record(pass, 0, End::Succeeded));
+        breaker.circuit.change_quietly(at(0), |machine| machine.reset(at(0)));
         other.join().unwrap();
         assert_eq!(breaker.calls_in_window(0), 0);
     });
 }
 
 #[test]
-fn no_slot_is_shared_or_leaked() {
+fn no_place_is_shared_or_leaked() {
     explore(|| {
-        let breaker = Watched::new(BreakerConfig::new().max_concurrent(1));
-        let tickets = both(&breaker, |breaker, _| {
-            breaker.call(0, End::CutShort);
-            breaker.admit(0).ok()
+        let places = Arc::new(Places::default());
+        places.set_limit(Some(1));
+        let taken = both(&places, |places, _| {
+            places.take(|| 0).into_iter().for_each(|place| places.give_back(place));
+            places.take(|| 0).ok()
         });
-        let held: Vec<_> = tickets.into_iter().flatten().collect();
+        let held: Vec<_> = taken.into_iter().flatten().collect();
         assert_eq!(held.len(), 1);
-        held.into_iter().for_each(|ticket| breaker.record(ticket, 0, End::Succeeded));
-        assert_eq!(breaker.circuit.slots.in_flight(), 0);
+        held.into_iter().for_each(|place| places.give_back(place));
+        assert_eq!(places.taken(), 0);
     });
 }
 
@@ -160,13 +167,13 @@ fn no_count_is_lost_when_the_window_turns() {
 #[test]
 fn the_budget_is_not_overdrawn_and_loses_no_deposit() {
     explore(|| {
-        let budget = Arc::new(Budget::new("", at(0)));
-        budget.configure(BudgetConfig::new().reserve(0).ratio(0.5)).unwrap();
+        let budget = Arc::new(Ledger::new(at(0)));
+        budget.configure(BudgetConfig::new().reserve(0).ratio(0.5));
         let granted = both(&budget, |budget, thread| {
             budget.count_first_attempt(at(thread));
-            budget.try_withdraw(at(thread))
+            budget.try_withdraw(Claim::Whole, at(thread))
         });
         assert!(granted[0] != granted[1]);
-        assert_eq!(budget.stats_at(at(1)).first_attempts(), 2);
+        assert_eq!(budget.stats(at(1)).first_attempts(), 2);
     });
 }

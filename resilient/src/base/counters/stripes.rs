@@ -50,7 +50,13 @@ impl<T: Default> Stripes<T> {
             Spread::PerThread => (threads::owned(), threads::shared()),
             Spread::Single => (0, 1),
         };
-        Self { table: OnceCell::new(), owned, last: owned + shared - 1 }
+        let stripes = Self { table: OnceCell::new(), owned, last: owned + shared - 1 };
+        // loom can't see the cells that publish a new stripe, and would report that as a race.
+        #[cfg(all(test, resilient_loom))]
+        for number in 0..=stripes.last {
+            stripes.create(number);
+        }
+        stripes
     }
 
     /// This thread's stripe, and who writes to it.

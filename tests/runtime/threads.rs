@@ -1,0 +1,123 @@
+//! Timers and thread-locals, as threads and runtimes come and go.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use tokio::runtime::{Builder, Runtime};
+use tokio::task::{LocalSet, yield_now};
+
+use crate::prelude::*;
+
+fn paused() -> Runtime {
+    Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()
+}
+
+/// Enough calls that a worker starts to reuse its timers.
+async fn many_calls(timeout: Duration) {
+    let policy = Policy::new().timeout(timeout);
+    for _ in 0..3_000 {
+        let body = || async {
+            yield_now().await;
+            Ok::<_, Fault>(())
+        };
+        policy.call(body).await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_finished_call_leaves_no_timer_for_a_paused_clock_to_jump_to() {
+    let clock = Attempts::default();
+    many_calls(secs(60)).await;
+    let (done, wait) = tokio::sync::oneshot::channel();
+    std::thread::spawn(|| {
+        std::thread::sleep(ms(20));
+        done.send(())
+    });
+    wait.await.unwrap();
+    assert_eq!(clock.elapsed_ms(), 0);
+}
+
+#[test]
+fn a_call_that_moves_to_another_runtime_between_attempts_uses_that_one_s_timers() {
+    for first_is_dropped in [false, true] {
+        let (mut first, attempts) = (Some(paused()), Attempts::default());
+        let policy = Policy::new().timeout(secs(1)).retries(1).backoff(Duration::ZERO);
+        let (fail, failed) = tokio::sync::watch::channel(false);
+        let body = || async {
+            let _ = failed.clone().wait_for(|failed| *failed).await;
+            if attempts.start() == 1 {
+                Err(DOWN)
+            } else {
+                std::future::pending::<Result<(), _>>().await
+            }
+        };
+        let call = first.as_ref().unwrap().block_on(started(policy.call(body)));
+        first.take_if(|_| first_is_dropped);
+        fail.send(true).unwrap();
+        let result = paused().block_on(async { tokio::time::timeout(secs(60), call).await });
+        assert_eq!(result.map(stopped), Ok(Some(ErrorKind::Timeout)));
+    }
+}
+
+#[test]
+fn a_thread_that_outlives_its_runtime_does_not_keep_it() {
+    // The runtime holds its hooks for as long as anything holds the runtime, and its files.
+    let held = Arc::new(());
+    let hook = held.clone();
+    let runtime = Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_all()
+        .on_thread_park(move || drop(hook.clone()))
+        .build()
+        .unwrap();
+    runtime.block_on(many_calls(secs(60)));
+    let local = LocalSet::new();
+    runtime.block_on(local.run_until(local.spawn_local(many_calls(secs(60))))).unwrap();
+    runtime.block_on(runtime.spawn(many_calls(secs(60)))).unwrap();
+    drop((local, runtime));
+    assert_eq!(Arc::strong_count(&held), 1);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_worker_s_reused_timer_rings_neither_early_nor_never() {
+    let on_the_worker = async {
+        for (earlier, later) in [(secs(3_600), ms(20)), (ms(150), ms(300))] {
+            many_calls(earlier).await;
+            let start = std::time::Instant::now();
+            let result =
+                Policy::new().timeout(later).call(std::future::pending::<Result<(), Fault>>).await;
+            assert!(stopped(result) == Some(ErrorKind::Timeout) && start.elapsed() >= later);
+        }
+    };
+    tokio::time::timeout(secs(60), tokio::spawn(on_the_worker)).await.unwrap().unwrap();
+}
+
+#[test]
+fn a_call_runs_in_a_thread_local_s_destructor() {
+    struct Flush(Breaker, std::sync::mpsc::Sender<Result<(), Fault>>);
+    impl Flush {
+        fn call(&self) -> Result<(), Fault> {
+            let policy = Policy::new().breaker(&self.0).retries(1);
+            let nested = policy.call(|| policy.call(|| async { Ok(()) }));
+            futures_util::FutureExt::now_or_never(nested).unwrap()
+        }
+    }
+    impl Drop for Flush {
+        fn drop(&mut self) {
+            self.1.send(self.call()).unwrap();
+        }
+    }
+    thread_local!(static LAST: RefCell<Option<Flush>> = const { RefCell::new(None) });
+
+    let (sender, results) = std::sync::mpsc::channel();
+    let flush = Flush(owned(BreakerConfig::new().max_concurrent(1)), sender);
+    std::thread::spawn(|| {
+        // Destructors run last to first. tokio's test clock must outlast ours; the library's need not.
+        tokio::runtime::Handle::try_current().unwrap_err();
+        LAST.with_borrow_mut(|last| last.insert(flush).call())
+    })
+    .join()
+    .unwrap()
+    .unwrap();
+    assert_eq!(results.recv(), Ok(Ok(())));
+}

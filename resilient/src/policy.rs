@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use crate::call::Call;
+use crate::call::admit::Admitted;
 use crate::call::settle::Step;
 use crate::outcome::cause::Cause;
 use crate::outcome::classify::Classify;
@@ -14,6 +15,7 @@ use crate::site::Site;
 use crate::site::choice::AsBreaker;
 use crate::site::choice::Choice;
 use crate::site::plan::Plan;
+use crate::site::setup::Setup;
 
 /// Timeouts, retries and a breaker for any async block.
 ///
@@ -164,13 +166,16 @@ impl Policy {
     where
         F: Future<Output = Result<T, E>>,
     {
-        let breaker = self.breaker.clone().map(|choice| self.site.breaker(choice));
-        let mut call = Call::new(&self.site, self.plan, breaker, self.budget);
+        let mut setup = Setup::new(&self.site, self.plan, self.breaker.clone(), self.budget);
         if let Some(key) = &self.key {
-            call.use_key(key);
+            setup.use_key(key);
         }
+        let mut call = Call::new(&setup);
         let output = loop {
-            let Some(mut attempt) = call.admit().await else { break None };
+            let mut attempt = call.attempt();
+            if call.admit(&mut attempt).await == Admitted::No {
+                break None;
+            }
             // The closure runs inside the attempt, where it sees the deadline.
             let output = attempt.run(pin!(Some(async { body().await }))).await;
             if let Step::Done(output) = call.settle(&mut attempt, output, &classify) {

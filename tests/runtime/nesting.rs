@@ -237,3 +237,23 @@ async fn giving_up_on_one_key_leaves_another_its_retries() {
     outer.call(from_a_mirror).await.unwrap_err();
     assert_eq!(leaf.count(), 4 + 4 + 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_after_a_nested_write_does_not_repeat_the_write() {
+    let (write, read) = (retrying().idempotent(false), retrying());
+    let unreached = Fault::Judged(Verdict::failure().retry().not_applied());
+    for (first_step, patience, runs) in [(&write, 9, 1), (&write, 1, 1), (&read, 9, 4)] {
+        let steps = Attempts::default();
+        let check_out = || async {
+            steps.start();
+            let in_between = read.call(|| async {
+                first_step.call(|| after(ms(0), Ok(()))).await?;
+                after(ms(5), Ok(())).await
+            });
+            drop(tokio::time::timeout(ms(patience), in_between).await);
+            Err::<(), _>(unreached.clone())
+        };
+        write.call(check_out).await.unwrap_err();
+        assert_eq!(steps.count(), runs);
+    }
+}

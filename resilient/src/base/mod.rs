@@ -1,5 +1,6 @@
 //! Tools that know nothing of this product.
 
+mod clock;
 pub(crate) mod counters;
 pub(crate) mod guard;
 pub(crate) mod spelling;

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use once_cell::sync::Lazy;
 use tokio::time::Instant;
+
+use super::clock;
 
 /// A length of time. It saturates at about 584 years.
 pub(crate) type Nanos = u64;
@@ -16,11 +17,6 @@ pub(crate) fn nanos(duration: Duration) -> Nanos {
     duration.as_nanos().try_into().unwrap_or(Nanos::MAX)
 }
 
-static EPOCH: Lazy<std::time::Instant> = Lazy::new(std::time::Instant::now);
-
-/// The tick of `EPOCH`. It is above zero because a paused clock may be behind the real one.
-const EPOCH_TICK: u64 = 1 << 56;
-
 /// A point in time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Tick(pub(crate) u64);
@@ -32,12 +28,7 @@ impl Tick {
 
     #[inline]
     pub(crate) fn now() -> Self {
-        let epoch = *EPOCH;
-        let now = Instant::now().into_std();
-        match now.checked_duration_since(epoch) {
-            Some(ahead) => Self(EPOCH_TICK).after(nanos(ahead)),
-            None => Self(EPOCH_TICK.saturating_sub(nanos(epoch - now))),
-        }
+        Self(clock::reading(Instant::now().into_std())).min(Self::LATEST)
     }
 
     #[inline]
@@ -52,9 +43,6 @@ impl Tick {
     }
 
     pub(crate) fn instant(self) -> Instant {
-        Instant::from_std(match self.0.checked_sub(EPOCH_TICK) {
-            Some(ahead) => *EPOCH + Duration::from_nanos(ahead),
-            None => *EPOCH - Duration::from_nanos(EPOCH_TICK - self.0),
-        })
+        Instant::from_std(clock::instant(self.0))
     }
 }

@@ -98,8 +98,9 @@ impl Circuit {
     /// The pass for a call, if that takes no thought: the breaker is closed, and its window current.
     #[inline]
     pub(crate) fn quick_pass(&self, now: Tick) -> Option<Pass> {
-        let Gate::Closed { period } = self.gate() else { return None };
-        (now.0 < self.turns_at.load(Relaxed)).then_some(Pass { period, role: Role::Call })
+        let period = self.gate.load(Acquire);
+        let is_quick = period < Gate::OPEN_BIT && now.0 < self.turns_at.load(Relaxed);
+        is_quick.then_some(Pass { period, role: Role::Call })
     }
 
     /// A pass must be given to `record` after `tally.begin`, or else to `release`.
@@ -126,42 +127,37 @@ impl Circuit {
         }
     }
 
+    /// Whether a success could be counted without the lock. If not, it is for `record`.
     #[inline]
-    pub(crate) fn record(
-        &self,
-        pass: Pass,
-        lane: Lane,
-        attempt: Finished,
-        sink: &impl Sink,
-    ) -> Outcome {
-        let local = self.tally.end(lane);
-        if self.try_tally(local, pass, attempt) {
-            return Outcome::HEALTHY;
-        }
-        self.record_locked(local, pass, attempt, sink)
-    }
-
-    #[inline]
-    fn try_tally(&self, local: Local<'_>, pass: Pass, attempt: Finished) -> bool {
-        let ran = attempt.ended.since(attempt.started);
+    pub(crate) fn try_tally(&self, local: Local<'_>, period: u64, ran: Nanos, ended: Tick) -> bool {
         // The tally opens only in a closed period, and all the passes of one are plain calls.
-        attempt.end == End::Succeeded
-            && ran < self.slow_threshold.load(Relaxed)
-            && self.tally.add(local, pass.period, attempt.ended, ran / 1_000)
+        ran < self.slow_threshold.load(Relaxed) && self.tally.add(local, period, ended, ran / 1_000)
     }
 
-    #[cold]
-    fn record_locked(
+    /// `local` is what `tally.end` gave for this attempt.
+    pub(crate) fn record(
         &self,
         local: Local<'_>,
         pass: Pass,
         attempt: Finished,
         sink: &impl Sink,
     ) -> Outcome {
+        let is_tallied = || {
+            attempt.end == End::Succeeded
+                && self.try_tally(
+                    local,
+                    pass.period,
+                    attempt.ended.since(attempt.started),
+                    attempt.ended,
+                )
+        };
+        if is_tallied() {
+            return Outcome::HEALTHY;
+        }
         let mut locked = self.locked.lock();
         // The tally may have been closed only while another thread held the lock. Closing it again
         // would send that thread here in turn, for ever.
-        if self.try_tally(local, pass, attempt) {
+        if is_tallied() {
             return Outcome::HEALTHY;
         }
         // The machine takes this attempt off the running ones itself.

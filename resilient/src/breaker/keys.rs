@@ -2,8 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::fmt::{self, Display, Write};
-use std::hash::{BuildHasher, DefaultHasher, Hasher, RandomState};
-use std::sync::Arc;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hasher, RandomState};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use once_cell::sync::Lazy;
@@ -18,6 +17,38 @@ const HASH_BYTES: usize = 19;
 
 /// How many keys one newcomer looks at for room, so that a full table costs a call little.
 const MAX_SEARCH: usize = 64;
+
+/// Seeded at random, so that nobody can craft a key that shares another's breaker.
+static SEED: Lazy<RandomState> = Lazy::new(RandomState::new);
+
+/// A key's hash, which stands for it. Among a million keys, two collide once in 37 million runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct KeyId(u64);
+
+impl KeyId {
+    #[inline]
+    pub(crate) fn of(text: &[u8]) -> Self {
+        let mut hasher = SEED.build_hasher();
+        hasher.write(text);
+        Self(hasher.finish())
+    }
+}
+
+/// Hashes a `KeyId`, which is a hash already.
+#[derive(Default)]
+struct AsItIs(u64);
+
+impl Hasher for AsItIs {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 = bytes.try_into().map_or(0, u64::from_ne_bytes);
+    }
+
+    #[inline]
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
 
 /// A key as it is kept. It is on the stack, so that looking up a known key allocates nothing.
 pub(crate) struct KeyText {
@@ -45,8 +76,6 @@ impl KeyText {
 
     #[cold]
     fn overflow(&mut self, text: &str) {
-        // Seeded at random, so that nobody can craft a key that shares another's breaker.
-        static SEED: Lazy<RandomState> = Lazy::new(RandomState::new);
         let room = if self.overflow.is_some() { 0 } else { MAX_KEY_BYTES - self.length };
         let (kept, rest) =
             text.split_at((0..=room).rfind(|at| text.is_char_boundary(*at)).unwrap_or(0));
@@ -88,19 +117,19 @@ impl<T: Evictable> Entry<T> {
 
 #[derive(Debug)]
 pub(crate) struct Keys<T> {
-    entries: HashMap<Arc<[u8]>, Entry<T>>,
+    entries: HashMap<KeyId, Entry<T>, BuildHasherDefault<AsItIs>>,
     /// The order in which eviction visits them.
-    queue: VecDeque<Arc<[u8]>>,
+    queue: VecDeque<KeyId>,
 }
 
 impl<T: Evictable> Keys<T> {
     pub(crate) fn new() -> Self {
-        Self { entries: HashMap::new(), queue: VecDeque::new() }
+        Self { entries: HashMap::default(), queue: VecDeque::new() }
     }
 
     #[inline]
-    pub(crate) fn get(&self, key: &[u8], now: Tick) -> Option<T> {
-        let entry = self.entries.get(key)?;
+    pub(crate) fn get(&self, key: KeyId, now: Tick) -> Option<T> {
+        let entry = self.entries.get(&key)?;
         if !entry.used_again.load(Relaxed)
             || now.since(Tick(entry.last_used.load(Relaxed))) >= SECOND
         {
@@ -114,9 +143,8 @@ impl<T: Evictable> Keys<T> {
         self.entries.values().map(|entry| entry.breaker.clone()).collect()
     }
 
-    pub(crate) fn insert(&mut self, key: &[u8], breaker: T, now: Tick) {
-        let key: Arc<[u8]> = key.into();
-        self.queue.push_back(key.clone());
+    pub(crate) fn insert(&mut self, key: KeyId, breaker: T, now: Tick) {
+        self.queue.push_back(key);
         self.entries
             .insert(key, Entry { breaker, used_again: false.into(), last_used: now.0.into() });
     }

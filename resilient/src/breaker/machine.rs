@@ -21,7 +21,7 @@ pub(crate) struct Pass {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
     Call,
-    Probe(u64),
+    Probe(u32),
     /// Nested in a probe: it can fail the probe, but not pass it.
     InProbe,
     /// It would have been refused but for `Mode::Observe`, and decides nothing.
@@ -50,8 +50,8 @@ pub(crate) struct Change {
 #[derive(Debug, Default)]
 struct Probes {
     /// Numbers and start times, oldest first.
-    running: VecDeque<(u64, Tick)>,
-    admitted: u64,
+    running: VecDeque<(u32, Tick)>,
+    admitted: u32,
     succeeded: u32,
 }
 
@@ -169,7 +169,7 @@ impl Machine {
             running.pop_front();
         }
         (running.len() as u32 + *succeeded < self.config.probes).then(|| {
-            *admitted += 1;
+            *admitted = admitted.wrapping_add(1);
             running.push_back((*admitted, now));
             Role::Probe(*admitted)
         })

@@ -4,6 +4,8 @@ use std::ops::{AddAssign, Index};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use once_cell::sync::OnceCell;
+
 use super::latency::{Latency, Percentiles};
 use super::window::{End, Outcome};
 use crate::base::counters::{Counters, Ring, Spread};
@@ -52,7 +54,8 @@ struct History {
 
 #[derive(Debug)]
 pub(crate) struct Meter {
-    counts: Counters<EVENTS>,
+    /// Made at the first event, since many breakers never see one but successes.
+    counts: OnceCell<Counters<EVENTS>>,
     turns_at: AtomicU64,
     history: Mutex<History>,
     /// It also counts the successes. A key has none: it would be most of its memory.
@@ -70,7 +73,7 @@ impl Meter {
     pub(crate) fn new(step: Nanos, spread: Spread, now: Tick) -> Self {
         let window = Ring::new(now, step);
         Self {
-            counts: Counters::new(spread),
+            counts: OnceCell::new(),
             turns_at: AtomicU64::new(window.turns_at().0),
             history: Mutex::new(History { window, total: Events::default() }),
             latency: (spread == Spread::PerThread).then(|| Latency::new(now)),
@@ -88,25 +91,27 @@ impl Meter {
     #[inline]
     pub(crate) fn count(&self, event: Event, now: Tick) {
         self.advance(now);
-        self.counts.increment(event as usize);
+        self.increment(event);
     }
 
-    #[inline]
+    pub(crate) fn increment(&self, event: Event) {
+        let spread = if self.latency.is_some() { Spread::PerThread } else { Spread::Single };
+        self.counts.get_or_init(|| Counters::new(spread)).increment(event as usize);
+    }
+
+    /// In no particular step: the successes in the window are the machine's to count.
+    #[inline(always)]
+    pub(crate) fn count_success(&self, ran: Nanos) {
+        match &self.latency {
+            Some(latency) => latency.add(ran),
+            None => self.increment(Event::Succeeded),
+        }
+    }
+
     pub(crate) fn count_attempt(&self, outcome: Outcome, ran: Nanos, now: Tick) {
         if outcome.end == End::Succeeded {
-            // In no particular step: the successes in the window are the machine's to count.
-            match &self.latency {
-                Some(latency) => latency.add(ran),
-                None => self.counts.increment(Event::Succeeded as usize),
-            }
+            self.count_success(ran);
         }
-        if outcome != Outcome::HEALTHY {
-            self.count_trouble(outcome, now);
-        }
-    }
-
-    #[cold]
-    fn count_trouble(&self, outcome: Outcome, now: Tick) {
         let events: &[Event] = match outcome.end {
             End::Succeeded => &[],
             End::Failed => &[Event::Failed],
@@ -122,7 +127,7 @@ impl Meter {
     #[cold]
     pub(crate) fn read(&self, now: Tick) -> Reading {
         let mut history = self.history();
-        let mut total = self.counts.all();
+        let mut total = self.counts.get().map(Counters::all).unwrap_or_default();
         total[Event::Succeeded as usize] += self.latency.as_ref().map_or(0, Latency::total);
         let before = std::mem::replace(&mut history.total, Events(total)).0;
         history.window.add(Events(std::array::from_fn(|event| total[event] - before[event])));

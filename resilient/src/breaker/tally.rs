@@ -68,16 +68,13 @@ impl Tally {
 
     #[inline]
     pub(crate) fn begin(&self, lane: Lane) {
-        let (stripe, writers) = self.stripes.local();
-        writers.increment(&stripe.begun[lane as usize]);
+        self.stripes.increment(|stripe| &stripe.begun[lane as usize]);
     }
 
     /// Gives what `add` needs, so that the thread is looked up once.
     #[inline]
     pub(crate) fn end(&self, lane: Lane) -> Local<'_> {
-        let (stripe, writers) = self.stripes.local();
-        writers.increment(&stripe.ended[lane as usize]);
-        Local(stripe)
+        Local(self.stripes.increment(|stripe| &stripe.ended[lane as usize]))
     }
 
     pub(crate) fn running(&self, lane: Lane) -> u64 {

@@ -1,90 +1,135 @@
 //! What comes before an attempt: the backoff, the deadline and the breaker.
 
 use std::future::poll_fn;
-use std::task::Poll;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
-use super::Call;
 use super::attempt::Attempt;
 use super::judge::{Enforcement, TimeLimit};
 use super::next::halted;
+use super::{Call, Owner};
 use crate::base::time::Tick;
 use crate::base::timer::Timer;
+use crate::context::findings::Effect;
 use crate::outcome::ending::Ending;
 use crate::outcome::error::Stop;
-use crate::registry::admission::Admission;
 use crate::retry::decision::Halt;
 
+#[doc(hidden)]
+#[derive(Clone, Copy, PartialEq)]
+pub enum Admitted {
+    Yes,
+    /// The call ends without this attempt.
+    No,
+}
+
+pub enum Admit<'c> {
+    Decided(Admitted),
+    /// Boxed, because most calls never wait.
+    Waiting(Pin<Box<dyn Future<Output = Admitted> + Send + Sync + 'c>>),
+}
+
+impl Future for Admit<'_> {
+    type Output = Admitted;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Admitted> {
+        match self.get_mut() {
+            Self::Decided(admitted) => Poll::Ready(*admitted),
+            Self::Waiting(waiting) => waiting.as_mut().poll(cx),
+        }
+    }
+}
+
 impl<'a> Call<'a> {
-    /// The next attempt, once it is due. `None` if the call ends without it.
+    /// The next attempt, which is still to be admitted.
     #[inline]
-    pub async fn admit(&mut self) -> Option<Attempt<'a>> {
-        if self.retried > 0 {
-            back_off(self.due).await;
-            self.due = Tick::now();
-        }
-        self.begin()
+    pub fn attempt(&mut self) -> Attempt<'a> {
+        let (until, notes) = (self.until(self.due), std::mem::take(&mut self.notes));
+        Attempt::new(&self.setup.plan, self.breaker, self.due, until, notes)
     }
 
-    #[inline]
-    fn begin(&mut self) -> Option<Attempt<'a>> {
-        let (now, limit) = (self.due, self.time_limit(self.due));
-        // With retries alone, the function has no way to return an error of ours.
-        if now >= self.deadline() && (self.plan.own_limit().is_some() || self.breaker.is_some()) {
-            self.stop(limit.stop, Halt::Deadline);
-            return None;
+    #[inline(always)]
+    pub fn admit<'c>(&'c mut self, attempt: &'c mut Attempt<'a>) -> Admit<'c> {
+        if self.retried == 0 && self.due < self.deadline {
+            attempt.admission = self.breaker.and_then(|breaker| breaker.admit_quickly(self.due));
+            if attempt.admission.is_some() || self.breaker.is_none() {
+                return Admit::Decided(self.begin());
+            }
         }
-        let admission = match self
-            .breaker
-            .clone()
-            .map(|breaker| Admission::request(breaker, now))
-            .transpose()
-        {
-            Ok(admission) => admission,
-            Err(refusal) => {
-                self.stop(Stop::Refused(refusal), Halt::Breaker);
-                return None;
-            }
-        };
-        if let (0, Some(budget)) = (self.retried, &self.budget) {
-            budget.ledger().count_first_attempt(now);
-        }
-        let notes = std::mem::take(&mut self.notes);
-        Some(Attempt::new(admission, now, limit, self.plan.own_limit(), notes))
-    }
-
-    /// A tie goes to the outer limit.
-    #[inline]
-    fn time_limit(&self, now: Tick) -> TimeLimit {
-        let (until, stop) = match (self.plan.timeout, self.plan.deadline) {
-            (Some(timeout), _) if now.after(timeout) < self.deadline() => {
-                (now.after(timeout), Stop::Timeout(timeout))
-            }
-            (_, Some(own)) if self.own_deadline < self.callers_deadline => {
-                (self.own_deadline, Stop::OwnDeadline(own))
-            }
-            _ => (self.callers_deadline, Stop::CallersDeadline),
-        };
-        let has_own_limit = self.plan.own_limit().is_some();
-        let enforcement = if has_own_limit { Enforcement::DropsTheBody } else { Enforcement::None };
-        TimeLimit { until, stop, enforcement }
+        self.admit_with_care(attempt)
     }
 
     #[cold]
-    fn stop(&mut self, stop: Stop, halt: Halt) {
+    fn admit_with_care<'c>(&'c mut self, attempt: &'c mut Attempt<'a>) -> Admit<'c> {
+        if self.retried == 0 {
+            return Admit::Decided(self.ask(attempt, self.due));
+        }
+        Admit::Waiting(Box::pin(async {
+            back_off(self.due).await;
+            self.ask(attempt, Tick::now())
+        }))
+    }
+
+    fn ask(&mut self, attempt: &mut Attempt<'a>, now: Tick) -> Admitted {
+        // With retries alone, the function has no way to return an error of ours.
+        if now >= self.deadline && (self.setup.plan.own_limit().is_some() || self.breaker.is_some())
+        {
+            return self.stop(self.time_limit(now).stop, Halt::Deadline);
+        }
+        match self.breaker.map(|breaker| breaker.admit(now)).transpose() {
+            Ok(admission) => attempt.admission = admission,
+            Err(refusal) => return self.stop(Stop::Refused(refusal), Halt::Breaker),
+        }
+        (attempt.started, attempt.frame.deadline) = (now, self.until(now));
+        self.begin()
+    }
+
+    #[inline(always)]
+    fn begin(&mut self) -> Admitted {
+        if let (0, Some(budget)) = (self.retried, &self.setup.budget) {
+            budget.ledger().count_first_attempt(self.due);
+        }
+        if !self.setup.plan.retries.idempotent {
+            // Until its verdict says otherwise. The call may be dropped before there is one.
+            self.findings().effect = Effect::OfWrite;
+        }
+        Admitted::Yes
+    }
+
+    fn stop(&mut self, stop: Stop, halt: Halt) -> Admitted {
         self.ending = Ending::Stopped(stop);
         self.end(halted(self.ending, halt, self.retried));
+        Admitted::No
+    }
+
+    #[inline]
+    fn until(&self, started: Tick) -> Tick {
+        self.setup
+            .plan
+            .timeout
+            .map_or(self.deadline, |timeout| started.after(timeout).min(self.deadline))
+    }
+
+    /// A tie goes to the outer limit.
+    pub(super) fn time_limit(&self, started: Tick) -> TimeLimit {
+        let (plan, until) = (&self.setup.plan, self.until(started));
+        let stop = match (plan.timeout, plan.deadline) {
+            (Some(timeout), _) if until < self.deadline => Stop::Timeout(timeout),
+            (_, Some(own)) if self.deadline_owner == Owner::Call => Stop::OwnDeadline(own),
+            _ => Stop::CallersDeadline,
+        };
+        let enforcement =
+            if plan.own_limit().is_some() { Enforcement::DropsTheBody } else { Enforcement::None };
+        TimeLimit { until, stop, enforcement }
     }
 }
 
 /// It yields at least once, so that a tight retry loop lets other tasks run.
-fn back_off(until: Tick) -> impl Future<Output = ()> {
-    let (mut timer, mut polls) = (Timer::default(), 0..);
-    poll_fn(move |cx| {
-        let is_first_poll = polls.next() == Some(0u64);
-        let is_over = until <= Tick::now() || timer.poll_until(until, cx).is_ready();
-        if is_over && is_first_poll {
-            cx.waker().wake_by_ref();
-        }
-        if is_over && !is_first_poll { Poll::Ready(()) } else { Poll::Pending }
-    })
+async fn back_off(until: Tick) {
+    if until <= Tick::now() {
+        return tokio::task::yield_now().await;
+    }
+    let mut timer = Timer::default();
+    poll_fn(|cx| timer.poll_until(until, cx)).await;
 }

@@ -3,24 +3,25 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use super::judge::{Enforcement, TimeLimit};
-use crate::base::time::{Nanos, Tick};
+use crate::base::time::Tick;
 use crate::base::timer::Timer;
 use crate::breaker::machine::Finished;
 use crate::breaker::window::End;
+use crate::context::findings::{Effect, Findings};
 use crate::context::frame::Frame;
 use crate::context::notes::Notes;
 use crate::context::time_left;
 use crate::registry::admission::Admission;
+use crate::registry::breaker::Breaker;
+use crate::site::plan::Plan;
 
 /// Dropping it records it, if nothing else has.
 #[doc(hidden)]
 pub struct Attempt<'a> {
-    admission: Option<Admission<'a>>,
+    breaker: Option<&'a Breaker>,
+    pub(super) admission: Option<Admission>,
     pub(super) started: Tick,
-    pub(super) limit: TimeLimit,
-    /// What the breaker measures it against, if it is cut short.
-    own_limit: Option<Nanos>,
+    plan: &'a Plan,
     pub(super) frame: Frame,
     progress: Progress,
     /// While the user's code runs, a drop means that it has panicked.
@@ -36,18 +37,18 @@ enum Progress {
 impl<'a> Attempt<'a> {
     #[inline]
     pub(super) fn new(
-        admission: Option<Admission<'a>>,
+        plan: &'a Plan,
+        breaker: Option<&'a Breaker>,
         started: Tick,
-        limit: TimeLimit,
-        own_limit: Option<Nanos>,
+        until: Tick,
         notes: Notes,
     ) -> Self {
         Self {
-            admission,
+            breaker,
+            admission: None,
             started,
-            limit,
-            own_limit,
-            frame: Frame { deadline: limit.until, notes, findings: None },
+            plan,
+            frame: Frame { deadline: until, notes, findings: None },
             progress: Progress::NeverSuspended,
             end_if_dropped: End::CutShort,
         }
@@ -63,24 +64,32 @@ impl<'a> Attempt<'a> {
     }
 
     #[inline]
-    fn enter<R>(&mut self, act: impl FnOnce() -> R) -> R {
-        self.frame.enter(self.admission.as_ref().and_then(Admission::hold), act)
+    fn enter(&mut self) -> impl Sized {
+        self.frame
+            .enter(self.admission.as_ref().and_then(|admission| admission.hold(self.breaker?)))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn record_success(&mut self) {
+        let Some(breaker) = self.breaker else { return };
         // A clock read is a large share of a call that never suspends.
-        let is_timed =
-            |admission| self.progress == Progress::Suspended || Admission::needs_timing(admission);
-        let ended =
-            if self.admission.as_ref().is_some_and(is_timed) { Tick::now() } else { self.started };
-        self.record(End::Succeeded, ended);
+        if self.progress == Progress::Suspended || breaker.times_every_attempt() {
+            return self.record_timed_success(breaker);
+        }
+        breaker.record_success(&mut self.admission, self.started, 0);
     }
 
-    #[inline]
+    #[inline(never)]
+    fn record_timed_success(&mut self, breaker: &Breaker) {
+        breaker.record_success(&mut self.admission, self.started, Tick::now().since(self.started));
+    }
+
     pub(super) fn record(&mut self, end: End, ended: Tick) {
-        if let Some(admission) = self.admission.take() {
-            admission.record(Finished { started: self.started, ended, limit: self.own_limit, end });
+        if let (Some(breaker), Some(admission)) = (self.breaker, self.admission.take()) {
+            breaker.record(
+                admission,
+                Finished { started: self.started, ended, limit: self.plan.own_limit(), end },
+            );
         }
     }
 
@@ -111,14 +120,15 @@ impl<F: Future> Future for Run<'_, '_, F> {
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { attempt, body, timer } = self.get_mut();
-        let TimeLimit { until, enforcement, .. } = attempt.limit;
+        let (plan, until) = (attempt.plan, attempt.frame.deadline);
         attempt.end_if_dropped = End::Failed;
-        let polled = attempt.enter(|| {
+        let polled = {
+            let _frame = attempt.enter();
             let mut poll = |cx: &mut Context<'_>| {
                 body.as_mut().as_pin_mut().expect("an attempt runs only once").poll(cx)
             };
             let polled = match poll(cx) {
-                Poll::Pending if enforcement == Enforcement::DropsTheBody => {
+                Poll::Pending if plan.own_limit().is_some() => {
                     time_left::poll_expiry(timer, until, cx, poll)
                 }
                 polled => polled.map(Some),
@@ -127,7 +137,7 @@ impl<F: Future> Future for Run<'_, '_, F> {
                 body.set(None);
             }
             polled
-        });
+        };
         if polled.is_pending() {
             (attempt.progress, attempt.end_if_dropped) = (Progress::Suspended, End::CutShort);
         }
@@ -140,7 +150,15 @@ impl<F> Drop for Run<'_, '_, F> {
     fn drop(&mut self) {
         #[cold]
         fn drop_body<F>(run: &mut Run<'_, '_, F>) {
-            run.attempt.enter(|| run.body.set(None));
+            let frame = run.attempt.enter();
+            run.body.set(None);
+            drop(frame);
+            // This attempt will never be settled, but a write inside it has still happened.
+            if let Some(effect @ Effect::OfWrite) =
+                run.attempt.frame.findings.map(|nested| nested.effect)
+            {
+                Findings { effect, ..Findings::default() }.send();
+            }
         }
         if self.body.is_some() {
             drop_body(self);

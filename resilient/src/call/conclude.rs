@@ -20,17 +20,11 @@ impl Call<'_> {
         if let Next::GiveUp(why) = how {
             self.findings().gave_up = When::JustNow;
             log!(self, retries = self.retried, reason = why.as_str(), "giving up");
-            self.spend_retries();
         } else if self.ending.is_healthy() {
             drop(std::mem::take(&mut self.notes));
-            notes::unspend(|| self.retrier());
-        }
-    }
-
-    /// Keeps later attempts of the enclosing calls from making these retries all over again.
-    fn spend_retries(&self) {
-        if let Some(retrier) = self.retrier().filter(|_| self.retried > 0) {
-            notes::spend(retrier);
+            self.retrier().map(notes::unspend);
+            // Its retries ended well, so there are none to report as spent.
+            self.retried = 0;
         }
     }
 
@@ -49,7 +43,7 @@ impl Call<'_> {
     fn error(&self) -> Error {
         let stop =
             if let Ending::Stopped(stop) = self.ending { stop } else { Stop::CallersDeadline };
-        Error::new(stop, self.breaker.as_deref().map(Breaker::shared_name))
+        Error::new(stop, self.breaker.map(Breaker::shared_name))
     }
 
     pub(crate) fn cause<T, E>(&self, output: Output<T, E>) -> Cause<T, E> {
@@ -109,8 +103,10 @@ impl Call<'_> {
     fn report(&self) {
         self.findings.map(Findings::send);
         // Also for a call that is dropped while it retries: its ending is still its last failure.
-        if !self.ending.is_healthy() {
-            self.spend_retries();
+        if let Some(retrier) =
+            self.retrier().filter(|_| self.retried > 0 && self.ending != Ending::Answered)
+        {
+            notes::spend(retrier);
         }
     }
 }

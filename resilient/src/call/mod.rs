@@ -5,22 +5,20 @@
 //!
 //! ```text
 //! let output = loop {
-//!     let Some(mut attempt) = call.admit().await else { break None };
+//!     let mut attempt = call.attempt();
+//!     if call.admit(&mut attempt).await == Admitted::No { break None }
 //!     let output = attempt.run(pin!(Some(body))).await;
 //!     if let Step::Done(output) = call.settle(&mut attempt, output, classify) { break output }
 //! };
 //! if call.falls_back(on) { call.answered(fallback) } else { call.finish(output, map_err) }
 //! ```
 
-mod admit;
+pub(crate) mod admit;
 pub(crate) mod attempt;
 mod conclude;
 mod judge;
 mod next;
 pub(crate) mod settle;
-
-use std::borrow::Cow;
-use std::fmt::Display;
 
 use crate::base::time::Tick;
 use crate::breaker::meter::Event;
@@ -29,22 +27,25 @@ use crate::context::notes::{Notes, Retrier};
 use crate::context::time_left;
 use crate::outcome::ending::Ending;
 use crate::registry::breaker::Breaker;
-use crate::registry::budget::Budget;
-use crate::site::Site;
-use crate::site::plan::Plan;
+use crate::site::setup::Setup;
 
 /// An attempt's result. `None` if the library ended the attempt, or never began it.
 pub type Output<T, E> = Option<Result<T, E>>;
 
+#[derive(Clone, Copy, PartialEq)]
+enum Owner {
+    Call,
+    Caller,
+}
+
 /// Dropping it reports to the attempt that it is nested in.
 #[doc(hidden)]
 pub struct Call<'a> {
-    site: &'a Site,
-    plan: Plan,
-    breaker: Option<Cow<'a, Breaker>>,
-    budget: Option<Cow<'a, Budget>>,
-    own_deadline: Tick,
-    callers_deadline: Tick,
+    setup: &'a Setup<'a>,
+    breaker: Option<&'a Breaker>,
+    /// The earlier of its own and its caller's.
+    deadline: Tick,
+    deadline_owner: Owner,
     /// When the next attempt is to start.
     due: Tick,
     retried: u32,
@@ -58,21 +59,19 @@ pub struct Call<'a> {
 
 impl<'a> Call<'a> {
     #[inline]
-    pub fn new(
-        site: &'a Site,
-        plan: Plan,
-        breaker: Option<Cow<'a, Breaker>>,
-        budget: Option<&str>,
-    ) -> Self {
-        let now = Tick::now();
+    pub fn new(setup: &'a Setup<'a>) -> Self {
+        let own_deadline =
+            setup.plan.deadline.map_or(Tick::NEVER, |limit| setup.started.after(limit));
         Self {
-            site,
-            budget: (plan.retries.max > 0).then(|| site.budget(budget, breaker.as_ref())),
-            breaker,
-            own_deadline: plan.deadline.map_or(Tick::NEVER, |limit| now.after(limit)),
-            callers_deadline: time_left::deadline(),
-            plan,
-            due: now,
+            setup,
+            breaker: setup.breaker.as_deref(),
+            deadline: own_deadline.min(time_left::deadline()),
+            deadline_owner: if own_deadline < time_left::deadline() {
+                Owner::Call
+            } else {
+                Owner::Caller
+            },
+            due: setup.started,
             retried: 0,
             ending: Ending::Answered,
             findings: None,
@@ -80,21 +79,9 @@ impl<'a> Call<'a> {
         }
     }
 
-    #[inline]
-    pub fn use_key(&mut self, key: &(impl Display + ?Sized)) {
-        if let Some(breaker) = &mut self.breaker {
-            *breaker = Cow::Owned(breaker.for_key_at(key, self.due));
-        }
-    }
-
-    #[inline]
-    fn deadline(&self) -> Tick {
-        self.own_deadline.min(self.callers_deadline)
-    }
-
     fn retrier(&self) -> Option<Retrier> {
-        let key = self.breaker.as_deref().and_then(Breaker::key_id);
-        self.budget.as_ref().map(|budget| Retrier { budget: budget.id(), key })
+        let key = self.breaker.and_then(Breaker::key_id);
+        self.setup.budget.as_ref().map(|budget| Retrier { budget: budget.id(), key })
     }
 
     fn findings(&mut self) -> &mut Findings {
@@ -102,7 +89,7 @@ impl<'a> Call<'a> {
     }
 
     fn count(&self, event: Event, now: Tick) {
-        if let Some(breaker) = &self.breaker {
+        if let Some(breaker) = self.breaker {
             breaker.count(event, now);
         }
     }
@@ -113,8 +100,8 @@ macro_rules! log {
     ($call:expr, $($rest:tt)*) => {
         tracing::debug!(
             target: "resilient",
-            function = $call.site.function,
-            breaker = $call.breaker.as_deref().map($crate::registry::breaker::Breaker::name),
+            function = $call.setup.site.function,
+            breaker = $call.breaker.map($crate::registry::breaker::Breaker::name),
             $($rest)*
         )
     };

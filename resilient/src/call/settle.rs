@@ -1,12 +1,12 @@
 //! What follows an attempt: recording it, and acting on the decision about another.
 
 use super::attempt::Attempt;
-use super::judge::{Seen, judge};
+use super::judge::{Judgement, Seen, judge};
 use super::next::{Next, halted, next};
 use super::{Call, Output, log};
 use crate::base::time::{MILLISECOND, Nanos, Tick};
 use crate::breaker::meter::Event;
-use crate::context::findings::{Findings, When};
+use crate::context::findings::{Effect, Findings, When};
 use crate::context::notes;
 use crate::outcome::ending::{Ending, EndingKind};
 use crate::outcome::verdict::Verdict;
@@ -52,14 +52,26 @@ impl<'a> Call<'a> {
         if matches!(next, Next::Retry(_)) { Step::Retry(output) } else { Step::Done(output) }
     }
 
-    #[inline]
+    #[inline(always)] // An attempt that never suspended takes no time, and much then folds away.
     fn succeed(&mut self, attempt: &mut Attempt<'a>) {
         attempt.record_success();
         self.ending = Ending::Answered;
-        self.findings = attempt.frame.findings.map(Findings::handled);
+        if attempt.frame.findings.is_some()
+            || self.retried > 0
+            || notes::are_about(&attempt.frame.notes)
+        {
+            self.forgive(attempt);
+        }
+    }
+
+    /// The attempt succeeded, so whatever failed before it or inside it has been handled.
+    #[cold]
+    fn forgive(&mut self, attempt: &mut Attempt<'a>) {
+        self.findings =
+            Some(self.findings().with(attempt.frame.findings.unwrap_or_default()).handled());
         // In this order, since nested calls on the same budget may have failed first.
         drop(std::mem::take(&mut attempt.frame.notes));
-        notes::unspend(|| self.retrier());
+        self.retrier().map(notes::unspend);
     }
 
     #[cold]
@@ -70,10 +82,12 @@ impl<'a> Call<'a> {
                 (Seen::ErrorForLackOfTime(verdict), Tick::now())
             }
             // A timer may fire a moment before the clock says so.
-            Seen::Nothing => (seen, Tick::now().max(attempt.limit.until)),
+            Seen::Nothing => (seen, Tick::now().max(attempt.frame.deadline)),
             _ => (seen, Tick::now()),
         };
-        let judgement = judge(seen, attempt.limit, attempt.started, now);
+        let mut judgement = judge(seen, self.time_limit(attempt.started), attempt.started, now);
+        // A verdict speaks for one request, and the attempt may have made others before it.
+        judgement.verdict.not_applied &= nested.effect == Effect::None;
         attempt.record(judgement.end, now);
 
         if matches!(seen, Seen::Nothing) {
@@ -87,10 +101,11 @@ impl<'a> Call<'a> {
             nested.gave_up = When::JustNow;
         }
         self.ending = judgement.ending;
+        nested.effect = nested.effect.max(self.effect_of(&judgement));
         self.findings = Some(nested);
         self.notes = std::mem::take(&mut attempt.frame.notes);
 
-        let next = match next(&judgement, &self.plan.retries, self.situation(nested, now)) {
+        let next = match next(&judgement, &self.setup.plan.retries, self.situation(nested, now)) {
             Next::Retry(_) if !self.pay_for_retry(now) => {
                 halted(self.ending, Halt::Budget, self.retried)
             }
@@ -103,21 +118,38 @@ impl<'a> Call<'a> {
         next
     }
 
+    /// That of this attempt and the earlier ones.
+    fn effect_of(&mut self, judgement: &Judgement) -> Effect {
+        let is_write = !self.setup.plan.retries.idempotent;
+        match judgement.ending {
+            // A write is retried only while it has had no effect.
+            _ if is_write && judgement.verdict.not_applied => Effect::None,
+            _ if is_write => Effect::OfWrite,
+            ending if ending.is_healthy() || judgement.verdict.not_applied => {
+                self.findings().effect
+            }
+            _ => self.findings().effect.max(Effect::OfFailure),
+        }
+    }
+
     fn situation(&self, nested: Findings, now: Tick) -> Situation {
         Situation {
             retried: self.retried,
             nested_gave_up: nested.gave_up == When::JustNow,
             spent_in_earlier_attempt: self.retrier().is_some_and(notes::is_spent),
-            breaker_open: self.breaker.as_ref().is_some_and(|breaker| breaker.is_refusing(now)),
-            time_left: (self.deadline() != Tick::NEVER).then(|| self.deadline().since(now)),
+            breaker_open: self.breaker.is_some_and(|breaker| breaker.is_refusing(now)),
+            time_left: (self.deadline != Tick::NEVER).then(|| self.deadline.since(now)),
             random: fastrand::u64(..),
         }
     }
 
     fn pay_for_retry(&self, now: Tick) -> bool {
-        let claim = self.breaker.as_ref().map_or(Claim::Whole, |breaker| breaker.claim(now));
-        let is_paid =
-            self.budget.as_ref().is_none_or(|budget| budget.ledger().try_withdraw(claim, now));
+        let claim = self.breaker.map_or(Claim::Whole, |breaker| breaker.claim(now));
+        let is_paid = self
+            .setup
+            .budget
+            .as_ref()
+            .is_none_or(|budget| budget.ledger().try_withdraw(claim, now));
         self.count(if is_paid { Event::Retried } else { Event::Denied }, now);
         is_paid
     }
@@ -125,7 +157,7 @@ impl<'a> Call<'a> {
     fn schedule_retry(&mut self, wait: Nanos, now: Tick) {
         self.retried += 1;
         self.due = now.after(wait);
-        self.findings = None;
+        self.findings = Some(Findings { effect: self.findings().effect, ..Findings::default() });
         self.notes.next_attempt();
         log!(self, retry = self.retried, wait_ms = wait / MILLISECOND, "retrying");
     }

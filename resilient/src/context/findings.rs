@@ -2,10 +2,20 @@
 
 use std::cell::Cell;
 
-use crate::base::guard::OnDrop;
 use crate::base::time::Nanos;
 
-thread_local!(static SENT: Cell<Option<Findings>> = const { Cell::new(None) });
+thread_local! {
+    static INBOX: Cell<Inbox> = const { Cell::new(Inbox::NobodyListens) };
+    /// Apart from the inbox, so that a healthy call never copies it.
+    static SENT: Cell<Option<Findings>> = const { Cell::new(None) };
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Inbox {
+    NobodyListens,
+    Empty,
+    Full,
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum When {
@@ -34,6 +44,17 @@ pub(crate) enum Source {
     },
 }
 
+/// What attempts may have done to a dependency, from least to most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Effect {
+    #[default]
+    None,
+    /// A failed attempt may have been applied.
+    OfFailure,
+    /// An attempt with `idempotent = false` was applied, or may have been.
+    OfWrite,
+}
+
 /// A healthy call has none to report, so they are kept as an `Option`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Findings {
@@ -41,6 +62,7 @@ pub(crate) struct Findings {
     /// A call failed because its deadline had passed.
     pub(crate) out_of_time: When,
     pub(crate) source: Source,
+    pub(crate) effect: Effect,
 }
 
 impl Findings {
@@ -49,6 +71,7 @@ impl Findings {
             gave_up: self.gave_up.max(other.gave_up),
             out_of_time: self.out_of_time.max(other.out_of_time),
             source: self.source.max(other.source),
+            effect: self.effect.max(other.effect),
         }
     }
 
@@ -59,19 +82,51 @@ impl Findings {
 
     /// What is left of them once the failures have been handled.
     pub(crate) fn handled(self) -> Self {
-        Self { source: self.source, ..Self::default() }
+        let effect = if self.effect == Effect::OfWrite { Effect::OfWrite } else { Effect::None };
+        Self { source: self.source, effect, ..Self::default() }
     }
 
     #[cold]
     pub(crate) fn send(self) {
-        SENT.set(Some(self.with(SENT.get().unwrap_or_default())));
+        if INBOX.get() != Inbox::NobodyListens {
+            INBOX.set(Inbox::Full);
+            SENT.set(Some(self.with(SENT.get().unwrap_or_default())));
+        }
     }
 }
 
-/// Keeps what `poll` sends, for the caller to read and pass on as it sees fit.
+/// Until the guard is dropped, what is sent joins `kept`, which is aged first: its owner has waited
+/// since it last listened.
 #[inline]
-pub(crate) fn intercept<R>(poll: impl FnOnce() -> R) -> (R, Option<Findings>) {
-    let outer = SENT.take();
-    let _restore = OnDrop(|| SENT.set(outer));
-    (poll(), SENT.get())
+pub(crate) fn listen(kept: &mut Option<Findings>) -> Listening<'_> {
+    let outer = INBOX.replace(Inbox::Empty);
+    if outer == Inbox::Full || kept.is_some() {
+        swap_in(kept);
+    }
+    Listening { outer, kept }
+}
+
+/// Meanwhile `kept` has the outer listener's findings.
+pub(crate) struct Listening<'a> {
+    outer: Inbox,
+    kept: &'a mut Option<Findings>,
+}
+
+#[cold]
+fn swap_in(kept: &mut Option<Findings>) {
+    INBOX.set(Inbox::Full);
+    *kept = SENT.replace(kept.map(Findings::aged));
+}
+
+impl Drop for Listening<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        #[cold]
+        fn swap_out(kept: &mut Option<Findings>) {
+            *kept = SENT.replace(*kept);
+        }
+        if INBOX.replace(self.outer) == Inbox::Full {
+            swap_out(self.kept);
+        }
+    }
 }

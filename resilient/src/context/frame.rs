@@ -14,23 +14,14 @@ pub(crate) struct Frame {
 }
 
 impl Frame {
-    /// Polls or drops the attempt's body with this frame in place.
+    /// The frame is in place, for polling or dropping the attempt's body, until the guard is dropped.
     #[inline]
-    pub(crate) fn enter<R>(&mut self, hold: Option<Hold>, act: impl FnOnce() -> R) -> R {
-        let (result, sent) = {
-            let _shown = (time_left::show(self.deadline), hold.map(holds::show), self.notes.open());
-            findings::intercept(act)
-        };
-        if sent.is_some() || self.findings.is_some() {
-            self.learn(sent);
-        }
-        result
-    }
-
-    /// Having been entered again, the body has waited on something since the earlier findings.
-    #[cold]
-    fn learn(&mut self, sent: Option<Findings>) {
-        let earlier = self.findings.unwrap_or_default().aged();
-        self.findings = Some(earlier.with(sent.unwrap_or_default()));
+    pub(crate) fn enter(&mut self, hold: Option<Hold>) -> impl Sized {
+        (
+            time_left::show(self.deadline),
+            holds::show(hold),
+            self.notes.open(),
+            findings::listen(&mut self.findings),
+        )
     }
 }

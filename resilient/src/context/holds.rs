@@ -20,10 +20,16 @@ thread_local! {
 }
 
 /// Nested calls find this hold until the guard is dropped.
-pub(crate) fn show(hold: Hold) -> impl Sized {
-    let below = HEIGHT.replace(HEIGHT.get() + 1);
-    STACK.with(|stack| stack.get(below).map(|entry| entry.set(Some(hold))));
-    OnDrop(move || HEIGHT.set(below))
+#[inline]
+pub(crate) fn show(hold: Option<Hold>) -> impl Sized {
+    #[cold]
+    fn push(hold: Hold) {
+        let below = HEIGHT.replace(HEIGHT.get() + 1);
+        STACK.with(|stack| stack.get(below).map(|entry| entry.set(Some(hold))));
+    }
+    let outer = HEIGHT.get();
+    hold.map(push);
+    OnDrop(move || HEIGHT.set(outer))
 }
 
 /// The nearest enclosing attempt's hold on this breaker.

@@ -18,13 +18,15 @@ struct Page {
     /// Those that failed after retrying, in this attempt and in earlier ones.
     spent_now: Vec<Retrier>,
     spent_earlier: Vec<Retrier>,
-    /// While its attempt is polled: how deep that is nested, and the next page further out.
-    depth: usize,
+    /// While its attempt is polled: the next page further out, and how deep that one is nested.
     outer: Option<Box<Page>>,
+    outer_depth: usize,
 }
 
 thread_local! {
     static DEPTH: Cell<usize> = const { Cell::new(0) };
+    /// The depth of `INNERMOST`'s page, which is cheaper to read. Zero for none.
+    static PAGE_DEPTH: Cell<usize> = const { Cell::new(0) };
     /// Only an attempt that has notes has a page. Between polls there is none, so nothing leaks.
     static INNERMOST: RefCell<ManuallyDrop<Option<Box<Page>>>> =
         const { RefCell::new(ManuallyDrop::new(None)) };
@@ -32,7 +34,7 @@ thread_local! {
 
 /// The notes of one call. When they are dropped, they go to the attempt that the call is nested in.
 #[derive(Debug, Default)]
-pub(crate) struct Notes(Option<Box<Page>>);
+pub(crate) struct Notes(ManuallyDrop<Option<Box<Page>>>);
 
 /// An attempt's notes while its body is polled.
 pub(crate) struct Open<'a>(&'a mut Notes);
@@ -42,14 +44,21 @@ impl Notes {
     pub(crate) fn open(&mut self) -> Open<'_> {
         DEPTH.set(DEPTH.get() + 1);
         if let Some(page) = self.0.take() {
-            INNERMOST.with_borrow_mut(|innermost| lay(page, innermost));
+            lay(page);
         }
         Open(self)
     }
 
     pub(crate) fn next_attempt(&mut self) {
-        if let Some(page) = &mut self.0 {
+        if let Some(page) = &mut *self.0 {
             page.spent_now.drain(..).for_each(|retrier| keep(&mut page.spent_earlier, retrier));
+        }
+    }
+
+    #[cold]
+    fn hand_up(&mut self) {
+        if let Some(page) = self.0.take() {
+            page.spent_now.into_iter().chain(page.spent_earlier).for_each(spend);
         }
     }
 }
@@ -57,31 +66,39 @@ impl Notes {
 impl Drop for Open<'_> {
     #[inline]
     fn drop(&mut self) {
-        let depth = DEPTH.replace(DEPTH.get() - 1);
-        INNERMOST.with_borrow_mut(|innermost| {
-            if let Some(mut page) = innermost.take_if(|page| page.depth == depth) {
-                **innermost = page.outer.take();
-                self.0.0 = Some(page);
-            }
-        });
+        if DEPTH.replace(DEPTH.get() - 1) == PAGE_DEPTH.get() {
+            lift(self.0);
+        }
     }
 }
 
 impl Drop for Notes {
     #[inline]
     fn drop(&mut self) {
-        #[cold]
-        fn hand_up(page: &Page) {
-            page.spent_now.iter().chain(&page.spent_earlier).copied().for_each(spend);
+        if self.0.is_some() {
+            self.hand_up();
         }
-        self.0.as_deref().map(hand_up);
     }
 }
 
 #[cold]
-fn lay(mut page: Box<Page>, innermost: &mut Option<Box<Page>>) {
-    (page.depth, page.outer) = (DEPTH.get(), innermost.take());
-    *innermost = Some(page);
+fn lay(mut page: Box<Page>) {
+    page.outer_depth = PAGE_DEPTH.replace(DEPTH.get());
+    INNERMOST.with_borrow_mut(|innermost| {
+        page.outer = innermost.take();
+        **innermost = Some(page);
+    });
+}
+
+#[cold]
+fn lift(into: &mut Notes) {
+    INNERMOST.with_borrow_mut(|innermost| {
+        *into.0 = innermost.take();
+        if let Some(page) = &mut *into.0 {
+            **innermost = page.outer.take();
+            PAGE_DEPTH.set(page.outer_depth);
+        }
+    });
 }
 
 fn keep(list: &mut Vec<Retrier>, retrier: Retrier) {
@@ -92,16 +109,19 @@ fn keep(list: &mut Vec<Retrier>, retrier: Retrier) {
 
 /// Runs `act` on the page of the attempt that is being polled, if one is.
 fn with_own_page<R>(act: impl FnOnce(&mut Page) -> R) -> Option<R> {
-    let depth = Some(DEPTH.get()).filter(|depth| *depth > 0)?;
-    INNERMOST.with_borrow_mut(|innermost| {
-        if innermost.as_ref().is_none_or(|page| page.depth != depth) {
-            lay(Box::default(), innermost);
-        }
-        innermost.as_deref_mut().map(act)
-    })
+    // With no attempt, both are zero.
+    if PAGE_DEPTH.get() != DEPTH.get() {
+        lay(Box::default());
+    }
+    INNERMOST.with_borrow_mut(|innermost| innermost.as_deref_mut().map(act))
 }
 
+/// Whether there are any notes, here or further out.
 #[inline]
+pub(crate) fn are_about(own: &Notes) -> bool {
+    own.0.is_some() || PAGE_DEPTH.get() != 0
+}
+
 fn each_page(mut act: impl FnMut(&mut Page)) {
     INNERMOST.with_borrow_mut(|innermost| {
         let mut next = innermost.as_deref_mut();
@@ -125,11 +145,10 @@ pub(crate) fn is_spent(retrier: Retrier) -> bool {
 }
 
 /// A call has succeeded, so later ones may retry again.
-#[inline]
-pub(crate) fn unspend(retrier: impl Fn() -> Option<Retrier>) {
+pub(crate) fn unspend(retrier: Retrier) {
     each_page(|page| {
         for list in [&mut page.spent_now, &mut page.spent_earlier] {
-            list.retain(|spent| Some(*spent) != retrier());
+            list.retain(|spent| *spent != retrier);
         }
     });
 }

@@ -73,7 +73,10 @@ impl<F: Future> Future for Reporting<F> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let (polled, sent) = findings::intercept(|| this.future.poll(cx));
+        let mut sent = None;
+        let listening = findings::listen(&mut sent);
+        let polled = this.future.poll(cx);
+        drop(listening);
         if let Some(sent) = sent {
             sent.send();
             *this.seen = this.seen.with(sent);

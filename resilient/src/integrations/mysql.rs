@@ -1,7 +1,7 @@
 //! Verdicts for MySQL's and MariaDB's errors. The number decides first, since the SQLSTATE may be
 //! missing, is `HY000` for most, and is that of a syntax error for some outages.
 
-use crate::Verdict;
+use crate::outcome::verdict::Verdict;
 
 /// The SQLSTATE classes that blame the request: its data or SQL, a constraint, or a `SIGNAL`.
 const HEALTHY_CLASSES: [&str; 12] =

@@ -3,9 +3,11 @@ use std::io;
 
 use redis::{ErrorKind, RedisError, ServerError};
 
-use crate::classify::inside;
-use crate::recognize::{chain, known};
-use crate::{Classify, Error, Verdict};
+use crate::outcome::classify::Classify;
+use crate::outcome::error::Error;
+use crate::outcome::recognize::inside;
+use crate::outcome::recognize::{chain, known};
+use crate::outcome::verdict::Verdict;
 
 // A `#[error(transparent)]` wrapper hides the error that it wraps, but not that error's source.
 known!(RedisError, ServerError);

@@ -11,8 +11,9 @@
 //!
 //! // A write. It is retried only if the connection could not be made.
 //! #[resilient::resilient(timeout = "1s", retries = 3, idempotent = false, breaker = "orders")]
-//! async fn pay(client: &DirectClient, url: &str) -> Result<(), Error> {
-//!     client.send(client.post(url)).await.map(drop)
+//! async fn pay(client: &DirectClient, url: &str) -> Result<bool, Error> {
+//!     // A redirect is not followed, and is no error.
+//!     Ok(client.send(client.post(url)).await?.status().is_success())
 //! }
 //! ```
 

@@ -4,9 +4,11 @@ use sqlx::Error as Sqlx;
 use sqlx::error::DatabaseError;
 
 use super::{mysql, sqlstate};
-use crate::classify::inside;
-use crate::recognize::{chain, debug_starts_with, known};
-use crate::{Classify, Error, Verdict};
+use crate::outcome::classify::Classify;
+use crate::outcome::error::Error;
+use crate::outcome::recognize::inside;
+use crate::outcome::recognize::{chain, debug_starts_with, known};
+use crate::outcome::verdict::Verdict;
 
 // A `#[error(transparent)]` wrapper hides the error that it wraps, but not that error's source.
 known!(Sqlx, Box<dyn DatabaseError>);

@@ -7,7 +7,7 @@ use crate::outcome::error::Refusal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Place {
-    /// There was no limit when the attempt began.
+    /// The attempt began as a plain call while there was no limit.
     Unlimited,
     Own,
     /// An enclosing attempt's.
@@ -34,10 +34,10 @@ impl Places {
     /// The attempts from before the limit was set count toward it until they end.
     pub(crate) fn take(&self, unlimited: impl FnOnce() -> u64) -> Result<Place, Refusal> {
         let max_concurrent = self.limit.load(Relaxed);
-        if max_concurrent == 0 {
-            return Ok(Place::Unlimited);
-        }
-        let room = u64::from(max_concurrent).saturating_sub(unlimited());
+        let room = match max_concurrent {
+            0 => u64::MAX,
+            limit => u64::from(limit).saturating_sub(unlimited()),
+        };
         let taken =
             self.taken.fetch_update(AcqRel, Acquire, |n| (u64::from(n) < room).then(|| n + 1));
         taken.map(|_| Place::Own).map_err(|_| Refusal::Full { max_concurrent })

@@ -17,8 +17,10 @@ pub use returns::{Answer, Answers, Fallible, Returns, TakesError, returns};
 pub use inventory::submit;
 
 pub use crate::call::Call;
+pub use crate::call::admit::Admitted;
 pub use crate::call::settle::Step;
 pub use crate::outcome::ending::EndingKind;
 pub use crate::outcome::recognize::Known;
 pub use crate::site::Site;
 pub use crate::site::plan::Plan;
+pub use crate::site::setup::Setup;

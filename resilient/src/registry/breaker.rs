@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use once_cell::sync::OnceCell;
 
-use super::admission::Admission;
 use super::budget::Budget;
 use super::permit::Permit;
 use super::shelf::{SpellCheck, Tenure};
@@ -19,7 +18,7 @@ use crate::base::time::{Nanos, SECOND, Tick};
 use crate::breaker::circuit::{Circuit, Sink};
 use crate::breaker::config::BreakerConfig;
 use crate::breaker::feed::Feed;
-use crate::breaker::keys::{Evictable, KeyText, Keys};
+use crate::breaker::keys::{Evictable, KeyId, KeyText, Keys};
 use crate::breaker::machine::{Change, Machine};
 use crate::breaker::meter::{Event, Meter};
 use crate::breaker::state::{Mode, State};
@@ -210,8 +209,8 @@ impl Breaker {
     pub fn try_acquire(&self) -> Result<Permit, Error> {
         self.check_spelling(Location::caller());
         let now = Tick::now();
-        match Admission::request(Cow::Owned(self.clone()), now) {
-            Ok(admission) => Ok(Permit::new(admission, now)),
+        match self.admit(now) {
+            Ok(admission) => Ok(Permit::new(self.clone(), admission, now)),
             Err(refusal) => Err(Error::new(Stop::Refused(refusal), Some(self.shared_name()))),
         }
     }
@@ -261,14 +260,15 @@ impl Breaker {
         if self.0.keyed.is_some() {
             return self.clone();
         }
-        KeyText::with(key, |key| {
+        KeyText::with(key, |text| {
+            let key = KeyId::of(text);
             let known = self.0.keys.read().get(key, now);
-            known.unwrap_or_else(|| self.add_key(key, now))
+            known.unwrap_or_else(|| self.add_key(key, text, now))
         })
     }
 
     #[cold]
-    fn add_key(&self, key: &[u8], now: Tick) -> Self {
+    fn add_key(&self, key: KeyId, text: &[u8], now: Tick) -> Self {
         let Shared { name, circuit, meter, feed, home, keys, .. } = &*self.0;
         let mut keys = keys.write();
         if let Some(known) = keys.get(key, now) {
@@ -278,7 +278,8 @@ impl Breaker {
         if !keys.make_room(settings.0.max_keys as usize, now) {
             return self.clone();
         }
-        let keyed = Keyed { key: String::from_utf8_lossy(key).into(), parent_meter: meter.clone() };
+        let keyed =
+            Keyed { key: String::from_utf8_lossy(text).into(), parent_meter: meter.clone() };
         let shared =
             Shared::new(name.clone(), settings, Spread::Single, feed.clone(), home.clone());
         let new = Self(Arc::new(Shared { keyed: Some(keyed), ..shared }));
@@ -289,13 +290,21 @@ impl Breaker {
     /// The budget of its name.
     #[inline]
     pub(crate) fn budget(&self) -> Cow<'_, Budget> {
+        match self.0.budget.get() {
+            Some(budget) if isolated().is_none() => Cow::Borrowed(budget),
+            _ => self.look_up_budget(),
+        }
+    }
+
+    #[cold]
+    fn look_up_budget(&self) -> Cow<'_, Budget> {
         let Shared { budget, home, .. } = &*self.0;
         if let Some(test) = isolated().filter(|test| Arc::as_ptr(test) != home.as_ptr()) {
             return Cow::Owned(test.budget(self.name(), Tenure::ForGood));
         }
-        Cow::Borrowed(budget.get_or_init(|| {
-            home.upgrade().unwrap_or_else(current).budget(self.name(), Tenure::WhileInUse)
-        }))
+        let look_up =
+            || home.upgrade().unwrap_or_else(current).budget(self.name(), Tenure::WhileInUse);
+        Cow::Borrowed(budget.get_or_init(look_up))
     }
 
     /// How much of the budget a retry through this breaker may draw on.
@@ -304,7 +313,6 @@ impl Breaker {
         if is_failing { Claim::Half } else { Claim::Whole }
     }
 
-    #[inline]
     pub(crate) fn check_spelling(&self, used_at: &Location<'_>) {
         if self.0.spell_check.take() {
             current().breakers.warn_if_misspelt("breaker", self.name(), used_at);
@@ -312,14 +320,20 @@ impl Breaker {
     }
 
     /// Its own statistics, and for a key also those of the breaker that it came from.
-    #[inline]
     pub(super) fn each_meter(&self, act: impl Fn(&Meter)) {
-        for meter in [Some(&self.0.meter), self.0.keyed.as_ref().map(|keyed| &keyed.parent_meter)]
-            .into_iter()
-            .flatten()
-        {
-            act(meter);
+        act(&self.0.meter);
+        if let Some(keyed) = &self.0.keyed {
+            act(&keyed.parent_meter);
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn count_success(&self, ran: Nanos) {
+        let named = self.0.keyed.as_ref().map_or(&self.0.meter, |keyed| {
+            self.0.meter.increment(Event::Succeeded);
+            &keyed.parent_meter
+        });
+        named.count_success(ran);
     }
 
     pub(crate) fn count(&self, event: Event, now: Tick) {

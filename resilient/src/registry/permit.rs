@@ -1,24 +1,26 @@
 //! The breaker by hand.
 
 use super::admission::Admission;
+use super::breaker::Breaker;
 use crate::base::time::Tick;
 use crate::breaker::machine::Finished;
 use crate::breaker::window::End;
 use crate::outcome::verdict::Verdict;
 
-/// Permission for one attempt, from [`Breaker::try_acquire`](crate::Breaker::try_acquire).
+/// Permission for one attempt, from [`Breaker::try_acquire`].
 ///
 /// Dropped without a verdict, it is an attempt cut short. Dropped by a panic, it is a failure.
 #[derive(Debug)]
 #[must_use = "record the attempt's verdict on it"]
 pub struct Permit {
-    admission: Option<Admission<'static>>,
+    breaker: Breaker,
+    admission: Option<Admission>,
     started: Tick,
 }
 
 impl Permit {
-    pub(super) fn new(admission: Admission<'static>, started: Tick) -> Self {
-        Self { admission: Some(admission), started }
+    pub(super) fn new(breaker: Breaker, admission: Admission, started: Tick) -> Self {
+        Self { breaker, admission: Some(admission), started }
     }
 
     /// Ends the attempt. Its latency is the time since the permit was acquired.
@@ -28,12 +30,10 @@ impl Permit {
 
     fn end(&mut self, end: End) {
         if let Some(admission) = self.admission.take() {
-            admission.record(Finished {
-                started: self.started,
-                ended: Tick::now(),
-                limit: None,
-                end,
-            });
+            self.breaker.record(
+                admission,
+                Finished { started: self.started, ended: Tick::now(), limit: None, end },
+            );
         }
     }
 }

@@ -43,7 +43,7 @@ impl Watched {
 
     fn record(&self, pass: Pass, second: u64, end: End) {
         let attempt = Finished { started: at(second), ended: at(second), limit: None, end };
-        self.circuit.record(pass, Lane::Unlimited, attempt, self);
+        self.circuit.record(self.circuit.tally.end(Lane::Unlimited), pass, attempt, self);
     }
 
     fn call(&self, second: u64, end: End) -> bool {

@@ -2,6 +2,7 @@
 
 pub(crate) mod choice;
 pub(crate) mod plan;
+pub(crate) mod setup;
 
 use std::borrow::Cow;
 use std::panic::Location;
@@ -44,15 +45,25 @@ impl Site {
     }
 
     #[inline]
-    pub fn breaker(&self, choice: Choice) -> Cow<'_, Breaker> {
+    fn breaker(&self, choice: Choice) -> Cow<'_, Breaker> {
+        match (choice, self.breaker.get()) {
+            (Choice::Named(name), Some((first, breaker)))
+                if std::ptr::eq(*first, name) && isolated().is_none() =>
+            {
+                Cow::Borrowed(breaker)
+            }
+            (choice, _) => self.look_up_breaker(choice),
+        }
+    }
+
+    #[cold]
+    fn look_up_breaker(&self, choice: Choice) -> Cow<'_, Breaker> {
         let breaker = match choice {
             Choice::Given(breaker) => Cow::Owned(breaker),
             Choice::Named(name) if isolated().is_some() => Cow::Owned(by_name::breaker(name)),
             Choice::Named(name) => {
                 match self.breaker.get_or_init(|| (name, by_name::breaker(name))) {
-                    (first, breaker) if std::ptr::eq(*first, name) || *first == name => {
-                        Cow::Borrowed(breaker)
-                    }
+                    (first, breaker) if *first == name => Cow::Borrowed(breaker),
                     _ => Cow::Owned(by_name::breaker(name)),
                 }
             }

@@ -26,6 +26,17 @@ struct LayerState {
     /// For the running call: the layers below that failed after retrying, in this attempt and before.
     spent_now: [bool; 3],
     spent_earlier: [bool; 3],
+    /// What the running call has done, and the calls nested in its running attempt.
+    effect: Effect,
+    nested_effect: Effect,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Effect {
+    #[default]
+    None,
+    OfFailure,
+    OfWrite,
 }
 
 struct World<'a> {
@@ -112,7 +123,9 @@ impl World<'_> {
 
         let own = std::mem::take(&mut self.layers[depth].spent_now);
         let earlier = std::mem::take(&mut self.layers[depth].spent_earlier);
+        let effect = std::mem::take(&mut self.layers[depth].effect);
         if let Some(caller) = self.layers[..depth].last_mut() {
+            caller.nested_effect = effect;
             (0..3).for_each(|layer| caller.spent_now[layer] |= own[layer] || earlier[layer]);
             caller.spent_now[depth] |= retried > 0;
         }
@@ -154,6 +167,24 @@ impl World<'_> {
             let lacked_time = self.now >= until
                 && body.as_ref().map_or(true, |body| body.out_of_time && body.result.is_err());
             let was_hung = own_limit.is_some_and(|limit| 10 * (self.now - started) >= 9 * limit);
+            let state = &mut self.layers[depth];
+            let nested_effect = std::mem::take(&mut state.nested_effect);
+            let result = body
+                .as_ref()
+                .ok()
+                .filter(|_| !(lacked_time && own_limit.is_some()))
+                .map(|body| &body.result);
+            let fault = result.and_then(|result| result.as_ref().err()).map(Fault::classify);
+            let had_no_effect = nested_effect == Effect::None && fault.is_some_and(is_not_applied);
+            let is_dropped = body.is_err() && !(lacked_time && own_limit.is_some());
+            state.effect = match state.effect.max(nested_effect) {
+                _ if !layer.idempotent && !had_no_effect => Effect::OfWrite,
+                Effect::OfWrite => Effect::OfWrite,
+                _ if is_dropped => state.effect,
+                _ if result == Some(&Ok(())) => Effect::None,
+                so_far if had_no_effect || fault.is_some_and(|fault| fault.is_healthy()) => so_far,
+                _ => Effect::OfFailure,
+            };
             let nested_gave_up = body.as_ref().is_ok_and(|body| body.gave_up);
 
             let mut returned = match body {
@@ -192,7 +223,8 @@ impl World<'_> {
                 Some(Obstacle::Other)
             } else if returned.gave_up && !layer.retry_nested {
                 Some(Obstacle::NestedGaveUp)
-            } else if !self.may_retry(depth, layer, verdict, *retried)
+            } else if !(layer.idempotent || had_no_effect)
+                || !self.may_retry(depth, layer, verdict, *retried)
                 || self.now + wait >= deadline
             {
                 Some(Obstacle::Other)
@@ -215,7 +247,6 @@ impl World<'_> {
 
     fn may_retry(&self, depth: usize, layer: &Layer, verdict: Verdict, retried: u32) -> bool {
         retried < layer.retries
-            && (layer.idempotent || is_not_applied(verdict))
             && !self.layers[..depth].iter().any(|caller| caller.spent_earlier[depth])
             && !self.layers[depth].is_open
             && delay_of(verdict) <= layer.max_backoff

@@ -3,7 +3,6 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use once_cell::race::OnceBox;
-use once_cell::sync::OnceCell;
 
 use super::threads;
 use crate::base::sync::AtomicU64;
@@ -22,26 +21,9 @@ struct Padded<T>(T);
 /// A stripe takes memory only once a thread has used it.
 #[derive(Debug)]
 pub(crate) struct Stripes<T> {
-    table: OnceCell<Box<[OnceBox<Padded<T>>]>>,
-    /// How many stripes, from the start, have a single writer.
-    owned: usize,
-    last: usize,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum Writers {
-    OnlyThisThread,
-    Several,
-}
-
-impl Writers {
-    #[inline]
-    pub(crate) fn increment(self, count: &AtomicU64) {
-        match self {
-            Self::OnlyThisThread => count.store(count.load(Relaxed) + 1, Release),
-            Self::Several => drop(count.fetch_add(1, Release)),
-        }
-    }
+    /// Each has a single writer.
+    owned: Box<[OnceBox<Padded<T>>]>,
+    shared: Box<[OnceBox<Padded<T>>]>,
 }
 
 impl<T: Default> Stripes<T> {
@@ -50,32 +32,48 @@ impl<T: Default> Stripes<T> {
             Spread::PerThread => (threads::owned(), threads::shared()),
             Spread::Single => (0, 1),
         };
-        let stripes = Self { table: OnceCell::new(), owned, last: owned + shared - 1 };
+        let table = |length| (0..length).map(|_| OnceBox::new()).collect();
+        let stripes = Self { owned: table(owned), shared: table(shared) };
         // loom can't see the cells that publish a new stripe, and would report that as a race.
         #[cfg(all(test, resilient_loom))]
-        for number in 0..=stripes.last {
-            stripes.create(number);
+        for stripe in stripes.owned.iter().chain(&stripes.shared) {
+            stripe.get_or_init(Box::default);
         }
         stripes
     }
 
-    /// This thread's stripe, and who writes to it.
+    /// Adds one to a count in this thread's stripe, and gives the stripe.
+    #[inline(always)]
+    pub(crate) fn increment(&self, count: impl FnOnce(&T) -> &AtomicU64) -> &T {
+        let Some(Padded(stripe)) =
+            self.owned.get(threads::number_if_known()).and_then(OnceBox::get)
+        else {
+            let stripe = self.shared_or_new();
+            count(stripe).fetch_add(1, Release);
+            return stripe;
+        };
+        // Nobody else writes it, so this needs no locked instruction.
+        let count = count(stripe);
+        count.store(count.load(Relaxed) + 1, Release);
+        stripe
+    }
+
     #[inline]
-    pub(crate) fn local(&self) -> (&T, Writers) {
-        let number = threads::current().min(self.last);
-        let known = self.table.get().and_then(|table| table.get(number)?.get());
-        let writers = if number < self.owned { Writers::OnlyThisThread } else { Writers::Several };
-        (&known.unwrap_or_else(|| self.create(number)).0, writers)
+    fn shared_or_new(&self) -> &T {
+        let single = self.shared.first().filter(|_| self.owned.is_empty()).and_then(OnceBox::get);
+        &single.unwrap_or_else(|| self.look_up()).0
     }
 
     #[cold]
-    fn create(&self, number: usize) -> &Padded<T> {
-        let table = self.table.get_or_init(|| (0..=self.last).map(|_| OnceBox::new()).collect());
-        table[number].get_or_init(Box::default)
+    fn look_up(&self) -> &Padded<T> {
+        let number = if self.owned.is_empty() { 0 } else { threads::number() };
+        let stripe =
+            self.owned.get(number).unwrap_or_else(|| &self.shared[number - self.owned.len()]);
+        stripe.get_or_init(Box::default)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {
-        self.table.get().into_iter().flatten().filter_map(OnceBox::get).map(|padded| &padded.0)
+        self.owned.iter().chain(&self.shared).filter_map(OnceBox::get).map(|padded| &padded.0)
     }
 }
 
@@ -97,10 +95,9 @@ impl<const N: usize> Counters<N> {
         Self(Stripes::new(spread))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn increment(&self, index: usize) {
-        let (counts, writers) = self.0.local();
-        writers.increment(&counts.0[index]);
+        self.0.increment(|counts| &counts.0[index]);
     }
 
     pub(crate) fn all(&self) -> [u64; N] {

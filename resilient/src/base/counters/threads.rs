@@ -41,8 +41,13 @@ impl Drop for Claim {
     }
 }
 
+/// Above any stripe's, until `number` has been called.
 #[inline]
-pub(super) fn current() -> usize {
+pub(super) fn number_if_known() -> usize {
+    NUMBER.get()
+}
+
+pub(super) fn number() -> usize {
     match NUMBER.get() {
         UNNUMBERED => assign(),
         number => number,

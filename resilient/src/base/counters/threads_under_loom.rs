@@ -10,7 +10,11 @@ pub(super) fn shared() -> usize {
     1
 }
 
-pub(super) fn current() -> usize {
+pub(super) fn number_if_known() -> usize {
+    number()
+}
+
+pub(super) fn number() -> usize {
     loom::lazy_static!(static ref NEXT: AtomicUsize = AtomicUsize::new(0););
     loom::thread_local!(static NUMBER: usize = NEXT.fetch_add(1, Relaxed));
     NUMBER.with(|number| *number)

@@ -1,4 +1,4 @@
-//! The keys of `#[resilient(..)]`.
+//! Parses the keys of `#[resilient(..)]`.
 
 use proc_macro2::{Ident, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
@@ -8,42 +8,21 @@ use syn::punctuated::Punctuated;
 use syn::{Expr, Token};
 
 use crate::errors::{Errors, nearest, refuse, unknown};
-use crate::value::{self, Kind, Value};
-
-/// Each key, what it takes, and an example.
-const KEYS: &[(&str, Kind, &str)] = &[
-    ("timeout", Kind::Duration, "\"1s\""),
-    ("deadline", Kind::Duration, "\"5s\""),
-    ("retries", Kind::Count, "3"),
-    ("backoff", Kind::Duration, "\"100ms\""),
-    ("max_backoff", Kind::Duration, "\"10s\""),
-    ("jitter", Kind::Flag, "false"),
-    ("idempotent", Kind::Flag, "false"),
-    ("retry_nested", Kind::Flag, "true"),
-    ("breaker", Kind::Name, "\"orders\""),
-    ("key", Kind::Anything, "host"),
-    ("budget", Kind::Name, "\"orders\""),
-    ("retry_if", Kind::Code, "|error| .."),
-    ("record_if", Kind::Code, "|error| .."),
-    ("classify", Kind::Code, "|result| .."),
-    ("map_err", Kind::Code, "|error| .."),
-    ("fallback", Kind::Anything, "cached"),
-    ("borrow", Kind::Code, ""),
-    ("crate", Kind::Code, "path::to::resilient"),
-];
+use crate::key::{Key, Spec};
+use crate::value::{self, Value};
 
 /// What people who know other libraries will try.
-const SYNONYMS: &[(&str, &str)] = &[
-    ("retry", "retries"),
-    ("attempts", "retries"),
-    ("max_attempts", "retries"),
-    ("max_retries", "retries"),
-    ("times", "retries"),
-    ("delay", "backoff"),
-    ("max_delay", "max_backoff"),
-    ("circuit_breaker", "breaker"),
-    ("name", "breaker"),
-    ("when", "retry_if"),
+const SYNONYMS: &[(&str, Key)] = &[
+    ("retry", Key::Retries),
+    ("attempts", Key::Retries),
+    ("max_attempts", Key::Retries),
+    ("max_retries", Key::Retries),
+    ("times", Key::Retries),
+    ("delay", Key::Backoff),
+    ("max_delay", Key::MaxBackoff),
+    ("circuit_breaker", Key::Breaker),
+    ("name", Key::Breaker),
+    ("when", Key::RetryIf),
 ];
 
 const BREAKER_SETTINGS: &[&str] = &[
@@ -60,8 +39,8 @@ const BREAKER_SETTINGS: &[&str] = &[
     "max_keys",
 ];
 
-pub(crate) struct Key {
-    pub(crate) name: &'static str,
+pub(crate) struct Given {
+    pub(crate) key: Key,
     pub(crate) ident: Ident,
     /// `None` after a mistake. The key still counts as given, so that one mistake is one error.
     pub(crate) value: Option<Value>,
@@ -69,7 +48,7 @@ pub(crate) struct Key {
 
 #[derive(Default)]
 pub(crate) struct Keys {
-    pub(crate) given: Vec<Key>,
+    pub(crate) given: Vec<Given>,
     pub(crate) borrowed: Vec<Ident>,
 }
 
@@ -85,32 +64,33 @@ impl Keys {
             syn::Error::new(error.span(), "expected a key, as in `timeout = \"1s\"`")
         })?;
         let word = ident.to_string();
-        let Some(&(name, kind, example)) = KEYS.iter().find(|(name, ..)| *name == word) else {
+        let Some(key) = Key::named(&word) else {
             return Err(self.unknown_key(ident, &word));
         };
+        let Spec { name, kind, example, .. } = key.spec();
         // A misspelling of it that came earlier has had its own error.
-        if self.given.iter().any(|key| key.ident == name) {
-            let fix = if name == "fallback" {
+        if self.given.iter().any(|given| given.ident == name) {
+            let fix = if key == Key::Fallback {
                 "use a `#[fallback(..)]` line for each"
             } else {
                 "remove one"
             };
             return refuse(ident, format!("`{name}` is given twice; {fix}"));
         }
-        self.given.push(Key { name, ident: ident.clone(), value: None });
+        self.given.push(Given { key, ident: ident.clone(), value: None });
 
-        if name == "borrow" {
+        if key == Key::Borrow {
             return self.parse_borrow(&ident, input);
         }
         if input.parse::<Option<Token![=]>>()?.is_none() || at_end_of_item(input) {
             return refuse(ident, format!("`{name}` needs a value, as in `{name} = {example}`"));
         }
         let value = value::check(name, kind, input.parse()?)?;
-        if name == "crate" && !matches!(value::ungroup(&value.expr), Expr::Path(_)) {
+        if key == Key::Crate && !matches!(value::ungroup(&value.expr), Expr::Path(_)) {
             return refuse(value, format!("`crate` must be a path, as in `crate = {example}`"));
         }
         self.given.pop();
-        self.given.push(Key { name, ident, value: Some(value) });
+        self.given.push(Given { key, ident, value: Some(value) });
         Ok(())
     }
 
@@ -138,32 +118,37 @@ impl Keys {
                 format!("`{word}` belongs to the breaker, which functions share; call `{fix}`");
             return syn::Error::new_spanned(ident, message);
         }
-        let names: Vec<_> = KEYS.iter().map(|(name, ..)| *name).collect();
-        let synonym = SYNONYMS.iter().find(|(other, _)| *other == word).map(|(_, name)| *name);
-        let meant = synonym.or_else(|| nearest(word, &names));
-        let mut message = unknown("key", word, meant, &names);
+        let names: Vec<_> = Key::ALL.iter().map(|key| key.name()).collect();
+        let synonym = SYNONYMS.iter().find(|(other, _)| *other == word).map(|(_, key)| *key);
+        let meant = synonym.or_else(|| nearest(word, &names).and_then(Key::named));
+        let mut message = unknown("key", word, meant.map(Key::name), &names);
         if synonym.is_some() && word.ends_with("attempts") {
             message.push_str(" It leaves out the first attempt, so subtract 1");
         }
         let error = syn::Error::new_spanned(&ident, message);
-        self.given.extend(meant.map(|name| Key { name, ident, value: None }));
+        self.given.extend(meant.map(|key| Given { key, ident, value: None }));
         error
     }
 
-    pub(crate) fn get(&self, name: &str) -> Option<&Key> {
-        self.given.iter().rfind(|key| key.name == name)
+    pub(crate) fn has(&self, key: Key) -> bool {
+        self.has_any(&[key])
     }
 
-    pub(crate) fn has(&self, name: &str) -> bool {
-        self.get(name).is_some()
+    pub(crate) fn has_any(&self, keys: &[Key]) -> bool {
+        self.given.iter().any(|given| keys.contains(&given.key))
     }
 
-    pub(crate) fn value(&self, name: &str) -> Option<&Value> {
-        self.get(name)?.value.as_ref()
+    pub(crate) fn value(&self, key: Key) -> Option<&Value> {
+        self.given.iter().rfind(|given| given.key == key)?.value.as_ref()
+    }
+
+    /// Whether the body can run more than once.
+    pub(crate) fn repeat_the_body(&self) -> bool {
+        self.has_any(&[Key::Retries])
     }
 
     pub(crate) fn crate_path(&self) -> TokenStream {
-        self.value("crate")
+        self.value(Key::Crate)
             .map_or(quote!(::resilient), |path| value::ungroup(&path.expr).to_token_stream())
     }
 }

@@ -7,38 +7,13 @@ use syn::punctuated::Punctuated;
 use syn::{Attribute, Expr, ExprLit, ExprPath, Lit, Meta, Token};
 
 use crate::attr::{Keys, at_end_of_item, each_item};
+use crate::ending::{CAUSES, Cause, Ending};
 use crate::errors::{Errors, nearest, refuse, unknown};
 use crate::function::is_named;
+use crate::key::Key;
 use crate::value::ungroup;
 
 const MISSING: &str = "this fallback gives no answer; write `#[fallback(path)]`, `#[fallback(|cause| ..)]` or `#[fallback(Ok(..))]`";
-
-/// The ways in which a call can end badly, by their names in the runtime.
-pub(crate) type Endings = Vec<&'static str>;
-
-/// What each word of `on` stands for.
-const WORDS: &[(&str, &[&str])] = &[
-    ("timeout", &["Timeout"]),
-    ("deadline", &["Deadline"]),
-    ("open", &["Open"]),
-    ("busy", &["Busy"]),
-    ("failure", &["Failure"]),
-    ("any", &["Timeout", "Deadline", "Open", "Busy", "Failure", "HealthyError"]),
-];
-
-pub(crate) fn endings_of(word: &str) -> &'static [&'static str] {
-    WORDS.iter().find(|(known, _)| *known == word).map_or(&[], |(_, endings)| endings)
-}
-
-/// Whether a function with these keys can end in this way.
-pub(crate) fn can_occur(ending: &str, keys: &Keys) -> bool {
-    match ending {
-        "Timeout" => keys.has("timeout"),
-        "Deadline" => keys.has("timeout") || keys.has("deadline") || keys.has("breaker"),
-        "Open" | "Busy" => keys.has("breaker"),
-        _ => true,
-    }
-}
 
 pub(crate) enum Answer {
     Stale {
@@ -54,7 +29,7 @@ pub(crate) enum Answer {
 
 pub(crate) struct Fallback {
     pub(crate) answer: Answer,
-    pub(crate) on: Vec<Ident>,
+    pub(crate) on: Vec<Cause>,
     /// As it was written.
     pub(crate) tokens: TokenStream,
 }
@@ -67,7 +42,7 @@ impl Fallback {
         errors: &mut Errors,
     ) -> Vec<Self> {
         let mut fallbacks = Vec::new();
-        if let Some(value) = keys.value("fallback") {
+        if let Some(value) = keys.value(Key::Fallback) {
             let answer = errors.keep(answer_of(value.expr.clone()));
             fallbacks.extend(answer.map(|answer| Self {
                 answer,
@@ -120,25 +95,16 @@ impl Fallback {
         })
     }
 
-    pub(crate) fn endings(&self) -> Endings {
+    pub(crate) fn endings(&self) -> Vec<Ending> {
         if self.on.is_empty() {
-            return endings_of("any")
-                .iter()
-                .copied()
-                .filter(|ending| *ending != "HealthyError")
-                .collect();
+            return Ending::UNHEALTHY.to_vec();
         }
-        self.on.iter().flat_map(|word| endings_of(&word.to_string())).copied().collect()
+        self.on.iter().flat_map(|cause| cause.endings).copied().collect()
     }
 
     /// What it is sure to answer. A cache can miss.
-    pub(crate) fn covers(&self) -> Endings {
-        if matches!(self.answer, Answer::Stale { .. }) { Endings::new() } else { self.endings() }
-    }
-
-    pub(crate) fn on_tokens(&self, private: &TokenStream) -> TokenStream {
-        let endings = self.endings().into_iter().map(|ending| quote::format_ident!("{ending}"));
-        quote!(&[#(#private::EndingKind::#endings),*])
+    pub(crate) fn covers(&self) -> Vec<Ending> {
+        if matches!(self.answer, Answer::Stale { .. }) { Vec::new() } else { self.endings() }
     }
 }
 
@@ -147,7 +113,7 @@ struct Parts {
     answer: Option<Expr>,
     stale: Option<Expr>,
     key: Option<Expr>,
-    on: Option<Vec<Ident>>,
+    on: Option<Vec<Cause>>,
 }
 
 impl Parts {
@@ -185,8 +151,8 @@ impl Parts {
     }
 }
 
-fn parse_on(input: ParseStream<'_>) -> syn::Result<Vec<Ident>> {
-    let known: Vec<_> = WORDS.iter().map(|(word, _)| *word).collect();
+fn parse_on(input: ParseStream<'_>) -> syn::Result<Vec<Cause>> {
+    let known: Vec<_> = CAUSES.iter().map(|(word, _)| *word).collect();
     let words =
         Punctuated::<Ident, Token![|]>::parse_separated_nonempty(input).map_err(|error| {
             syn::Error::new(
@@ -194,13 +160,14 @@ fn parse_on(input: ParseStream<'_>) -> syn::Result<Vec<Ident>> {
                 "`on` takes causes without quotes, as in `on = open | busy`",
             )
         })?;
-    for ident in &words {
-        let word = ident.to_string();
-        if !known.contains(&word.as_str()) {
-            return refuse(ident, unknown("cause", &word, nearest(&word, &known), &known));
+    let cause = |word: Ident| {
+        let text = word.to_string();
+        match CAUSES.iter().find(|(known, _)| *known == text) {
+            Some((_, endings)) => Ok(Cause { word, endings }),
+            None => refuse(word, unknown("cause", &text, nearest(&text, &known), &known)),
         }
-    }
-    Ok(words.into_iter().collect())
+    };
+    words.into_iter().map(cause).collect()
 }
 
 fn unquoted(expr: Expr) -> syn::Result<Expr> {

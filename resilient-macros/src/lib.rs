@@ -5,10 +5,12 @@
 mod arguments;
 mod attr;
 mod classify;
+mod ending;
 mod errors;
 mod expand;
 mod fallback;
 mod function;
+mod key;
 mod receiver;
 mod valid;
 mod value;

@@ -8,18 +8,17 @@ use syn::visit_mut::{self, VisitMut};
 use syn::{FnArg, Lifetime, Type, TypeReference};
 
 use crate::arguments::{Shape, receiver_type, words};
-use crate::attr::Keys;
+use crate::attr::{Given, Keys};
+use crate::ending::Ending;
 use crate::errors::{Errors, nearest};
-use crate::fallback::{Answer, Endings, Fallback, can_occur, endings_of};
+use crate::fallback::{Answer, Fallback};
 use crate::function::{Function, bare, last_segment};
-
-const RETRY_KEYS: &[&str] =
-    &["backoff", "max_backoff", "jitter", "idempotent", "retry_nested", "budget", "retry_if"];
+use crate::key::{Key, Prerequisite};
 
 pub(crate) fn check(keys: &Keys, fallbacks: &[Fallback], function: &Function, errors: &mut Errors) {
     check_keys(keys, errors);
     let does_something =
-        ["timeout", "deadline", "retries", "breaker"].iter().any(|key| keys.has(key));
+        keys.repeat_the_body() || keys.has_any(&[Key::Timeout, Key::Deadline, Key::Breaker]);
     if errors.is_empty() && !does_something && fallbacks.is_empty() {
         let message = "`#[resilient]` has nothing to do; add a key, as in `#[resilient(timeout = \"1s\", retries = 3, breaker = \"orders\")]`";
         errors.keep::<()>(Err(syn::Error::new(Span::call_site(), message)));
@@ -32,15 +31,15 @@ pub(crate) fn check(keys: &Keys, fallbacks: &[Fallback], function: &Function, er
 }
 
 fn check_keys(keys: &Keys, errors: &mut Errors) {
-    let literal = |name| keys.value(name).and_then(|value| Some((value.duration?, &value.expr)));
-    for name in ["timeout", "deadline"] {
-        if let Some((_, expr)) = literal(name).filter(|(length, _)| length.is_zero()) {
-            errors.at(expr, format!("a `{name}` of zero would fail every call; lengthen it, or remove it for no limit"));
+    let literal = |key| keys.value(key).and_then(|value| Some((value.duration?, &value.expr)));
+    for key in [Key::Timeout, Key::Deadline] {
+        if let Some((_, expr)) = literal(key).filter(|(length, _)| length.is_zero()) {
+            errors.at(expr, format!("a `{key}` of zero would fail every call; lengthen it, or remove it for no limit"));
         }
     }
-    for (short, long) in [("timeout", "deadline"), ("backoff", "max_backoff")] {
+    for (short, long) in [(Key::Timeout, Key::Deadline), (Key::Backoff, Key::MaxBackoff)] {
         if let Some(((length, expr), (limit, _))) = literal(short).zip(literal(long)) {
-            if length > limit && !(limit.is_zero() && long == "deadline") {
+            if length > limit && !(limit.is_zero() && long == Key::Deadline) {
                 errors.at(
                     expr,
                     format!("`{short}` is above `{long}` ({limit:?}); lower it, or raise `{long}`"),
@@ -49,42 +48,35 @@ fn check_keys(keys: &Keys, errors: &mut Errors) {
         }
     }
 
-    for key in keys.given.iter().filter(|key| key.value.is_some()) {
-        let name = key.name;
-        if RETRY_KEYS.contains(&name) && !keys.has("retries") {
-            errors.at(
-                &key.ident,
-                format!("`{name}` does nothing without retries; add `retries = 3`, or remove it"),
-            );
-        } else if matches!(name, "key" | "record_if") && !keys.has("breaker") {
-            errors.at(&key.ident, format!("`{name}` does nothing without a breaker; add `breaker = \"name\"`, or remove it"));
-        } else if matches!(name, "retry_if" | "record_if") && keys.has("classify") {
-            errors.at(
-                &key.ident,
-                format!(
-                    "`classify` already gives the whole verdict; remove `{name}`, or `classify`"
-                ),
-            );
-        }
+    for Given { key, ident, .. } in keys.given.iter().filter(|given| given.value.is_some()) {
+        let problem = match key.spec().needs {
+            Prerequisite::Retries if !keys.repeat_the_body() => {
+                format!("`{key}` does nothing without retries; add `retries = 3`, or remove it")
+            }
+            Prerequisite::Breaker if !keys.has(Key::Breaker) => format!(
+                "`{key}` does nothing without a breaker; add `breaker = \"name\"`, or remove it"
+            ),
+            _ if matches!(key, Key::RetryIf | Key::RecordIf) && keys.has(Key::Classify) => {
+                format!("`classify` already gives the whole verdict; remove `{key}`, or `classify`")
+            }
+            _ => continue,
+        };
+        errors.at(ident, problem);
     }
 }
 
 fn check_fallbacks(keys: &Keys, fallbacks: &[Fallback], errors: &mut Errors) {
-    let mut covered = Endings::new();
+    let mut covered = Vec::new();
     for fallback in fallbacks {
         let mut is_possible = true;
-        for word in &fallback.on {
-            if !endings_of(&word.to_string()).iter().any(|ending| can_occur(ending, keys)) {
-                let key = if word == "open" || word == "busy" {
-                    "breaker".into()
-                } else {
-                    word.to_string()
-                };
+        for cause in &fallback.on {
+            if let Some(key) = cause.missing_key(keys) {
+                let word = &cause.word;
                 errors.at(word, format!("`{word}` can't happen to this function; add a `{key}` key, or remove `{word}` here"));
                 is_possible = false;
             }
         }
-        let is_new = |ending: &&str| can_occur(ending, keys) && !covered.contains(ending);
+        let is_new = |ending: &Ending| ending.can_occur(keys) && !covered.contains(ending);
         if is_possible && !fallback.endings().iter().any(is_new) {
             let message = "this fallback can never run, because those above it answer first; move it up, or narrow them with `on = ..`";
             errors.at(&fallback.tokens, message);
@@ -218,7 +210,7 @@ fn check_lending(
         let by_name =
             lifetime.as_ref().is_some_and(|lifetime| lent.named.contains(&lifetime.ident));
         let by_elision = lent.elided && (name == "self" || !receiver_lends);
-        let used_again = keys.has("retries")
+        let used_again = keys.repeat_the_body()
             || in_fallbacks.contains(&name.to_string())
             || (passed_on && (name != "self" || in_fallbacks.contains("Self")));
         if (by_name || by_elision) && used_again {

@@ -1,0 +1,40 @@
+//! Makes the `Call` from the keys.
+
+use proc_macro2::TokenStream;
+use quote::{ToTokens, format_ident, quote, quote_spanned};
+use syn::spanned::Spanned;
+
+use super::{Expansion, at};
+use crate::key::{Key, Route};
+
+impl Expansion<'_> {
+    pub(super) fn new_call(&self, name: &str) -> TokenStream {
+        let Self { keys, private, krate, .. } = self;
+        let planned = keys.given.iter().filter(|given| given.key.spec().route == Route::Plan);
+        let plan = planned.map(|given| {
+            let (method, value) = (format_ident!("{}", given.key.name()), &given.value);
+            quote!(.#method(#value))
+        });
+        let option = |value: Option<TokenStream>| match value {
+            Some(value) => quote!(::core::option::Option::Some(#value)),
+            None => quote!(::core::option::Option::None),
+        };
+        let breaker = option(keys.value(Key::Breaker).map(|breaker| {
+            let breaker = quote_spanned!(at(breaker.expr.span())=> &(#breaker));
+            quote!(__site.breaker(#krate::AsBreaker::choice(#breaker)))
+        }));
+        let budget = option(keys.value(Key::Budget).map(ToTokens::to_token_stream));
+        let key = keys.value(Key::BreakerKey).map(|key| {
+            let key = quote_spanned!(at(key.expr.span())=> &(#key));
+            quote!(__call.use_key(#key);)
+        });
+        quote! {
+            let __site = {
+                static SITE: #private::Site = #private::Site::new(::core::concat!(::core::module_path!(), "::", #name));
+                &SITE
+            };
+            let mut __call = #private::Call::new(__site, #private::Plan::NOTHING #(#plan)*, #breaker, #budget);
+            #key
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! What follows the last attempt: choosing a fallback and running it, or else returning.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{format_ident, quote, quote_spanned};
+use syn::Lifetime;
+use syn::spanned::Spanned;
+
+use super::{Expansion, at};
+use crate::arguments::Arguments;
+use crate::fallback::Answer;
+
+impl Expansion<'_> {
+    pub(super) fn with_fallbacks(
+        &self,
+        attempts: &TokenStream,
+        map_err: &TokenStream,
+        evaluated_first: &mut TokenStream,
+    ) -> TokenStream {
+        let private = &self.private;
+        let (mut updates, mut choices) = (TokenStream::new(), TokenStream::new());
+        // For each block to break out of, its label and what follows it.
+        let mut exits = Vec::new();
+        for (index, fallback) in self.fallbacks.iter().enumerate() {
+            let endings = fallback.endings();
+            let on = quote!(&[#(#private::EndingKind::#endings),*]);
+            let label = Lifetime::new(&format!("'__fallback{index}"), Span::call_site());
+            let (chosen, afterwards) = match &fallback.answer {
+                Answer::Stale { cache, key } => {
+                    let stale = format_ident!("__stale{index}");
+                    evaluated_first
+                        .extend(quote_spanned!(at(key.span())=> let #stale = (#key).to_owned();));
+                    let key = format_ident!("__stale{index}", span = at(key.span()));
+                    updates.extend(quote_spanned! {at(cache.span())=>
+                        let __cache = &(#cache);
+                        let #stale = __returns.update_stale(__cache, #key, &__call, &__ended);
+                    });
+                    choices.extend(quote! {
+                        if let ::core::option::Option::Some(__value) = #stale.and_then(|__stale| __stale.answer(&mut __call, #on)) {
+                            return __returns.answered(&mut __call, __returns.result(::core::result::Result::Ok(__value)));
+                        }
+                    });
+                    continue;
+                }
+                Answer::Closure(closure) => {
+                    let later = self.now_or_later(
+                        &quote!(__returns.with_cause(&__call, __ended, #closure)),
+                        closure.span(),
+                    );
+                    (quote!(break #label #later), quote!(__later.await))
+                }
+                Answer::Result(result) => {
+                    let output = &self.output;
+                    (quote!(break #label), quote!({ let __answer: #output = #result; __answer }))
+                }
+                Answer::Other(expr) => {
+                    let later = self.now_or_later(&quote!(#expr), expr.span());
+                    (quote!(break #label), quote!(#later.await))
+                }
+                Answer::Path(path) => {
+                    let Arguments { receiver, list, .. } = &self.arguments;
+                    let is_method = path.qself.is_none() && path.path.segments[0].ident == "Self";
+                    let receiver = receiver.iter().filter(|_| is_method);
+                    let span =
+                        path.path.segments.last().map_or(path.span(), |last| last.ident.span());
+                    let later = self.now_or_later(
+                        &quote_spanned!(at(span)=> #path(#(#receiver,)* #(#list),*)),
+                        span,
+                    );
+                    (quote!(break #label), quote!(#later.await))
+                }
+            };
+            // `|cause| explain(cause)` is not redundant here: `explain` alone would get the arguments.
+            choices.extend(
+                quote!(#[allow(clippy::redundant_closure)] if __call.falls_back(#on) { #chosen; }),
+            );
+            exits.push((label, afterwards));
+        }
+
+        let innermost = quote! {
+            let __ended = #attempts;
+            #updates
+            #choices
+            return __returns.result(__call.finish(__ended, #map_err));
+        };
+        exits.into_iter().fold(innermost, |inner, (label, afterwards)| {
+            quote! {
+                let __later = #label: { #inner };
+                #[allow(clippy::used_underscore_binding)]
+                let __answer = #afterwards;
+                #[allow(unreachable_code)]
+                return __returns.answered(&mut __call, __answer);
+            }
+        })
+    }
+
+    /// Returns an answer that is a `Result`, and gives one that is a future. The `match` keeps the
+    /// answer's temporaries alive for the future to borrow.
+    fn now_or_later(&self, answer: &TokenStream, blame: Span) -> TokenStream {
+        let private = &self.private;
+        let split = quote_spanned!(at(blame)=> __returns.answer(__answer));
+        quote! {
+            match #answer {
+                __answer => {
+                    let __answer = #split;
+                    match __answer {
+                        #private::Answer::Now(__result) => return __returns.answered(&mut __call, __result),
+                        #private::Answer::Later(__future) => __future,
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Writes the new body. It only steps the runtime's executor, and decides nothing itself.
+//!
+//! ```text
+//! let mut __call = Call::new(&SITE, plan, breaker, budget);
+//! 'fallback: {
+//!     let __ended = loop {
+//!         admit().await; run(async move { BODY }).await; settle, and perhaps break;
+//!     };
+//!     if __call.falls_back(on) { break 'fallback }
+//!     return __call.finish(__ended, map_err);
+//! }
+//! return FALLBACK.await;
+//! ```
+//!
+//! Scopes are drawn so that no result is alive across an await. It would take room in the future,
+//! and could cost it `Send`.
+
+mod attempts;
+mod call;
+mod callbacks;
+mod fallbacks;
+
+use std::collections::HashSet;
+
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::Type;
+
+use crate::arguments::{Arguments, Needs, words};
+use crate::attr::Keys;
+use crate::fallback::{Answer, Fallback};
+use crate::function::{Function, is_named, name_span, nameable};
+use crate::receiver::rename_self;
+
+/// Shown at the user's token, but resolved and linted as generated code.
+fn at(span: Span) -> Span {
+    Span::call_site().located_at(span)
+}
+
+/// The function must have passed `valid::check`.
+pub(crate) fn function(
+    keys: &Keys,
+    fallbacks: &[Fallback],
+    mut function: Function,
+    output: &Type,
+) -> TokenStream {
+    let krate = keys.crate_path();
+    let private = quote!(#krate::__private);
+    let mut mentioned = HashSet::new();
+    let values = keys.given.iter().map(|given| given.value.to_token_stream());
+    words(
+        values.chain(fallbacks.iter().map(|fallback| fallback.tokens.clone())).collect(),
+        &mut mentioned,
+    );
+    let needs = Needs {
+        repeats: keys.repeat_the_body() || !fallbacks.is_empty(),
+        passed_on: fallbacks.iter().any(|fallback| matches!(fallback.answer, Answer::Path(_))),
+        instrumented: function.attrs.iter().any(|attr| is_named(attr, "instrument")),
+        borrowed: &keys.borrowed,
+        mentioned,
+        private: &private,
+    };
+
+    let mut async_block =
+        function.sig.asyncness.is_none().then(|| function.sole_async_block()).flatten();
+    let rebinding = async_block
+        .as_mut()
+        .filter(|_| function.is_from_async_trait())
+        .map(|found| &mut found.block);
+    let arguments = Arguments::rewrite(&mut function.sig, rebinding, &needs);
+    let mut body = match &async_block {
+        Some(found) => found.block.to_token_stream(),
+        None => function.body.to_token_stream(),
+    };
+    if arguments.renames_self {
+        body = rename_self(body);
+    }
+
+    let expansion =
+        Expansion { keys, fallbacks, arguments, output: nameable(output), krate, private };
+    let statements = expansion.statements(&function.sig.ident.to_string(), &body);
+    function.with_statements(match async_block.map(|found| found.pin) {
+        None => statements,
+        Some(None) => quote!(async move { #statements }),
+        Some(Some(pin)) => quote!(#pin(async move { #statements })),
+    })
+}
+
+struct Expansion<'a> {
+    keys: &'a Keys,
+    fallbacks: &'a [Fallback],
+    arguments: Arguments,
+    output: Type,
+    krate: TokenStream,
+    private: TokenStream,
+}
+
+impl Expansion<'_> {
+    fn statements(&self, name: &str, body: &TokenStream) -> TokenStream {
+        let Self { private, output, .. } = self;
+        let of = quote_spanned!(at(name_span(output))=> of);
+        let returns = quote!(#private::returns::<#output>().#of());
+        let prelude = &self.arguments.prelude;
+        let mut evaluated_first = TokenStream::new();
+        let judge = self.judge(&mut evaluated_first);
+        let map_err = self.map_err(&mut evaluated_first);
+        let call = self.new_call(name);
+        let attempts = self.attempts(body, &judge);
+        let answered = self.with_fallbacks(&attempts, &map_err, &mut evaluated_first);
+        quote! {
+            #prelude
+            let __returns = #returns;
+            #evaluated_first
+            #call
+            #answered
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! The table of the keys that `#[resilient(..)]` takes.
+
+use crate::value::Kind;
+
+pub(crate) struct Spec {
+    pub(crate) name: &'static str,
+    pub(crate) kind: Kind,
+    /// A value to show in a message.
+    pub(crate) example: &'static str,
+    pub(crate) needs: Prerequisite,
+    pub(crate) route: Route,
+}
+
+/// What a key does nothing without.
+#[derive(Clone, Copy)]
+pub(crate) enum Prerequisite {
+    Nothing,
+    Retries,
+    Breaker,
+}
+
+/// How a key's value reaches the runtime.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Route {
+    /// Through the method of `Plan` that has the key's name.
+    Plan,
+    /// Through code in `expand` that asks for this key.
+    Own,
+}
+
+macro_rules! keys {
+    ($($key:ident: $name:literal, $kind:ident, $example:literal, $needs:ident, $route:ident;)*) => {
+        #[derive(Clone, Copy, PartialEq)]
+        pub(crate) enum Key {
+            $($key),*
+        }
+
+        impl Key {
+            pub(crate) const ALL: &[Self] = &[$(Self::$key),*];
+
+            pub(crate) fn spec(self) -> Spec {
+                match self {
+                    $(Self::$key => Spec {
+                        name: $name,
+                        kind: Kind::$kind,
+                        example: $example,
+                        needs: Prerequisite::$needs,
+                        route: Route::$route,
+                    }),*
+                }
+            }
+        }
+    };
+}
+
+keys! {
+    Timeout:     "timeout",      Duration, "\"1s\"",              Nothing, Plan;
+    Deadline:    "deadline",     Duration, "\"5s\"",              Nothing, Plan;
+    Retries:     "retries",      Count,    "3",                   Nothing, Plan;
+    Backoff:     "backoff",      Duration, "\"100ms\"",           Retries, Plan;
+    MaxBackoff:  "max_backoff",  Duration, "\"10s\"",             Retries, Plan;
+    Jitter:      "jitter",       Flag,     "false",               Retries, Plan;
+    Idempotent:  "idempotent",   Flag,     "false",               Retries, Plan;
+    RetryNested: "retry_nested", Flag,     "true",                Retries, Plan;
+    Breaker:     "breaker",      Name,     "\"orders\"",          Nothing, Own;
+    BreakerKey:  "key",          Anything, "host",                Breaker, Own;
+    Budget:      "budget",       Name,     "\"orders\"",          Retries, Own;
+    RetryIf:     "retry_if",     Code,     "|error| ..",          Retries, Own;
+    RecordIf:    "record_if",    Code,     "|error| ..",          Breaker, Own;
+    Classify:    "classify",     Code,     "|result| ..",         Nothing, Own;
+    MapErr:      "map_err",      Code,     "|error| ..",          Nothing, Own;
+    Fallback:    "fallback",     Anything, "cached",              Nothing, Own;
+    Borrow:      "borrow",       Code,     "",                    Nothing, Own;
+    Crate:       "crate",        Code,     "path::to::resilient", Nothing, Own;
+}
+
+impl Key {
+    pub(crate) fn named(word: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|key| key.name() == word)
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        self.spec().name
+    }
+}
+
+impl std::fmt::Display for Key {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.name())
+    }
+}

@@ -19,8 +19,8 @@ use proc_macro2::{Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::visit_mut::{self, VisitMut};
 use syn::{
-    Attribute, Block, FnArg, Pat, PatIdent, PatType, Receiver, ReceiverKind, Signature, Stmt, Type,
-    parse_quote,
+    Attribute, Block, FnArg, Pat, PatIdent, PatType, Receiver, ReceiverKind, Signature, Stmt,
+    Token, Type, parse_quote,
 };
 
 use crate::function::{bare, name_span};
@@ -186,10 +186,10 @@ impl Arguments {
         self.list.push(quote!(#(#cfgs)* #name));
         let how = needs.how(&name, Some(&argument.ty));
         let is_ignored = matches!(pattern, Pat::Wild(_));
-        let mutability = (how == How::Again && !is_ignored).then(<syn::Token![mut]>::default);
+        let mutability = outer_mutability(&name, how);
         if is_captured {
             // A captured variable is dropped out of order, or not captured at all. A local is not.
-            self.prelude.extend(quote!(#(#cfgs)* #[allow(clippy::used_underscore_binding)] let #mutability #name = #name;));
+            self.prelude.extend(quote!(#(#cfgs)* let #mutability #name = #name;));
         } else {
             *argument.pat = parse_quote!(#mutability #name);
         }
@@ -201,7 +201,12 @@ impl Arguments {
             self.bind(&attrs, &name, pattern.into_token_stream(), copy, needs);
         } else if !(is_ignored && needs.repeats) {
             if is_mentioned {
-                self.prelude.extend(quote!(#(#cfgs)* #[allow(unused)] let #pattern = #copy;));
+                let mut outer = pattern.clone();
+                Disown.visit_pat_mut(&mut outer);
+                let names = shape.names.iter().map(|name| &name.ident);
+                self.prelude.extend(
+                    quote!(#(#cfgs)* let #outer = #copy; #(#cfgs)* let _ = (#(&#names,)*);),
+                );
             }
             self.bind(&attrs, &name, quote!(mut __whole), copy, needs);
             self.take.extend(quote!(#(#attrs)* let #pattern = __whole;));
@@ -222,11 +227,12 @@ impl Arguments {
         let cfgs: Vec<_> = attrs.iter().filter(|attr| attr.path().is_ident("cfg")).collect();
         let given = format_ident!("__given{}", self.count);
         self.count += 1;
-        self.give.extend(
-            quote!(#(#cfgs)* #[allow(clippy::used_underscore_binding)] let #given = #copy;),
-        );
-        self.take.extend(quote!(#(#attrs)* #[allow(clippy::no_effect_underscore_binding)] let #pattern = #given;));
-        if name != "self" && !name.to_string().starts_with('_') {
+        self.give.extend(quote!(#(#cfgs)* let #given = #copy;));
+        if name == "self" || name.to_string().starts_with('_') {
+            // Without the call, clippy sees a `_name` that is bound to no effect.
+            self.take.extend(quote!(#(#attrs)* let #pattern = ::core::convert::identity(#given);));
+        } else {
+            self.take.extend(quote!(#(#attrs)* let #pattern = #given;));
             self.count_as_used(&cfgs, name, needs);
         }
     }
@@ -318,13 +324,35 @@ impl VisitMut for Shape {
     }
 }
 
-/// The user's `mut` moves to the body's binding. The outer one has it only for `again`.
+/// A `mut` that we wrote makes the whole binding count as generated code, which lints leave alone.
+fn our_mut(name: &Ident) -> Token![mut] {
+    Token![mut](Span::call_site().located_at(name.span()))
+}
+
+/// The user's `mut` moves to the body's binding. The outer one has ours, for `again`, or so that
+/// clippy does not take our use of a `_name` for the user's.
+fn outer_mutability(name: &Ident, how: How) -> Option<Token![mut]> {
+    (how == How::Again || name.to_string().starts_with('_')).then(|| our_mut(name))
+}
+
 struct SetMutability<'a>(&'a Needs<'a>);
 
 impl VisitMut for SetMutability<'_> {
     fn visit_pat_ident_mut(&mut self, name: &mut PatIdent) {
-        let again = is_binding(name) && self.0.how(&name.ident, None) == How::Again;
-        name.mutability = again.then(Default::default);
+        let how = self.0.how(&name.ident, None);
+        name.mutability = outer_mutability(&name.ident, how).filter(|_| is_binding(name));
+        visit_mut::visit_pat_ident_mut(self, name);
+    }
+}
+
+/// For the copy of a pattern that the attribute's expressions see. Only the body's is linted.
+struct Disown;
+
+impl VisitMut for Disown {
+    fn visit_pat_ident_mut(&mut self, name: &mut PatIdent) {
+        if is_binding(name) && name.by_ref.is_none() {
+            name.mutability = Some(our_mut(&name.ident));
+        }
         visit_mut::visit_pat_ident_mut(self, name);
     }
 }

@@ -63,7 +63,7 @@ keys! {
     Idempotent:  "idempotent",   Flag,     "false",               Retries, Plan;
     RetryNested: "retry_nested", Flag,     "true",                Retries, Plan;
     Breaker:     "breaker",      Name,     "\"orders\"",          Nothing, Own;
-    BreakerKey:  "key",          Anything, "host",                Breaker, Own;
+    KeyedBy:     "key",          Anything, "host",                Breaker, Own;
     Budget:      "budget",       Name,     "\"orders\"",          Retries, Own;
     RetryIf:     "retry_if",     Code,     "|error| ..",          Retries, Own;
     RecordIf:    "record_if",    Code,     "|error| ..",          Breaker, Own;

@@ -57,6 +57,83 @@ async fn ready(value: u8) -> io::Result<u8> {
     }
 }
 
+/// A `forbid` refuses any `allow` below it. For a group that is only a warning, so the lints that
+/// generated code comes near are also named.
+mod forbidding {
+    #![forbid(
+        warnings,
+        forbidden_lint_groups,
+        unused,
+        unreachable_code,
+        unused_braces,
+        unused_mut,
+        unused_variables,
+        clippy::all,
+        clippy::pedantic,
+        clippy::diverging_sub_expression,
+        clippy::never_loop,
+        clippy::no_effect_underscore_binding,
+        clippy::redundant_closure,
+        clippy::used_underscore_binding
+    )]
+
+    use std::io;
+
+    use resilient::{Cause, resilient};
+    use tokio::task::yield_now;
+
+    #[resilient(timeout = "1s")]
+    pub(super) async fn unwritten() -> io::Result<u8> {
+        todo!()
+    }
+
+    #[resilient(timeout = "1ms", retries = 1)]
+    #[fallback(|cause| explain(cause))]
+    pub(super) async fn endless(_id: u8, _name: &str, (_a, _b): (u8, u8)) -> io::Result<u8> {
+        loop {
+            yield_now().await;
+        }
+    }
+
+    fn explain(cause: Cause<u8, io::Error>) -> io::Result<u8> {
+        cause.into_result()
+    }
+
+    #[resilient(retries = 1)]
+    #[fallback(todo!())]
+    pub(super) async fn unwritten_fallback(_id: u8) -> io::Result<u8> {
+        Ok(1)
+    }
+
+    #[resilient(breaker = "forbidding", key = host)]
+    #[fallback(Ok(host))]
+    pub(super) async fn destructured(&(host, mut port, _spare): &(u8, u8, u8)) -> io::Result<u8> {
+        port += 1;
+        Ok(port)
+    }
+
+    #[resilient(timeout = "1s")]
+    #[fallback(spare)]
+    pub(super) async fn passed_on(_id: u8, _name: &str, _: String) -> io::Result<u8> {
+        Err(io::Error::other("down"))
+    }
+
+    async fn spare(id: u8, _: &str, _: String) -> io::Result<u8> {
+        yield_now().await;
+        Ok(id)
+    }
+}
+
+#[tokio::test]
+async fn functions_under_forbid_run() {
+    assert!(tokio::spawn(forbidding::unwritten()).await.is_err_and(|error| error.is_panic()));
+    let ended = forbidding::endless(0, "", (0, 0)).await;
+    assert!(ended.is_err_and(|error| error.kind() == io::ErrorKind::TimedOut));
+    assert!(matches!(forbidding::unwritten_fallback(0).await, Ok(1)));
+    assert!(matches!(forbidding::destructured(&(0, 1, 0)).await, Ok(2)));
+    assert!(matches!(forbidding::passed_on(3, "", String::new()).await, Ok(3)));
+}
+
 #[tokio::test]
 async fn linted_functions_run() {
     assert!(matches!(Client(1).get("a", 2, String::new()).await, Ok(1)));

@@ -24,7 +24,7 @@ impl Expansion<'_> {
             quote!(__site.breaker(#krate::AsBreaker::choice(#breaker)))
         }));
         let budget = option(keys.value(Key::Budget).map(ToTokens::to_token_stream));
-        let key = keys.value(Key::BreakerKey).map(|key| {
+        let key = keys.value(Key::KeyedBy).map(|key| {
             let key = quote_spanned!(at(key.expr.span())=> &(#key));
             quote!(__call.use_key(#key);)
         });

@@ -42,15 +42,17 @@ impl Expansion<'_> {
                     continue;
                 }
                 Answer::Closure(closure) => {
+                    // The braces keep clippy from calling `|cause| explain(cause)` redundant. It is
+                    // not: `explain` alone would get the arguments.
                     let later = self.now_or_later(
-                        &quote!(__returns.with_cause(&__call, __ended, #closure)),
+                        &quote!(__returns.with_cause(&__call, __ended, { #closure })),
                         closure.span(),
                     );
                     (quote!(break #label #later), quote!(__later.await))
                 }
                 Answer::Result(result) => {
-                    let output = &self.output;
-                    (quote!(break #label), quote!({ let __answer: #output = #result; __answer }))
+                    let let_value = self.let_value(&quote!({ #result }));
+                    (quote!(break #label), quote!({ #let_value __value }))
                 }
                 Answer::Other(expr) => {
                     let later = self.now_or_later(&quote!(#expr), expr.span());
@@ -69,10 +71,7 @@ impl Expansion<'_> {
                     (quote!(break #label), quote!(#later.await))
                 }
             };
-            // `|cause| explain(cause)` is not redundant here: `explain` alone would get the arguments.
-            choices.extend(
-                quote!(#[allow(clippy::redundant_closure)] if __call.falls_back(#on) { #chosen; }),
-            );
+            choices.extend(quote!(if __call.falls_back(#on) { #chosen; }));
             exits.push((label, afterwards));
         }
 
@@ -85,9 +84,7 @@ impl Expansion<'_> {
         exits.into_iter().fold(innermost, |inner, (label, afterwards)| {
             quote! {
                 let __later = #label: { #inner };
-                #[allow(clippy::used_underscore_binding)]
                 let __answer = #afterwards;
-                #[allow(unreachable_code)]
                 return __returns.answered(&mut __call, __answer);
             }
         })

@@ -14,6 +14,9 @@
 //!
 //! Scopes are drawn so that no result is alive across an await. It would take room in the future,
 //! and could cost it `Send`.
+//!
+//! Nothing here writes an `allow`, which is an error under the user's `forbid`. The code is shaped
+//! so that no lint fires.
 
 mod attempts;
 mod call;
@@ -25,6 +28,7 @@ use std::collections::HashSet;
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::Type;
+use syn::spanned::Spanned;
 
 use crate::arguments::{Arguments, Needs, words};
 use crate::attr::Keys;
@@ -72,12 +76,17 @@ pub(crate) fn function(
         Some(found) => found.block.to_token_stream(),
         None => function.body.to_token_stream(),
     };
+    // `#[async_trait]` gives its block the span of a keyword, but the function keeps its braces.
+    let braces = match async_block.as_ref().filter(|_| !function.is_from_async_trait()) {
+        Some(found) => found.block.brace_token.span.join(),
+        None => function.body.span(),
+    };
     if arguments.renames_self {
         body = rename_self(body);
     }
 
     let expansion =
-        Expansion { keys, fallbacks, arguments, output: nameable(output), krate, private };
+        Expansion { keys, fallbacks, arguments, output: nameable(output), braces, krate, private };
     let statements = expansion.statements(&function.sig.ident.to_string(), &body);
     function.with_statements(match async_block.map(|found| found.pin) {
         None => statements,
@@ -91,6 +100,8 @@ struct Expansion<'a> {
     fallbacks: &'a [Fallback],
     arguments: Arguments,
     output: Type,
+    /// The braces around the user's body.
+    braces: Span,
     krate: TokenStream,
     private: TokenStream,
 }
@@ -114,5 +125,12 @@ impl Expansion<'_> {
             #call
             #answered
         }
+    }
+
+    /// Binds `__value` to the user's block. The dead branch hides a block that never ends, such as
+    /// `{ todo!() }`, from `unreachable_code`, which would blame our code after it.
+    fn let_value(&self, block: &TokenStream) -> TokenStream {
+        let Self { output, private, .. } = self;
+        quote!(let __value: #output = if false { #private::never() } else #block;)
     }
 }

@@ -12,7 +12,7 @@ mod stale;
 pub use argument::{Argument, CloneArgument, Repeatable};
 pub use judge::{ByClassify, ByDefault, ByDeref, Delegate, Judge, classified, record_if, retry_if};
 pub use labelled::{IsError, IsNoError, Labelled};
-pub use returns::{Answer, Answers, Fallible, Returns, TakesError, returns};
+pub use returns::{Answer, Answers, Fallible, Returns, TakesError, never, returns};
 
 pub use inventory::submit;
 

@@ -43,6 +43,11 @@ pub fn returns<R>() -> Returns<R, (), ()> {
     Returns(PhantomData)
 }
 
+/// Gives a dead branch a type. Unlike a panic in its place, it does not look like the end of the code.
+pub fn never<R>() -> R {
+    unreachable!("this branch is only for the compiler")
+}
+
 impl<R> Returns<R, (), ()> {
     /// A method, so that the error for any other type can be placed on one token.
     #[inline]

@@ -1,5 +1,6 @@
 use ::config::{Environment, File, FileFormat};
 use resilient::{BudgetConfig, Config};
+use serde_json::json;
 
 use crate::prelude::*;
 
@@ -145,6 +146,93 @@ fn a_mistake_is_refused_with_its_key_and_the_fix_and_nothing_is_applied() {
         let error = applied().unwrap_err().to_string();
         assert!(error.contains(message), "{error}");
         assert_eq!(resilient::snapshot().breakers().count(), 0);
+    }
+}
+
+/// The message of each loader for one document.
+fn refusals(document: &serde_json::Value) -> [String; 3] {
+    let json = document.to_string();
+    let layered = ::config::Config::builder().add_source(File::from_str(&json, FileFormat::Json));
+    [
+        serde_json::from_str::<Config>(&json).unwrap_err().to_string(),
+        toml::from_str::<Config>(&toml::to_string(document).unwrap()).unwrap_err().to_string(),
+        layered.build().unwrap().try_deserialize::<Config>().unwrap_err().to_string(),
+    ]
+}
+
+fn assert_short_and_has(error: &str, message: &str) {
+    assert!(error.len() < 1_000, "{} bytes, for {message}", error.len());
+    assert!(error.contains(message), "{error}");
+}
+
+#[test]
+fn a_huge_value_key_or_name_is_cut_short_in_the_error() {
+    // Three bytes each, so that a cut by bytes would fall inside one.
+    let huge = "€".repeat(3_500_000);
+    for (document, message) in [
+        (r#"{"breakers": {"z": {"window": "@"}}}"#, "€\"... (10500000 bytes); write a number"),
+        (r#"{"breakers": {"z": {"@": 1}}}"#, "€\"... (10500000 bytes); use one of: failure_rate"),
+        (r#"{"breakers": {"z": "@"}}"#, "expected a table of keys and values, not \"€"),
+        (r#"{"@": 1}"#, "unknown key \"€"),
+        (r#"{"budgets": {"@": {"ratio": "x"}}}"#, "a name can be at most 256 bytes"),
+    ] {
+        let error = serde_json::from_str::<Config>(&document.replace('@', &huge)).unwrap_err();
+        assert_short_and_has(&error.to_string(), message);
+    }
+    // Some loaders quote the line or the key that an error came from.
+    let long = "x".repeat(10_000);
+    for document in [json!({ &long: 1 }), json!({ "breakers": { "z": { "window": long } } })] {
+        for error in refusals(&document) {
+            assert_short_and_has(&error, "x\"... (10000 bytes)");
+        }
+    }
+}
+
+#[test]
+fn a_name_is_at_most_256_bytes() {
+    let _guard = isolate();
+    let named = |length| json!({ "breakers": { "n".repeat(length): { "probes": 2 } } });
+    serde_json::from_value::<Config>(named(256)).unwrap().apply().unwrap();
+    assert_eq!(resilient::breaker(&"n".repeat(256)).config(), BreakerConfig::new().probes(2));
+    for error in refusals(&named(257)) {
+        assert_short_and_has(&error, "(257 bytes): a name can be at most 256 bytes; shorten it");
+    }
+}
+
+#[test]
+fn a_section_has_at_most_ten_thousand_entries() {
+    let section = |count| {
+        let entries = (0..count).map(|index| (format!("b{index}"), json!({})));
+        json!({ "budgets": entries.collect::<serde_json::Map<_, _>>() })
+    };
+    serde_json::from_value::<Config>(section(10_000)).unwrap();
+    for error in refusals(&section(10_001)) {
+        assert_short_and_has(&error, "\"budgets\" has more than 10000 entries");
+    }
+}
+
+#[test]
+fn reading_stops_at_the_limit_on_entries() {
+    for (start, entry) in [(r#"{"breakers": {"#, r#""a": {},"#), (r#"{"breakers": ["#, "1,")] {
+        let document = format!("{start}{}", entry.repeat(100_000));
+        let mut unread = document.as_bytes();
+        let error = serde_json::from_reader::<_, Config>(&mut unread).unwrap_err();
+        assert_short_and_has(&error.to_string(), "\"breakers\" has more than 10000 entries");
+        assert!(unread.len() > document.len() * 8 / 10);
+    }
+}
+
+#[test]
+fn tables_and_lists_nest_at_most_sixteen_deep() {
+    let wrappers: [fn(_) -> _; 2] = [|inner| json!({ "a": inner }), |inner| json!([inner])];
+    for wrap in wrappers {
+        let nested = |depth| json!({ "a": (1..depth).fold(json!(1), |inner, _| wrap(inner)) });
+        for error in refusals(&nested(16)) {
+            assert_short_and_has(&error, "unknown key \"a\"");
+        }
+        for error in refusals(&nested(17)) {
+            assert_short_and_has(&error, "\"a\" is nested more than 16 deep");
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! Settings from a file or the environment.
 
+mod echo;
+mod load;
 mod value;
 
 use std::collections::BTreeMap;
@@ -10,7 +12,11 @@ use crate::breaker::config::BreakerConfig;
 use crate::outcome::config_error::ConfigError;
 use crate::registry::by_name::{breaker, budget};
 use crate::retry::budget::BudgetConfig;
+use echo::Echo;
+use load::load;
 use value::{Table, Value};
+
+const LONGEST_NAME: usize = 256;
 
 /// The settings of any number of breakers and budgets, in whatever format your loader reads.
 /// Feature `serde`.
@@ -32,6 +38,10 @@ use value::{Table, Value};
 /// Numbers may be text, as they are in environment variables. A duration needs a unit, and is at
 /// most 24 h. An unknown key or an unreadable value fails to deserialize, and a value out of range
 /// fails to [`apply`](Self::apply).
+///
+/// A name is at most 256 bytes, a section has at most 10,000 entries, and tables and lists nest at
+/// most 16 deep. Anything larger fails to deserialize. An error quotes only the start of a long key
+/// or value.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Config {
     breakers: BTreeMap<String, BreakerConfig>,
@@ -78,6 +88,12 @@ fn read_named<T>(
         .entries()
         .map_err(|problem| format!("`{kind}s`: {problem}"))?
     {
+        if name.len() > LONGEST_NAME {
+            return Err(format!(
+                "{kind} {}: a name can be at most {LONGEST_NAME} bytes; shorten it",
+                Echo(&name)
+            ));
+        }
         let settings = read(settings).map_err(|problem| format!("{kind} {name:?}: {problem}"))?;
         if name.trim().is_empty() {
             return Err(format!(
@@ -159,7 +175,7 @@ macro_rules! deserialize_with {
     ($($type:ty: $read:ident),*) => {$(
         impl<'de> Deserialize<'de> for $type {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                $read(Value::deserialize(deserializer)?).map_err(D::Error::custom)
+                $read(load(deserializer)?).map_err(D::Error::custom)
             }
         }
     )*};

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use serde::de::{self, Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
-
 use super::Read;
+use super::echo::Echo;
 
 const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -25,7 +24,7 @@ impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Absent => f.write_str("empty"),
-            Self::Text(text) => write!(f, "{text:?}"),
+            Self::Text(text) => Echo(text).fmt(f),
             Self::List => f.write_str("a list"),
             Self::Table(_) => f.write_str("a table"),
         }
@@ -100,7 +99,11 @@ impl Table {
         for (written, value) in value.entries()? {
             let key = written.replace('-', "_");
             let Some(key) = known.iter().find(|known| **known == key) else {
-                return Err(format!("unknown key {written:?}; {}", advice(&key, &value, known)));
+                return Err(format!(
+                    "unknown key {}; {}",
+                    Echo(&written),
+                    advice(&key, &value, known)
+                ));
             };
             if table.insert(*key, value).is_some() {
                 return Err(format!("`{key}` is given twice; remove one, or spell both alike"));
@@ -140,53 +143,5 @@ impl Table {
             *builder = method(std::mem::take(builder), value);
         }
         Ok(())
-    }
-}
-
-impl<'de> Deserialize<'de> for Value {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(AnyValue)
-    }
-}
-
-struct AnyValue;
-
-macro_rules! as_text {
-    ($($visit:ident: $type:ty),*) => {$(
-        fn $visit<E: de::Error>(self, value: $type) -> Result<Value, E> {
-            Ok(Value::Text(value.to_string()))
-        }
-    )*};
-}
-
-impl<'de> Visitor<'de> for AnyValue {
-    type Value = Value;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a number, text or a table")
-    }
-
-    as_text!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128, visit_f64: f64, visit_str: &str);
-
-    fn visit_unit<E: de::Error>(self) -> Result<Value, E> {
-        Ok(Value::Absent)
-    }
-
-    fn visit_none<E: de::Error>(self) -> Result<Value, E> {
-        Ok(Value::Absent)
-    }
-
-    fn visit_some<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
-        Value::deserialize(deserializer)
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Value, A::Error> {
-        IgnoredAny.visit_seq(list).map(|_| Value::List)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
-        std::iter::from_fn(|| map.next_entry().transpose())
-            .collect::<Result<_, _>>()
-            .map(Value::Table)
     }
 }

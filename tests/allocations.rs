@@ -1,11 +1,13 @@
-//! Heap use. The counts are the whole process's, so this is one test in a binary of its own.
+//! Heap use. The counts are the whole process's, so these tests have a binary of their own, and take
+//! turns.
 
 use std::alloc::System;
 use std::io;
 
-use resilient::{BreakerConfig, State, resilient};
+use resilient::{Breaker, BreakerConfig, State, resilient};
 use resilient_workspace::{configured, feed, secs};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
+use tokio::sync::{Mutex, MutexGuard};
 
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
@@ -18,8 +20,8 @@ async fn order(suspends: bool) -> Result<(), resilient::ErrorKind> {
     Ok(())
 }
 
-#[resilient(breaker = "hosts", key = host)]
-async fn fetch(host: u32) -> io::Result<()> {
+#[resilient(breaker = hosts, key = host)]
+async fn fetch(hosts: &Breaker, host: u32) -> io::Result<()> {
     Ok(())
 }
 
@@ -43,10 +45,17 @@ fn heap_bytes() -> usize {
     ALLOCATOR.stats().bytes_allocated - ALLOCATOR.stats().bytes_deallocated
 }
 
+async fn heap_to_myself() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::const_new(());
+    let turn = TURN.lock().await;
+    // The test harness is still allocating, for the tests that start and the one that has ended.
+    std::thread::sleep(secs(1) / 4);
+    turn
+}
+
 #[tokio::test(start_paused = true)]
-async fn warm_calls_allocate_nothing_and_keys_take_bounded_memory() {
-    // The test harness finishes allocating for this thread's start while it is running.
-    std::thread::sleep(secs(1) / 10);
+async fn warm_calls_allocate_nothing() {
+    let _turn = heap_to_myself().await;
     assert_eq!(allocations_when_warm(false, false).await, 0, "ready");
     assert_eq!(allocations_when_warm(true, false).await, 0, "suspending");
     feed(
@@ -54,17 +63,34 @@ async fn warm_calls_allocate_nothing_and_keys_take_bounded_memory() {
         "F",
     );
     assert_eq!(allocations_when_warm(false, true).await, 0, "refused");
+}
 
-    let hosts = configured("hosts", BreakerConfig::new().min_calls(1));
+#[tokio::test(start_paused = true)]
+async fn keys_take_bounded_memory() {
+    assert_keys_take_bounded_memory("few hosts", BreakerConfig::new().max_keys(200), 20_000).await;
+}
+
+#[tokio::test(start_paused = true)]
+#[ignore = "slow: a million calls"]
+async fn a_million_keys_take_bounded_memory() {
+    assert_keys_take_bounded_memory("hosts", BreakerConfig::new(), 1_000_000).await;
+}
+
+async fn assert_keys_take_bounded_memory(name: &str, config: BreakerConfig, keys: u32) {
+    let _turn = heap_to_myself().await;
+    // What other tests have left on the heap must not widen the tolerance.
+    let before = heap_bytes();
+    let hosts = configured(name, config.min_calls(1));
     feed(&hosts.for_key("dead"), "F");
     let mut early = 0;
-    for host in 1..=1_000_000 {
-        fetch(host).await.unwrap();
-        if host == 100_000 {
-            early = heap_bytes();
+    for host in 1..=keys {
+        fetch(&hosts, host).await.unwrap();
+        if host == keys / 10 {
+            early = heap_bytes() - before;
         }
     }
-    println!("{early} bytes after 100,000 keys, and {} after 1,000,000", heap_bytes());
-    assert!(heap_bytes().abs_diff(early) < early / 10);
+    let late = heap_bytes() - before;
+    println!("{early} bytes after {} keys, and {late} after {keys}", keys / 10);
+    assert!(late.abs_diff(early) < early / 10);
     assert_eq!(hosts.for_key("dead").state(), State::Open);
 }

@@ -1,4 +1,6 @@
 //! Real threads and the real clock. Nothing here depends on how fast they run.
+//!
+//! A test and its ignored twin, which makes a million calls, each have a breaker of their own.
 
 use std::panic::resume_unwind;
 use std::sync::Arc;
@@ -12,6 +14,7 @@ use tokio::task::{JoinSet, yield_now};
 /// What the bodies themselves saw happen.
 #[derive(Default)]
 struct Truth {
+    breaker: &'static str,
     started: AtomicU64,
     succeeded: AtomicU64,
     failed: AtomicU64,
@@ -19,7 +22,7 @@ struct Truth {
     refused: AtomicU64,
 }
 
-#[resilient(timeout = "24h", retries = 1, backoff = "0s", breaker = "stress", map_err = |error| {
+#[resilient(timeout = "24h", retries = 1, backoff = "0s", breaker = truth.breaker, map_err = |error| {
     truth.refused.fetch_add(1, Relaxed);
     error.into()
 })]
@@ -48,9 +51,9 @@ fn random_config(rng: &mut Rng) -> BreakerConfig {
     if rng.bool() { config.max_concurrent(rng.u32(4..16)) } else { config }
 }
 
-async fn make_calls(truth: Arc<Truth>, seed: u64) {
+async fn make_calls(truth: Arc<Truth>, seed: u64, calls: u32) {
     let mut rng = Rng::with_seed(seed);
-    for _ in 0..62_500 {
+    for _ in 0..calls {
         let roll = rng.u16(..1_000);
         if roll < 5 {
             let truth = truth.clone();
@@ -62,9 +65,9 @@ async fn make_calls(truth: Arc<Truth>, seed: u64) {
             drop(call(&truth, roll).await);
         }
         match rng.u16(..2_000) {
-            0..4 => resilient::breaker("stress").configure(random_config(&mut rng)).unwrap(),
-            4 => resilient::breaker("stress").reset(),
-            5 => resilient::breaker("stress")
+            0..4 => resilient::breaker(truth.breaker).configure(random_config(&mut rng)).unwrap(),
+            4 => resilient::breaker(truth.breaker).reset(),
+            5 => resilient::breaker(truth.breaker)
                 .set_mode([Mode::Automatic, Mode::Observe][rng.usize(..2)]),
             _ => {}
         }
@@ -72,10 +75,21 @@ async fn make_calls(truth: Arc<Truth>, seed: u64) {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 8)]
+async fn calls_with_drops_panics_and_new_settings_add_up_exactly() {
+    assert_calls_add_up("stress", 48_000).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 8)]
+#[ignore = "slow: a million calls"]
 async fn a_million_calls_with_drops_panics_and_new_settings_add_up_exactly() {
-    let breaker = configured("stress", random_config(&mut Rng::with_seed(0)));
-    let truth = Arc::new(Truth::default());
-    (0..16).map(|seed| make_calls(truth.clone(), seed)).collect::<JoinSet<_>>().join_all().await;
+    assert_calls_add_up("long stress", 1_000_000).await;
+}
+
+async fn assert_calls_add_up(name: &'static str, calls: u32) {
+    let breaker = configured(name, random_config(&mut Rng::with_seed(0)));
+    let truth = Arc::new(Truth { breaker: name, ..Truth::default() });
+    let callers = (0..16).map(|seed| make_calls(truth.clone(), seed, calls / 16));
+    callers.collect::<JoinSet<_>>().join_all().await;
 
     let (total, seen) = (breaker.stats().total(), |count: &AtomicU64| count.load(Relaxed));
     println!("{total:?}");
@@ -87,7 +101,7 @@ async fn a_million_calls_with_drops_panics_and_new_settings_add_up_exactly() {
         [&truth.succeeded, &truth.failed, &truth.ignored, &truth.refused].map(seen),
     );
     assert!(total.cut_short() > 0 && total.refused() > 0 && total.retried() > 0);
-    assert_eq!(total.retried(), resilient::budget("stress").stats().total_retries());
+    assert_eq!(total.retried(), resilient::budget(name).stats().total_retries());
     assert_eq!(breaker.stats().in_flight(), 0);
 
     breaker.set_mode(Mode::Automatic);
@@ -148,19 +162,29 @@ fn threads_that_come_and_go_lose_no_count() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn many_refusals_log_two_lines() {
+    assert_refusals_log_two_lines("dead", 10_000).await;
+}
+
+#[tokio::test(start_paused = true)]
+#[ignore = "slow: a million calls"]
 async fn a_million_refusals_log_two_lines() {
-    #[resilient(timeout = "1s", retries = 3, breaker = "dead", fallback = Ok(()))]
-    async fn refused() -> Result<(), Fault> {
+    assert_refusals_log_two_lines("long dead", 1_000_000).await;
+}
+
+async fn assert_refusals_log_two_lines(name: &'static str, calls: u64) {
+    #[resilient(timeout = "1s", retries = 3, breaker = name, fallback = Ok(()))]
+    async fn refused(name: &'static str) -> Result<(), Fault> {
         Err(DOWN)
     }
 
     let (logs, _never_read) = (Logs::capture(), resilient::transitions());
-    feed(&configured("dead", BreakerConfig::new().min_calls(1)), "F");
-    for _ in 0..1_000_000 {
-        refused().await.unwrap();
+    feed(&configured(name, BreakerConfig::new().min_calls(1)), "F");
+    for _ in 0..calls {
+        refused(name).await.unwrap();
     }
     assert_eq!(
-        (logs.with("").len(), resilient::breaker("dead").stats().total().refused()),
-        (2, 1_000_000)
+        (logs.with("").len(), resilient::breaker(name).stats().total().refused()),
+        (2, calls)
     );
 }

@@ -19,7 +19,8 @@ impl Expansion<'_> {
         };
         quote! {
             loop {
-                let ::core::option::Option::Some(mut __attempt) = __call.admit().await else {
+                let mut __attempt = __call.attempt();
+                let #private::Admitted::Yes = __call.admit(&mut __attempt).await else {
                     break ::core::option::Option::None;
                 };
                 #give

@@ -21,20 +21,21 @@ impl Expansion<'_> {
         };
         let breaker = option(keys.value(Key::Breaker).map(|breaker| {
             let breaker = quote_spanned!(at(breaker.expr.span())=> &(#breaker));
-            quote!(__site.breaker(#krate::AsBreaker::choice(#breaker)))
+            quote!(#krate::AsBreaker::choice(#breaker))
         }));
         let budget = option(keys.value(Key::Budget).map(ToTokens::to_token_stream));
         let key = keys.value(Key::KeyedBy).map(|key| {
             let key = quote_spanned!(at(key.expr.span())=> &(#key));
-            quote!(__call.use_key(#key);)
+            quote!(__setup.use_key(#key);)
         });
         quote! {
             let __site = {
                 static SITE: #private::Site = #private::Site::new(::core::concat!(::core::module_path!(), "::", #name));
                 &SITE
             };
-            let mut __call = #private::Call::new(__site, #private::Plan::NOTHING #(#plan)*, #breaker, #budget);
+            let mut __setup = #private::Setup::new(__site, #private::Plan::NOTHING #(#plan)*, #breaker, #budget);
             #key
+            let mut __call = #private::Call::new(&__setup);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Writes the new body. It only steps the runtime's executor, and decides nothing itself.
 //!
 //! ```text
-//! let mut __call = Call::new(&SITE, plan, breaker, budget);
+//! let mut __call = Call::new(&Setup::new(&SITE, plan, breaker, budget));
 //! 'fallback: {
 //!     let __ended = loop {
 //!         admit().await; run(async move { BODY }).await; settle, and perhaps break;

@@ -193,7 +193,7 @@ fn a_name_is_at_most_256_bytes() {
     let _guard = isolate();
     let named = |length| json!({ "breakers": { "n".repeat(length): { "probes": 2 } } });
     serde_json::from_value::<Config>(named(256)).unwrap().apply().unwrap();
-    assert_eq!(resilient::breaker(&"n".repeat(256)).config(), BreakerConfig::new().probes(2));
+    assert_eq!(resilient::breaker("n".repeat(256)).config(), BreakerConfig::new().probes(2));
     for error in refusals(&named(257)) {
         assert_short_and_has(&error, "(257 bytes): a name can be at most 256 bytes; shorten it");
     }

@@ -22,7 +22,7 @@ impl Call<'_> {
             log!(self, retries = self.retried, reason = why.as_str(), "giving up");
         } else if self.ending.is_healthy() {
             drop(std::mem::take(&mut self.notes));
-            self.retrier().map(notes::unspend);
+            self.retrier().into_iter().for_each(notes::unspend);
             // Its retries ended well, so there are none to report as spent.
             self.retried = 0;
         }
@@ -101,7 +101,7 @@ impl Call<'_> {
 
     #[cold]
     fn report(&self) {
-        self.findings.map(Findings::send);
+        self.findings.into_iter().for_each(Findings::send);
         // Also for a call that is dropped while it retries: its ending is still its last failure.
         if let Some(retrier) =
             self.retrier().filter(|_| self.retried > 0 && self.ending != Ending::Answered)

@@ -71,7 +71,7 @@ impl<'a> Call<'a> {
             Some(self.findings().with(attempt.frame.findings.unwrap_or_default()).handled());
         // In this order, since nested calls on the same budget may have failed first.
         drop(std::mem::take(&mut attempt.frame.notes));
-        self.retrier().map(notes::unspend);
+        self.retrier().into_iter().for_each(notes::unspend);
     }
 
     #[cold]

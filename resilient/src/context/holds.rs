@@ -28,7 +28,9 @@ pub(crate) fn show(hold: Option<Hold>) -> impl Sized {
         STACK.with(|stack| stack.get(below).map(|entry| entry.set(Some(hold))));
     }
     let outer = HEIGHT.get();
-    hold.map(push);
+    if let Some(hold) = hold {
+        push(hold);
+    }
     OnDrop(move || HEIGHT.set(outer))
 }
 

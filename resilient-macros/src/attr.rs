@@ -37,6 +37,10 @@ const BREAKER_SETTINGS: &[&str] = &[
     "probes",
     "max_concurrent",
     "max_keys",
+    "adaptive",
+    "max_rate",
+    "burst",
+    "max_wait",
 ];
 
 pub(crate) struct Given {

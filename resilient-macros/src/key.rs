@@ -62,6 +62,7 @@ keys! {
     Jitter:      "jitter",       Flag,     "false",               Retries, Plan;
     Idempotent:  "idempotent",   Flag,     "false",               Retries, Plan;
     RetryNested: "retry_nested", Flag,     "true",                Retries, Plan;
+    Priority:    "priority",     Priority, "Priority::Low",       Nothing, Plan;
     Breaker:     "breaker",      Name,     "\"orders\"",          Nothing, Own;
     KeyedBy:     "key",          Anything, "host",                Breaker, Own;
     Budget:      "budget",       Name,     "\"orders\"",          Retries, Own;

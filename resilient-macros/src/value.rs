@@ -19,6 +19,7 @@ pub(crate) enum Kind {
     Count,
     Flag,
     Name,
+    Priority,
     /// A closure, a path or some other code, which is never a literal.
     Code,
     Anything,
@@ -86,6 +87,9 @@ pub(crate) fn check(key: &str, kind: Kind, expr: Expr) -> syn::Result<Value> {
             Err("can't be empty; name the dependency, such as \"orders\"".into())
         }
         (Kind::Name, _) => Err("must be a name in quotes, such as \"orders\"".into()),
+        (Kind::Priority, _) => {
+            Err("must be `resilient::Priority::Low`, `Normal` or `High`, without quotes".into())
+        }
         (Kind::Code, Lit::Str(_)) => Err("is code, not text; remove the quotes".into()),
         (Kind::Code, _) => Err("must be a path or a closure, not a literal".into()),
     };

@@ -36,6 +36,7 @@
 //! | protect any async block | [`Policy`] |
 //! | say which errors count | [`Classify`], [`Verdict`], [`recognize()`] |
 //! | tune or override a breaker | [`breaker()`], [`BreakerConfig`] |
+//! | get the most from an overloaded dependency, or keep to a quota | [`BreakerConfig::adaptive`], [`BreakerConfig::max_rate`], [`Priority`] |
 //! | cap retries | [`budget()`], [`BudgetConfig`] |
 //! | set or read the time left | [`deadline`] |
 //! | see what is happening | [`snapshot()`], [`transitions()`], [`report()`] |
@@ -117,6 +118,7 @@ pub use outcome::cause::Cause;
 pub use outcome::classify::Classify;
 pub use outcome::config_error::ConfigError;
 pub use outcome::error::{Error, ErrorKind};
+pub use outcome::priority::Priority;
 pub use outcome::recognize::recognize;
 pub use outcome::verdict::Verdict;
 pub use policy::Policy;

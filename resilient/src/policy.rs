@@ -10,6 +10,7 @@ use crate::outcome::cause::Cause;
 use crate::outcome::classify::Classify;
 use crate::outcome::ending::Ending;
 use crate::outcome::error::Error;
+use crate::outcome::priority::Priority;
 use crate::outcome::verdict::Verdict;
 use crate::site::Site;
 use crate::site::choice::AsBreaker;
@@ -86,6 +87,8 @@ impl Policy {
         idempotent(idempotent: bool);
         /// `true` retries even though a nested call gave up. Default `false`.
         retry_nested(retry: bool);
+        /// Who goes first under a breaker's limits. By default it is the caller's, or else `Normal`.
+        priority(priority: Priority);
     }
 
     /// The breaker: a name, or a `&Breaker`.

@@ -10,6 +10,8 @@ pub mod postgres;
 // Private, since a glob import of it would hide the crate of the same name.
 mod redis;
 
+pub mod simulation;
+
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::pin::Pin;

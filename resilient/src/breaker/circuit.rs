@@ -91,8 +91,8 @@ impl Circuit {
     }
 
     #[inline]
-    pub(crate) fn watches_for_slow_calls(&self) -> bool {
-        self.slow_threshold.load(Relaxed) != Nanos::MAX
+    pub(crate) fn slow_threshold(&self) -> Option<Nanos> {
+        Some(self.slow_threshold.load(Relaxed)).filter(|threshold| *threshold != Nanos::MAX)
     }
 
     /// The pass for a call, if that takes no thought: the breaker is closed, and its window current.

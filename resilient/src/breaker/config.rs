@@ -7,8 +7,7 @@ use crate::base::time::{Nanos, nanos};
 use crate::outcome::config_error::ConfigError;
 
 const DEFAULT_WINDOW: Duration = Duration::from_secs(30);
-const DEFAULT_COOLDOWN: Duration = Duration::from_secs(5);
-const DEFAULT_MAX_COOLDOWN: Duration = Duration::from_secs(30);
+const YEAR: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 const MAX_WINDOW_CALLS: u32 = 1_000_000;
 const MAX_PROBES: u32 = 10_000;
 
@@ -36,19 +35,63 @@ pub(crate) enum WindowSize {
 ///
 /// [`Breaker::configure`]: crate::Breaker::configure
 /// [`Breaker::new`]: crate::Breaker::new
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct BreakerConfig {
-    pub(crate) failure_rate: f64,
+    /// `None`, here and below, leaves it to the defaults, which depend on `adaptive`.
+    failure_rate: Option<f64>,
     pub(crate) min_calls: u32,
     pub(crate) window: WindowSize,
     pub(crate) slow_calls: Option<(Duration, f64)>,
-    pub(crate) consecutive_failures: Option<u32>,
+    consecutive_failures: Option<u32>,
     cooldown: Option<Duration>,
     max_cooldown: Option<Duration>,
-    pub(crate) probes: u32,
+    probes: Option<u32>,
     pub(crate) max_concurrent: Option<u32>,
     pub(crate) max_keys: u32,
+    pub(crate) adaptive: bool,
+    pub(crate) max_rate: Option<(u32, Duration)>,
+    pub(crate) burst: Option<u32>,
+    pub(crate) max_wait: Option<Duration>,
+}
+
+struct Defaults {
+    failure_rate: f64,
+    consecutive_failures: Option<u32>,
+    cooldown: Duration,
+    max_cooldown: Duration,
+    probes: u32,
+}
+
+const DEFAULTS: Defaults = Defaults {
+    failure_rate: 0.5,
+    consecutive_failures: None,
+    cooldown: Duration::from_secs(5),
+    max_cooldown: Duration::from_secs(30),
+    probes: 3,
+};
+
+/// The limit deals with overload, which leaves the breaker only a dependency that gives nothing.
+const ADAPTIVE_DEFAULTS: Defaults = Defaults {
+    failure_rate: 0.95,
+    consecutive_failures: Some(40),
+    cooldown: Duration::from_millis(100),
+    max_cooldown: Duration::from_millis(800),
+    probes: 1,
+};
+
+impl PartialEq for BreakerConfig {
+    /// A default that is spelt out equals one that is left out.
+    fn eq(&self, other: &Self) -> bool {
+        let opening =
+            |c: &Self| (c.rate_to_open(), c.min_calls, c.window, c.slow_calls, c.run_to_open());
+        let recovery = |c: &Self| (c.cooldown, c.max_cooldown, c.probes_to_close());
+        let limits = |c: &Self| {
+            (c.max_concurrent, c.max_keys, c.adaptive, c.max_rate, c.burst.unwrap_or(1), c.max_wait)
+        };
+        (opening(self), recovery(self), limits(self))
+            == (opening(other), recovery(other), limits(other))
+    }
 }
 
 impl Default for BreakerConfig {
@@ -61,22 +104,26 @@ impl BreakerConfig {
     /// The defaults, which each method states.
     pub const fn new() -> Self {
         Self {
-            failure_rate: 0.5,
+            failure_rate: None,
             min_calls: 20,
             window: WindowSize::Time(DEFAULT_WINDOW),
             slow_calls: None,
             consecutive_failures: None,
             cooldown: None,
             max_cooldown: None,
-            probes: 3,
+            probes: None,
             max_concurrent: None,
             max_keys: 10_000,
+            adaptive: false,
+            max_rate: None,
+            burst: None,
+            max_wait: None,
         }
     }
 
     /// Opens when at least this share of the window failed. Above 0 and at most 1; default 0.5.
     pub const fn failure_rate(mut self, rate: f64) -> Self {
-        self.failure_rate = rate;
+        self.failure_rate = Some(rate);
         self
     }
 
@@ -126,12 +173,12 @@ impl BreakerConfig {
 
     /// The calls admitted while half-open, all of which must succeed. 1 to 10,000; default 3.
     pub const fn probes(mut self, probes: u32) -> Self {
-        self.probes = probes;
+        self.probes = Some(probes);
         self
     }
 
-    /// Calls beyond this many at once get [`Busy`](crate::ErrorKind::Busy), with no queue. Off by
-    /// default.
+    /// Calls beyond this many at once get [`Busy`](crate::ErrorKind::Busy), unless a place comes free
+    /// within [`max_wait`](Self::max_wait). Off by default.
     pub const fn max_concurrent(mut self, calls: u32) -> Self {
         self.max_concurrent = Some(calls);
         self
@@ -140,6 +187,42 @@ impl BreakerConfig {
     /// The most [keyed breakers](crate::Breaker::for_key) to keep. At least 1; default 10,000.
     pub const fn max_keys(mut self, keys: u32) -> Self {
         self.max_keys = keys;
+        self
+    }
+
+    /// Finds out how much the dependency can take, and sends that much. Off by default.
+    ///
+    /// While attempts are queueing at the dependency until they time out, it limits how many run at
+    /// once, and the rest get [`Busy`](crate::ErrorKind::Busy). At other times there is no limit. It
+    /// needs the function to have a `timeout` or a deadline, or the breaker to have `slow_calls`.
+    ///
+    /// It also changes the defaults, so that the breaker opens only when next to nothing succeeds:
+    /// a `failure_rate` of 0.95 or 40 `consecutive_failures`, one probe, and a cooldown of 100 ms that
+    /// doubles up to 800 ms. A setting that you give wins.
+    pub const fn adaptive(mut self, adaptive: bool) -> Self {
+        self.adaptive = adaptive;
+        self
+    }
+
+    /// At most this many attempts in each `per`, evenly spaced, retries included. Off by default.
+    ///
+    /// A call waits for its turn, for up to [`max_wait`](Self::max_wait). An ignored verdict with a
+    /// `retry_after`, such as a 429's, pauses every caller for that long, up to a minute.
+    pub const fn max_rate(mut self, attempts: u32, per: Duration) -> Self {
+        self.max_rate = Some((attempts, per));
+        self
+    }
+
+    /// Under `max_rate`, this many attempts may go at once after a quiet spell. Default 1.
+    pub const fn burst(mut self, attempts: u32) -> Self {
+        self.burst = Some(attempts);
+        self
+    }
+
+    /// The longest that a call waits before it gets [`Busy`](crate::ErrorKind::Busy). By default it
+    /// waits up to 5 s for a turn under `max_rate`, and not at all for a place.
+    pub const fn max_wait(mut self, wait: Duration) -> Self {
+        self.max_wait = Some(wait);
         self
     }
 
@@ -157,7 +240,7 @@ impl BreakerConfig {
             ConfigError::unless((1..=max).contains(&count), setting, count, range)
         };
 
-        check_rate("failure_rate", self.failure_rate)?;
+        check_rate("failure_rate", self.rate_to_open())?;
         check_count("min_calls", self.min_calls, u32::MAX)?;
         match self.window {
             WindowSize::Time(length) => {
@@ -179,14 +262,48 @@ impl BreakerConfig {
         let range = format!("at least `cooldown`, which is {cooldown:?}");
         ConfigError::unless(max_cooldown >= cooldown, "max_cooldown", max_cooldown, range)?;
         check_count("consecutive_failures", self.consecutive_failures.unwrap_or(1), u32::MAX)?;
-        check_count("probes", self.probes, MAX_PROBES)?;
+        check_count("probes", self.probes_to_close(), MAX_PROBES)?;
         check_count("max_concurrent", self.max_concurrent.unwrap_or(1), u32::MAX)?;
-        check_count("max_keys", self.max_keys, u32::MAX)
+        check_count("max_keys", self.max_keys, u32::MAX)?;
+        self.validate_rate()
+    }
+
+    fn validate_rate(&self) -> Result<(), ConfigError> {
+        let burst = self.burst.unwrap_or(1);
+        let Some((attempts, per)) = self.max_rate else {
+            return ConfigError::unless(
+                burst == 1,
+                "burst",
+                burst,
+                "left out, or given with a `max_rate`",
+            );
+        };
+        let is_valid = attempts > 0 && (Duration::from_millis(1)..=YEAR).contains(&per);
+        let range = "at least one attempt, in a time from 1ms to a year";
+        ConfigError::unless(is_valid, "max_rate", format_args!("{attempts}/{per:?}"), range)?;
+        let is_valid = burst > 0 && (per / attempts).saturating_mul(burst) <= YEAR;
+        ConfigError::unless(is_valid, "burst", burst, "at least 1, and at most a year's attempts")
+    }
+
+    fn defaults(&self) -> &Defaults {
+        if self.adaptive { &ADAPTIVE_DEFAULTS } else { &DEFAULTS }
+    }
+
+    pub(crate) fn rate_to_open(&self) -> f64 {
+        self.failure_rate.unwrap_or(self.defaults().failure_rate)
+    }
+
+    pub(crate) fn run_to_open(&self) -> Option<u32> {
+        self.consecutive_failures.or(self.defaults().consecutive_failures)
+    }
+
+    pub(crate) fn probes_to_close(&self) -> u32 {
+        self.probes.unwrap_or(self.defaults().probes)
     }
 
     fn cooldowns(&self) -> (Duration, Duration) {
-        let max = self.max_cooldown.or(self.cooldown).unwrap_or(DEFAULT_MAX_COOLDOWN);
-        (self.cooldown.unwrap_or(DEFAULT_COOLDOWN), max)
+        let max = self.max_cooldown.or(self.cooldown).unwrap_or(self.defaults().max_cooldown);
+        (self.cooldown.unwrap_or(self.defaults().cooldown), max)
     }
 
     pub(crate) fn cooldown_after(&self, failed_probes: u32) -> Nanos {

@@ -97,7 +97,7 @@ impl Write for KeyText {
 
 /// What eviction asks of a key's breaker.
 pub(crate) trait Evictable: Clone {
-    fn may_go(&self, unused_for: Nanos) -> bool;
+    fn may_go(&self, unused_for: Nanos, now: Tick) -> bool;
 }
 
 #[derive(Debug)]
@@ -111,7 +111,7 @@ struct Entry<T> {
 
 impl<T: Evictable> Entry<T> {
     fn may_go(&self, now: Tick) -> bool {
-        self.breaker.may_go(now.since(Tick(self.last_used.load(Relaxed))))
+        self.breaker.may_go(now.since(Tick(self.last_used.load(Relaxed))), now)
     }
 }
 

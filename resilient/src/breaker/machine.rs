@@ -168,7 +168,7 @@ impl Machine {
         while running.front().is_some_and(|(_, started)| now.since(*started) >= cooldown) {
             running.pop_front();
         }
-        (running.len() as u32 + *succeeded < self.config.probes).then(|| {
+        (running.len() as u32 + *succeeded < self.config.probes_to_close()).then(|| {
             *admitted = admitted.wrapping_add(1);
             running.push_back((*admitted, now));
             Role::Probe(*admitted)
@@ -232,7 +232,7 @@ impl Machine {
     }
 
     fn close_if_probed(&mut self, now: Tick) {
-        if self.probes.succeeded >= self.config.probes {
+        if self.probes.succeeded >= self.config.probes_to_close() {
             self.enter(State::Closed, Reason::ProbesSucceeded, now);
         }
     }
@@ -252,19 +252,19 @@ impl Machine {
     fn reason_to_open(&self, now: Tick) -> Option<Reason> {
         let Self { config, runs, running, .. } = self;
         let by_window = self.rate_reached(self.window.failure_rate()).or_else(|| {
-            let is_lasting = runs.bad.reaches(config.min_calls, *running, config.failure_rate)
+            let is_lasting = runs.bad.reaches(config.min_calls, *running, config.rate_to_open())
                 && now.since(runs.bad_since) >= config.step();
             is_lasting.then_some(Reason::Outage)
         });
         by_window.filter(|_| self.results().calls >= config.min_calls.into()).or_else(|| {
-            let length = config.consecutive_failures?;
-            let is_reached = runs.failures.reaches(length, *running, config.failure_rate);
+            let length = config.run_to_open()?;
+            let is_reached = runs.failures.reaches(length, *running, config.rate_to_open());
             is_reached.then_some(Reason::ConsecutiveFailures)
         })
     }
 
     fn rate_reached(&self, failure_rate: f64) -> Option<Reason> {
-        if failure_rate >= self.config.failure_rate {
+        if failure_rate >= self.config.rate_to_open() {
             return Some(Reason::FailureRate);
         }
         let Results { calls, slow, .. } = self.results();

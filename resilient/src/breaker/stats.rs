@@ -83,6 +83,9 @@ pub struct Stats {
     pub(crate) window: Counts,
     pub(crate) total: Counts,
     pub(crate) in_flight: u64,
+    pub(crate) waiting: u64,
+    pub(crate) limit: Option<u64>,
+    pub(crate) limited_keys: u64,
     pub(crate) latency: Option<Percentiles>,
     pub(crate) keys: u64,
     pub(crate) open_keys: u64,
@@ -117,9 +120,25 @@ impl Stats {
         self.total
     }
 
-    /// Attempts running now. One that shares its caller's slot is not counted again.
+    /// Attempts running now. One that shares its caller's place is not counted again.
     pub fn in_flight(&self) -> u64 {
         self.in_flight
+    }
+
+    /// Calls waiting now for a place or a turn.
+    pub fn waiting(&self) -> u64 {
+        self.waiting
+    }
+
+    /// The [adaptive](crate::BreakerConfig::adaptive) limit on attempts in flight, while there is one.
+    /// Each key has its own.
+    pub fn limit(&self) -> Option<u64> {
+        self.limit
+    }
+
+    /// How many of its keyed breakers have an adaptive limit now.
+    pub fn limited_keys(&self) -> u64 {
+        self.limited_keys
     }
 
     /// The median latency of recent healthy attempts, within 7%. A single key has none.

@@ -1,6 +1,7 @@
 //! What comes before an attempt: the backoff, the deadline and the breaker.
 
 use std::future::poll_fn;
+use std::ops::ControlFlow;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -11,8 +12,11 @@ use super::{Call, Owner};
 use crate::base::time::Tick;
 use crate::base::timer::Timer;
 use crate::context::findings::Effect;
+use crate::context::notes;
+use crate::limit::desk::Patience;
 use crate::outcome::ending::Ending;
-use crate::outcome::error::Stop;
+use crate::outcome::error::{Refusal, Stop};
+use crate::registry::admission::{Admission, Asked, Queued};
 use crate::retry::decision::Halt;
 
 #[doc(hidden)]
@@ -62,26 +66,61 @@ impl<'a> Call<'a> {
 
     #[cold]
     fn admit_with_care<'c>(&'c mut self, attempt: &'c mut Attempt<'a>) -> Admit<'c> {
-        if self.retried == 0 {
-            return Admit::Decided(self.ask(attempt, self.due));
+        let asked = (self.retried == 0).then(|| self.ask(attempt, self.due));
+        if let Some(ControlFlow::Break(admitted)) = asked {
+            return Admit::Decided(admitted);
         }
         Admit::Waiting(Box::pin(async {
-            back_off(self.due).await;
-            self.ask(attempt, Tick::now())
+            let asked = match asked {
+                Some(asked) => asked,
+                None => {
+                    back_off(self.due).await;
+                    self.ask(attempt, Tick::now())
+                }
+            };
+            match asked {
+                ControlFlow::Break(admitted) => admitted,
+                ControlFlow::Continue(queued) => {
+                    let admission = queued.wait().await;
+                    self.take(admission.map(Some), attempt, Tick::now())
+                }
+            }
         }))
     }
 
-    fn ask(&mut self, attempt: &mut Attempt<'a>, now: Tick) -> Admitted {
+    fn ask(&mut self, attempt: &mut Attempt<'a>, now: Tick) -> ControlFlow<Admitted, Queued<'a>> {
         // With retries alone, the function has no way to return an error of ours.
         if now >= self.deadline && (self.setup.plan.own_limit().is_some() || self.breaker.is_some())
         {
-            return self.stop(self.time_limit(now).stop, Halt::Deadline);
+            return ControlFlow::Break(self.stop(self.time_limit(now).stop, Halt::Deadline));
         }
-        match self.breaker.map(|breaker| breaker.admit(now)).transpose() {
+        let Some(breaker) = self.breaker else {
+            return ControlFlow::Break(self.take(Ok(None), attempt, now));
+        };
+        if self.until(now) == Tick::NEVER {
+            self.setup.site.warn_once_if_unjudged(breaker);
+        }
+        let priority = self.setup.plan.priority.unwrap_or_else(notes::priority);
+        match breaker.ask(priority, self.deadline, Patience::WillWait, now) {
+            Asked::Answered(admission) => {
+                ControlFlow::Break(self.take(admission.map(Some), attempt, now))
+            }
+            Asked::Queued(queued) => ControlFlow::Continue(queued),
+        }
+    }
+
+    /// The attempt's time starts now, after any wait.
+    fn take(
+        &mut self,
+        admission: Result<Option<Admission>, Refusal>,
+        attempt: &mut Attempt<'a>,
+        now: Tick,
+    ) -> Admitted {
+        match admission {
             Ok(admission) => attempt.admission = admission,
             Err(refusal) => return self.stop(Stop::Refused(refusal), Halt::Breaker),
         }
-        (attempt.started, attempt.frame.deadline) = (now, self.until(now));
+        (self.due, attempt.started, attempt.frame.deadline) = (now, now, self.until(now));
         self.begin()
     }
 

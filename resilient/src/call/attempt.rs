@@ -76,12 +76,17 @@ impl<'a> Attempt<'a> {
         if self.progress == Progress::Suspended || breaker.times_every_attempt() {
             return self.record_timed_success(breaker);
         }
-        breaker.record_success(&mut self.admission, self.started, 0);
+        breaker.record_success(&mut self.admission, self.started, self.frame.deadline, 0);
     }
 
     #[inline(never)]
     fn record_timed_success(&mut self, breaker: &Breaker) {
-        breaker.record_success(&mut self.admission, self.started, Tick::now().since(self.started));
+        breaker.record_success(
+            &mut self.admission,
+            self.started,
+            self.frame.deadline,
+            Tick::now().since(self.started),
+        );
     }
 
     pub(super) fn record(&mut self, end: End, ended: Tick) {
@@ -89,6 +94,7 @@ impl<'a> Attempt<'a> {
             breaker.record(
                 admission,
                 Finished { started: self.started, ended, limit: self.plan.own_limit(), end },
+                self.frame.deadline,
             );
         }
     }

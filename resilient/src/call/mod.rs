@@ -75,7 +75,7 @@ impl<'a> Call<'a> {
             retried: 0,
             ending: Ending::Answered,
             findings: None,
-            notes: Notes::default(),
+            notes: Notes::new(setup.plan.priority),
         }
     }
 

@@ -88,6 +88,9 @@ impl<'a> Call<'a> {
         let mut judgement = judge(seen, self.time_limit(attempt.started), attempt.started, now);
         // A verdict speaks for one request, and the attempt may have made others before it.
         judgement.verdict.not_applied &= nested.effect == Effect::None;
+        if let Some(breaker) = self.breaker {
+            breaker.heed(judgement.verdict, now);
+        }
         attempt.record(judgement.end, now);
 
         if matches!(seen, Seen::Nothing) {

@@ -122,6 +122,10 @@ fn read_breaker(value: Value) -> Read<BreakerConfig> {
             "probes",
             "max_concurrent",
             "max_keys",
+            "adaptive",
+            "max_rate",
+            "burst",
+            "max_wait",
         ],
     )?;
     if table.has("window") && table.has("window_calls") {
@@ -143,6 +147,12 @@ fn read_breaker(value: Value) -> Read<BreakerConfig> {
     table.set("probes", Value::count, &mut config, BreakerConfig::probes)?;
     table.set("max_concurrent", Value::count, &mut config, BreakerConfig::max_concurrent)?;
     table.set("max_keys", Value::count, &mut config, BreakerConfig::max_keys)?;
+    table.set("adaptive", Value::flag, &mut config, BreakerConfig::adaptive)?;
+    table.set("max_rate", Value::quota, &mut config, |config, (attempts, per)| {
+        config.max_rate(attempts, per)
+    })?;
+    table.set("burst", Value::count, &mut config, BreakerConfig::burst)?;
+    table.set("max_wait", Value::duration, &mut config, BreakerConfig::max_wait)?;
     match table.take("slow_calls") {
         Some(slow) => {
             read_slow_calls(slow, config).map_err(|problem| format!("`slow_calls`: {problem}"))

@@ -59,6 +59,23 @@ impl Value {
         rate.map_err(|_| "write a share such as 0.5, or a percentage such as \"50%\"")
     }
 
+    pub(super) fn flag(&self) -> Result<bool, &'static str> {
+        match self.text().to_lowercase().as_str() {
+            "true" | "yes" | "on" | "1" => Ok(true),
+            "false" | "no" | "off" | "0" => Ok(false),
+            _ => Err("write true or false"),
+        }
+    }
+
+    /// So many in so long, as in "50/s" or "10/250ms".
+    pub(super) fn quota(&self) -> Result<(u32, Duration), &'static str> {
+        const FIX: &str = "write a whole number, a slash and a time of at most a day, such as \"50/s\" or \"10/250ms\"";
+        let (count, per) = self.text().split_once('/').ok_or(FIX)?;
+        let one = if per.trim().starts_with(char::is_alphabetic) { "1" } else { "" };
+        let per = Self::Text(format!("{one}{per}")).duration();
+        count.trim().parse().ok().zip(per.ok()).ok_or(FIX)
+    }
+
     pub(super) fn duration(&self) -> Result<Duration, &'static str> {
         if self.text().parse::<f64>().is_ok() {
             return Err("add a unit, such as \"30s\" or \"500ms\"");

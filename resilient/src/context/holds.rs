@@ -10,6 +10,7 @@ const MAX_HOLDS: usize = 32;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Hold {
     pub(crate) breaker: u64,
+    pub(crate) place: u64,
     /// The half-open period, if the attempt is a probe.
     pub(crate) probe: Option<u64>,
 }

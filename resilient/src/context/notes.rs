@@ -1,7 +1,9 @@
-//! Which retries the calls nested in a call have used up. It lasts from one attempt to the next.
+//! What only some calls have to tell those nested in them. It lasts from one attempt to the next.
 
 use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
+
+use crate::outcome::priority::Priority;
 
 /// Bounds the notes of a long attempt that makes up new budgets or keys as it goes.
 const MAX_SPENT: usize = 64;
@@ -18,6 +20,7 @@ struct Page {
     /// Those that failed after retrying, in this attempt and in earlier ones.
     spent_now: Vec<Retrier>,
     spent_earlier: Vec<Retrier>,
+    priority: Option<Priority>,
     /// While its attempt is polled: the next page further out, and how deep that one is nested.
     outer: Option<Box<Page>>,
     outer_depth: usize,
@@ -40,6 +43,11 @@ pub(crate) struct Notes(ManuallyDrop<Option<Box<Page>>>);
 pub(crate) struct Open<'a>(&'a mut Notes);
 
 impl Notes {
+    #[inline]
+    pub(crate) fn new(priority: Option<Priority>) -> Self {
+        Self(ManuallyDrop::new(priority.map(|_| Box::new(Page { priority, ..Page::default() }))))
+    }
+
     #[inline]
     pub(crate) fn open(&mut self) -> Open<'_> {
         DEPTH.set(DEPTH.get() + 1);
@@ -130,6 +138,13 @@ fn each_page(mut act: impl FnMut(&mut Page)) {
             next = page.outer.as_deref_mut();
         }
     });
+}
+
+/// That of the nearest enclosing call that has one.
+pub(crate) fn priority() -> Priority {
+    let mut nearest = None;
+    each_page(|page| nearest = nearest.or(page.priority));
+    nearest.unwrap_or_default()
 }
 
 /// Keeps later attempts of the enclosing calls from making these retries all over again.

@@ -51,6 +51,8 @@ impl fmt::Display for Snapshot {
             "p99",
             "suggested slow",
             "suggested timeout",
+            "limit",
+            "waiting",
         ];
         table(f, "breaker", heads, self.breakers().map(|(name, stats)| (name, condition(stats))))?;
 
@@ -94,6 +96,12 @@ fn condition(stats: &Stats) -> Vec<String> {
         time(stats.p99()),
         time(stats.suggested_slow_threshold()),
         time(stats.suggested_timeout()),
+        match (stats.limit(), stats.limited_keys()) {
+            (Some(limit), _) => limit.to_string(),
+            (None, 0) => "-".into(),
+            (None, keys) => format!("on {keys} keys"),
+        },
+        stats.waiting().to_string(),
     ]
 }
 
@@ -132,11 +140,14 @@ impl serde::Serialize for Stats {
             ("suggested_slow_threshold_seconds", self.suggested_slow_threshold()),
             ("suggested_timeout_seconds", self.suggested_timeout()),
         ];
-        let mut fields = serializer.serialize_struct("Stats", 8 + times.len())?;
+        let mut fields = serializer.serialize_struct("Stats", 11 + times.len())?;
         fields.serialize_field("state", &self.state())?;
         fields.serialize_field("mode", &self.mode())?;
         fields.serialize_field("reason", &transition.map(|(reason, _)| reason))?;
         fields.serialize_field("in_flight", &self.in_flight())?;
+        fields.serialize_field("waiting", &self.waiting())?;
+        fields.serialize_field("limit", &self.limit())?;
+        fields.serialize_field("limited_keys", &self.limited_keys())?;
         fields.serialize_field("keys", &self.keys())?;
         fields.serialize_field("open_keys", &self.open_keys())?;
         for (name, time) in times {

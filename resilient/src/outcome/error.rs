@@ -16,7 +16,7 @@ pub enum ErrorKind {
     DeadlineExceeded,
     /// The breaker is open, or half-open with every probe taken. The body did not run.
     Open,
-    /// The breaker's `max_concurrent` was reached. The body did not run.
+    /// The breaker's `max_concurrent`, `max_rate` or adaptive limit was reached. The body did not run.
     Busy,
 }
 
@@ -51,6 +51,8 @@ pub(crate) enum Refusal {
     Open { cooldown_left: Nanos },
     ForcedOpen,
     Full { max_concurrent: u32 },
+    Overloaded { limit: u32 },
+    NoTurn { wait: Nanos },
 }
 
 /// Why the library ended a call, with the figure that its message gives.
@@ -101,9 +103,11 @@ impl Error {
     }
 
     /// For [`ErrorKind::Open`], the cooldown left: zero while probes run, `None` if forced open.
+    /// For [`ErrorKind::Busy`] under `max_rate`, how long until the call would have had its turn.
     pub fn retry_after(&self) -> Option<Duration> {
         match self.stop {
             Stop::Refused(Refusal::Open { cooldown_left }) => Some(time(cooldown_left)),
+            Stop::Refused(Refusal::NoTurn { wait }) => Some(time(wait)),
             _ => None,
         }
     }
@@ -135,6 +139,12 @@ impl fmt::Display for Refusal {
                 write!(f, "open for another {:.1?}", time(cooldown_left))
             }
             Self::Full { max_concurrent } => write!(f, "busy: max_concurrent is {max_concurrent}"),
+            Self::Overloaded { limit } => {
+                write!(f, "busy: the dependency is overloaded, and the adaptive limit is {limit}")
+            }
+            Self::NoTurn { wait } => {
+                write!(f, "busy: under max_rate, the next turn is in {:.1?}", time(wait))
+            }
         }
     }
 }

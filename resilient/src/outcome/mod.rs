@@ -5,5 +5,6 @@ pub(crate) mod classify;
 pub(crate) mod config_error;
 pub(crate) mod ending;
 pub(crate) mod error;
+pub(crate) mod priority;
 pub(crate) mod recognize;
 pub(crate) mod verdict;

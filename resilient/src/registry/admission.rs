@@ -1,14 +1,23 @@
 //! What a breaker gives one attempt, and takes back when it ends.
 
+use std::future::poll_fn;
+use std::task::{Poll, ready};
+
 use super::breaker::Breaker;
+use crate::base::guard::OnDrop;
 use crate::base::time::{Nanos, Tick};
+use crate::base::timer::Timer;
 use crate::breaker::machine::{Finished, Pass, Role};
 use crate::breaker::meter::Event;
 use crate::breaker::tally::{Lane, Local};
 use crate::breaker::window::End;
 use crate::context::holds::{self, Hold};
-use crate::limit::places::Place;
+use crate::limit::adaptive::{Reply, Sample};
+use crate::limit::desk::{Patience, Place, Request, Standing};
+use crate::limit::limiter::{Entry, Progress, Waiter};
 use crate::outcome::error::Refusal;
+use crate::outcome::priority::Priority;
+use crate::outcome::verdict::{Health, Verdict};
 
 /// It must be given back to its breaker exactly once, through `record` or `record_success`.
 #[derive(Debug)]
@@ -25,9 +34,66 @@ impl Admission {
     /// What calls nested in this attempt would share. Usually nothing.
     #[inline]
     pub(crate) fn hold(&self, breaker: &Breaker) -> Option<Hold> {
+        let place = self.place.number()?;
         let probe =
             matches!(self.pass.role, Role::Probe(_) | Role::InProbe).then_some(self.pass.period);
-        (self.place != Place::Unlimited).then(|| Hold { breaker: breaker.0.id, probe })
+        Some(Hold { breaker: breaker.0.id, place, probe })
+    }
+}
+
+pub(crate) enum Asked<'a> {
+    Answered(Result<Admission, Refusal>),
+    Queued(Queued<'a>),
+}
+
+/// A call that is waiting for a place or a turn. It holds no pass, and so no probe.
+pub(crate) struct Queued<'a> {
+    breaker: &'a Breaker,
+    waiter: Waiter<'a>,
+    in_probe: Option<u64>,
+}
+
+impl Queued<'_> {
+    pub(crate) async fn wait(self) -> Result<Admission, Refusal> {
+        let Self { breaker, waiter, in_probe } = self;
+        let (circuit, mut timer) = (&breaker.0.circuit, Timer::default());
+        let place = poll_fn(|cx| {
+            loop {
+                let now = Tick::now();
+                let until = match waiter.poll(cx.waker(), || breaker.unlimited(), now) {
+                    Progress::Over(place) => return Poll::Ready(place),
+                    Progress::Until(until) => until,
+                };
+                // After the waker is in place, or the breaker could open unnoticed in between.
+                circuit.release(circuit.admit(now, in_probe, breaker)?);
+                ready!(timer.poll_until(until, cx));
+            }
+        })
+        .await;
+
+        let now = Tick::now();
+        // Also if a subscriber to the log panics, the place must not be lost.
+        let mut unused = Unused { breaker, place: place.ok(), now };
+        let pass = circuit.admit(now, in_probe, breaker);
+        let admission = pass.and_then(|pass| {
+            Ok(Admission { pass, place: place.inspect_err(|_| circuit.release(pass))? })
+        });
+        unused.place.take_if(|_| admission.is_ok());
+        breaker.begin(admission, now)
+    }
+}
+
+struct Unused<'a> {
+    breaker: &'a Breaker,
+    place: Option<Place>,
+    now: Tick,
+}
+
+impl Drop for Unused<'_> {
+    fn drop(&mut self) {
+        if let Some(place) = self.place {
+            self.breaker.0.limiter.cancel(place, self.now);
+        }
     }
 }
 
@@ -35,33 +101,95 @@ impl Breaker {
     /// For the common case, of a closed breaker with no limits.
     #[inline]
     pub(crate) fn admit_quickly(&self, now: Tick) -> Option<Admission> {
-        let pass = self.0.circuit.quick_pass(now).filter(|_| !self.0.places.is_limited())?;
+        let pass = self.0.circuit.quick_pass(now).filter(|_| !self.0.limiter.has_limits())?;
         self.0.circuit.tally.begin(Lane::Unlimited);
         Some(Admission { pass, place: Place::Unlimited })
     }
 
-    pub(crate) fn admit(&self, now: Tick) -> Result<Admission, Refusal> {
-        let admission = self.ask(now).inspect_err(|_| self.count(Event::Refused, now))?;
-        self.0.circuit.tally.begin(admission.lane());
-        Ok(admission)
+    pub(crate) fn admit_now(&self, priority: Priority, now: Tick) -> Result<Admission, Refusal> {
+        match self.ask(priority, Tick::NEVER, Patience::NowOrNever, now) {
+            Asked::Answered(admission) => admission,
+            Asked::Queued(_) => Err(Refusal::NoTurn { wait: 0 }),
+        }
     }
 
-    fn ask(&self, now: Tick) -> Result<Admission, Refusal> {
-        let (circuit, enclosing) = (&self.0.circuit, holds::on(self.0.id));
-        let pass = circuit.admit(now, enclosing.and_then(|hold| hold.probe), self)?;
-        self.each_meter(|meter| meter.advance(now));
-        let place = match enclosing {
-            Some(_) => Ok(Place::Shared),
-            None if pass.role == Role::Call && !self.0.places.is_limited() => Ok(Place::Unlimited),
-            None => self.0.places.take(|| circuit.tally.running(Lane::Unlimited)),
+    pub(crate) fn ask(
+        &self,
+        priority: Priority,
+        deadline: Tick,
+        patience: Patience,
+        now: Tick,
+    ) -> Asked<'_> {
+        let (circuit, limiter, enclosing) =
+            (&self.0.circuit, &self.0.limiter, holds::on(self.0.id));
+        let in_probe = enclosing.and_then(|hold| hold.probe);
+        let pass = match circuit.admit(now, in_probe, self) {
+            Ok(pass) => pass,
+            Err(refusal) => return Asked::Answered(self.begin(Err(refusal), now)),
         };
-        Ok(Admission { pass, place: place.inspect_err(|_| circuit.release(pass))? })
+        self.each_meter(|meter| meter.advance(now));
+        let standing = match (enclosing, pass.role) {
+            (Some(hold), _) => Standing::Inside(hold.place),
+            (None, Role::Probe(_)) => Standing::Probe,
+            (None, _) => Standing::Call,
+        };
+        let entry = match pass.role {
+            Role::Call if standing == Standing::Call && !limiter.has_limits() => {
+                Entry::Granted(Place::Unlimited)
+            }
+            _ => limiter.enter(
+                Request { priority, standing, deadline, patience },
+                || self.unlimited(),
+                now,
+            ),
+        };
+        if !matches!(entry, Entry::Granted(_)) {
+            circuit.release(pass);
+        }
+        match entry {
+            Entry::Granted(place) => {
+                Asked::Answered(self.begin(Ok(Admission { pass, place }), now))
+            }
+            Entry::Refused(refusal) => Asked::Answered(self.begin(Err(refusal), now)),
+            Entry::Queued(waiter) => Asked::Queued(Queued { breaker: self, waiter, in_probe }),
+        }
+    }
+
+    fn begin(
+        &self,
+        admission: Result<Admission, Refusal>,
+        now: Tick,
+    ) -> Result<Admission, Refusal> {
+        match &admission {
+            Ok(admission) => self.0.circuit.tally.begin(admission.lane()),
+            Err(_) => self.count(Event::Refused, now),
+        }
+        admission
+    }
+
+    fn unlimited(&self) -> u64 {
+        self.0.circuit.tally.running(Lane::Unlimited)
     }
 
     /// Whether even an attempt that never suspends must be timed.
     #[inline]
     pub(crate) fn times_every_attempt(&self) -> bool {
-        self.0.circuit.watches_for_slow_calls()
+        self.0.circuit.slow_threshold().is_some()
+    }
+
+    /// Whether it is adaptive, and can't judge an attempt that has no time limit.
+    pub(crate) fn needs_a_time_limit(&self) -> bool {
+        self.0.limiter.has_limits() && !self.times_every_attempt() && self.config().adaptive
+    }
+
+    /// Under `max_rate`, a peer's request to slow down applies to every caller.
+    pub(crate) fn heed(&self, verdict: Verdict, now: Tick) {
+        if verdict.health == Health::Ignored
+            && verdict.not_before > 0
+            && self.0.limiter.has_limits()
+        {
+            self.0.limiter.pause(verdict.not_before, now);
+        }
     }
 
     /// Takes the admission.
@@ -70,6 +198,7 @@ impl Breaker {
         &self,
         admission: &mut Option<Admission>,
         started: Tick,
+        until: Tick,
         ran: Nanos,
     ) {
         let ended = Tick(started.0 + ran);
@@ -79,7 +208,7 @@ impl Breaker {
             return admission
                 .take()
                 .into_iter()
-                .for_each(|admission| self.record(admission, attempt()));
+                .for_each(|admission| self.record(admission, attempt(), until));
         };
         *admission = None;
         let local = self.0.circuit.tally.end(Lane::Unlimited);
@@ -88,12 +217,26 @@ impl Breaker {
         } else {
             self.judge(local, Pass { period, role: Role::Call }, attempt());
         }
+        // Last: new settings close the tally, so by now this thread has seen any that counted it.
+        if self.0.limiter.has_limits() {
+            self.0.limiter.leave(Place::Unlimited, None, ended);
+        }
     }
 
+    /// `until` is when the attempt had to end.
     #[cold]
-    pub(crate) fn record(&self, admission: Admission, attempt: Finished) {
-        self.0.places.give_back(admission.place);
-        self.judge(self.0.circuit.tally.end(admission.lane()), admission.pass, attempt);
+    pub(crate) fn record(&self, admission: Admission, attempt: Finished, until: Tick) {
+        let Admission { pass, place } = admission;
+        let (local, mut shift) = (self.0.circuit.tally.end(admission.lane()), None);
+        // The place goes back last, so that its waiter sees the breaker open if this opens it.
+        let leave = OnDrop(|| {
+            if place != Place::Unlimited || self.0.limiter.has_limits() {
+                shift = self.0.limiter.leave(place, self.sample(attempt, until), attempt.ended);
+            }
+        });
+        self.judge(local, pass, attempt);
+        drop(leave);
+        self.log_shift(shift);
     }
 
     #[cold]
@@ -101,5 +244,19 @@ impl Breaker {
         let outcome = self.0.circuit.record(local, pass, attempt, self);
         let ran = attempt.ended.since(attempt.started);
         self.each_meter(|meter| meter.count_attempt(outcome, ran, attempt.ended));
+    }
+
+    fn sample(&self, attempt: Finished, until: Tick) -> Option<Sample> {
+        let own = (until != Tick::NEVER).then(|| until.since(attempt.started));
+        let (time_limit, ran) =
+            (own.or(self.0.circuit.slow_threshold())?, attempt.ended.since(attempt.started));
+        let reply = match attempt.end {
+            End::Succeeded if ran < time_limit => Reply::After(ran),
+            End::Ignored => return None,
+            // Also a peer's own "out of time", which comes a margin before ours.
+            _ if ran >= time_limit - time_limit / 10 => Reply::Late,
+            _ => return None,
+        };
+        Some(Sample { reply, time_limit })
     }
 }

@@ -24,7 +24,9 @@ use crate::breaker::meter::{Event, Meter};
 use crate::breaker::state::{Mode, State};
 use crate::breaker::stats::{Counts, Stats};
 use crate::breaker::tally::Lane;
-use crate::limit::places::Places;
+use crate::context::notes;
+use crate::limit::adaptive::Shift;
+use crate::limit::limiter::{Limiter, Load};
 use crate::outcome::config_error::ConfigError;
 use crate::outcome::error::{Error, Name, Stop};
 use crate::retry::budget::Claim;
@@ -42,7 +44,7 @@ pub(super) struct Shared {
     pub(super) id: u64,
     name: Name,
     pub(super) circuit: Circuit,
-    pub(super) places: Places,
+    pub(super) limiter: Limiter,
     meter: Arc<Meter>,
     feed: Feed,
     home: Weak<Registry>,
@@ -67,14 +69,14 @@ impl Shared {
         feed: Feed,
         home: Weak<Registry>,
     ) -> Self {
-        let (now, places) = (Tick::now(), Places::default());
-        places.set_limit(config.max_concurrent.filter(|_| mode != Mode::Observe));
+        let (now, limiter) = (Tick::now(), Limiter::new());
+        limiter.configure(&config, mode, now);
         Self {
             id: new_id(),
             name,
             meter: Arc::new(Meter::new(config.step(), spread, now)),
             circuit: Circuit::new(config, mode, spread, now),
-            places,
+            limiter,
             feed,
             home,
             budget: OnceCell::new(),
@@ -127,6 +129,7 @@ impl Breaker {
         self.change_all(|breaker, machine, now| {
             machine.configure(config.clone(), now);
             breaker.0.meter.resize(config.step(), now);
+            breaker.0.limiter.configure(&config, machine.mode(), now)
         });
         Ok(())
     }
@@ -146,12 +149,19 @@ impl Breaker {
 
     /// Overrides it, and its keys, until the mode is set again.
     pub fn set_mode(&self, mode: Mode) {
-        self.change_all(|_, machine, now| machine.set_mode(mode, now));
+        self.change_all(|breaker, machine, now| {
+            machine.set_mode(mode, now);
+            breaker.0.limiter.configure(machine.config(), mode, now)
+        });
     }
 
-    /// Closes it and its keys, and empties their windows. One that is forced open stays open.
+    /// Closes it and its keys, empties their windows and lifts their adaptive limits. One that is
+    /// forced open stays open.
     pub fn reset(&self) {
-        self.change_all(|_, machine, now| machine.reset(now));
+        self.change_all(|breaker, machine, now| {
+            machine.reset(now);
+            breaker.0.limiter.reset()
+        });
     }
 
     /// What it has seen.
@@ -160,14 +170,17 @@ impl Breaker {
         let (state, mode, last_change, mut results) = self.look(now, |machine| {
             (machine.state(), machine.mode(), machine.last_change, machine.results())
         });
-        let mut in_flight = self.in_flight();
-        let (mut keys, mut open_keys) = (0, 0);
+        let Load { mut in_flight, mut waiting, limit } = self.load();
+        let (mut keys, mut open_keys, mut limited_keys) = (0, 0, 0);
         let all_keys = self.0.keys.read().all();
         for key in all_keys {
             let (state, key_results) =
                 key.look(now, |machine| (machine.state(), machine.results()));
             results += key_results;
-            in_flight += key.in_flight();
+            let load = key.load();
+            in_flight += load.in_flight;
+            waiting += load.waiting;
+            limited_keys += u64::from(load.limit.is_some());
             keys += 1;
             open_keys += u64::from(state != State::Closed);
         }
@@ -180,6 +193,9 @@ impl Breaker {
             window: Counts::of(reading.window).judged(results),
             total: Counts::of(reading.total),
             in_flight,
+            waiting,
+            limit,
+            limited_keys,
             latency: reading.latency,
             keys,
             open_keys,
@@ -197,6 +213,7 @@ impl Breaker {
     }
 
     /// Asks to make one attempt, where neither the attribute nor a [`Policy`](crate::Policy) fits.
+    /// It never waits for a place or a turn.
     ///
     /// ```
     /// # use resilient::Verdict;
@@ -209,7 +226,7 @@ impl Breaker {
     pub fn try_acquire(&self) -> Result<Permit, Error> {
         self.check_spelling(Location::caller());
         let now = Tick::now();
-        match self.admit(now) {
+        match self.admit_now(notes::priority(), now) {
             Ok(admission) => Ok(Permit::new(self.clone(), admission, now)),
             Err(refusal) => Err(Error::new(Stop::Refused(refusal), Some(self.shared_name()))),
         }
@@ -219,26 +236,39 @@ impl Breaker {
         self.0.circuit.with_machine(now, self, |machine| read(machine))
     }
 
-    fn in_flight(&self) -> u64 {
-        self.0.places.taken() + self.0.circuit.tally.running(Lane::Unlimited)
+    fn load(&self) -> Load {
+        let load = self.0.limiter.load();
+        Load { in_flight: load.in_flight + self.0.circuit.tally.running(Lane::Unlimited), ..load }
     }
 
     /// Holds the keys' lock throughout, so that a key born meanwhile does not miss the change.
-    fn change_all(&self, change: impl Fn(&Self, &mut Machine, Tick)) {
+    fn change_all(&self, change: impl Fn(&Self, &mut Machine, Tick) -> Option<Shift>) {
         let keys = self.0.keys.write();
-        let mut breakers = keys.all();
-        breakers.push(self.clone());
         let now = Tick::now();
-        for breaker in &breakers {
-            breaker.0.circuit.change_quietly(now, |machine| {
-                change(breaker, machine, now);
-                let limit = machine.config().max_concurrent;
-                breaker.0.places.set_limit(limit.filter(|_| machine.mode() != Mode::Observe));
-            });
-        }
+        let change = |breaker: Self| {
+            let shift =
+                breaker.0.circuit.change_quietly(now, |machine| change(&breaker, machine, now));
+            (breaker, shift)
+        };
+        let changed: Vec<_> = keys.all().into_iter().chain([self.clone()]).map(change).collect();
         drop(keys);
-        for breaker in &breakers {
+        changed.iter().for_each(|(breaker, _)| breaker.0.limiter.wake_all());
+        for (breaker, shift) in &changed {
             breaker.0.circuit.announce(breaker);
+            breaker.log_shift(*shift);
+        }
+    }
+
+    pub(super) fn log_shift(&self, shift: Option<Shift>) {
+        let (breaker, keyed) = (self.name(), self.0.keyed.is_some());
+        match shift {
+            Some(Shift::Started { limit }) => {
+                tracing::warn!(target: "resilient", breaker, limit, keyed, "overloaded: limiting attempts");
+            }
+            Some(Shift::Lifted) => {
+                tracing::info!(target: "resilient", breaker, keyed, "limit lifted")
+            }
+            None => {}
         }
     }
 }
@@ -356,12 +386,15 @@ impl Breaker {
 impl Sink for Breaker {
     fn announce(&self, change: Change) {
         let key = self.0.keyed.as_ref().map(|keyed| keyed.key.clone());
+        if change.to == State::Open {
+            self.0.limiter.wake_all();
+        }
         self.0.feed.publish(self.0.name.clone(), key, change);
     }
 }
 
 impl Evictable for Breaker {
-    fn may_go(&self, unused_for: Nanos) -> bool {
+    fn may_go(&self, unused_for: Nanos, now: Tick) -> bool {
         let is_forgotten = || {
             let (config, mode) = self.0.circuit.settings();
             // An operator's order stays, and so does a cooldown, however long.
@@ -369,6 +402,7 @@ impl Evictable for Breaker {
         };
         // A call in flight holds a handle. No new one can appear: that takes the keys' lock.
         Arc::strong_count(&self.0) == 1
+            && self.0.limiter.is_at_rest(now)
             && (self.0.circuit.is_closed() || (unused_for >= FORGOTTEN_AFTER && is_forgotten()))
     }
 }

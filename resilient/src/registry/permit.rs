@@ -25,6 +25,7 @@ impl Permit {
 
     /// Ends the attempt. Its latency is the time since the permit was acquired.
     pub fn record(mut self, verdict: Verdict) {
+        self.breaker.heed(verdict, Tick::now());
         self.end(verdict.health.into());
     }
 
@@ -33,6 +34,7 @@ impl Permit {
             self.breaker.record(
                 admission,
                 Finished { started: self.started, ended: Tick::now(), limit: None, end },
+                Tick::NEVER,
             );
         }
     }

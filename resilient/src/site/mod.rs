@@ -24,6 +24,7 @@ pub struct Site {
     breaker: OnceCell<(&'static str, Breaker)>,
     budget: OnceCell<Budget>,
     unnamed_budget: OnceCell<Budget>,
+    warned_of_no_time_limit: OnceCell<()>,
 }
 
 impl Site {
@@ -35,6 +36,7 @@ impl Site {
             breaker: OnceCell::new(),
             budget: OnceCell::new(),
             unnamed_budget: OnceCell::new(),
+            warned_of_no_time_limit: OnceCell::new(),
         }
     }
 
@@ -105,6 +107,19 @@ impl Site {
             }
         }
         Cow::Owned(by_name::budget(name))
+    }
+
+    /// For an attempt that has no time limit.
+    pub(crate) fn warn_once_if_unjudged(&self, breaker: &Breaker) {
+        let warned = &self.warned_of_no_time_limit;
+        if warned.get().is_none() && breaker.needs_a_time_limit() && warned.set(()).is_ok() {
+            tracing::warn!(
+                target: "resilient",
+                function = self.function,
+                breaker = breaker.name(),
+                "an adaptive breaker can't see overload in calls that have no time limit: give this function a `timeout`, or the breaker `slow_calls`"
+            );
+        }
     }
 
     pub(crate) fn unnamed_budget(&self) -> &Budget {

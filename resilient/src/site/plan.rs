@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::base::time::{Nanos, nanos};
+use crate::outcome::priority::Priority;
 use crate::retry::decision::Retries;
 
 #[doc(hidden)]
@@ -11,10 +12,12 @@ pub struct Plan {
     pub(crate) timeout: Option<Nanos>,
     pub(crate) deadline: Option<Nanos>,
     pub(crate) retries: Retries,
+    pub(crate) priority: Option<Priority>,
 }
 
 impl Plan {
-    pub const NOTHING: Self = Self { timeout: None, deadline: None, retries: Retries::NONE };
+    pub const NOTHING: Self =
+        Self { timeout: None, deadline: None, retries: Retries::NONE, priority: None };
 
     #[inline]
     pub fn timeout(mut self, limit: Duration) -> Self {
@@ -61,6 +64,12 @@ impl Plan {
     #[inline]
     pub fn retry_nested(mut self, retry: bool) -> Self {
         self.retries.despite_nested = retry;
+        self
+    }
+
+    #[inline]
+    pub fn priority(mut self, priority: Priority) -> Self {
+        self.priority = Some(priority);
         self
     }
 

@@ -16,7 +16,9 @@ use crate::observe::snapshot::snapshot;
 /// | `resilient_breaker_events_total` | `breaker`, `event` | each of the [`Counts`](crate::Counts), since the start |
 /// | `resilient_breaker_window_events` | `breaker`, `event` | the same, in the window |
 /// | `resilient_breaker_in_flight` | `breaker` | attempts running |
-/// | `resilient_breaker_keys`, `resilient_breaker_open_keys` | `breaker` | keyed breakers, and those not closed |
+/// | `resilient_breaker_waiting` | `breaker` | calls waiting for a place or a turn |
+/// | `resilient_breaker_limit` | `breaker` | the adaptive limit, or 0 while there is none |
+/// | `resilient_breaker_keys`, `resilient_breaker_open_keys`, `resilient_breaker_limited_keys` | `breaker` | keyed breakers, those not closed, and those with an adaptive limit |
 /// | `resilient_breaker_latency_p50_seconds`, `resilient_breaker_latency_p99_seconds` | `breaker` | of recent healthy attempts |
 /// | `resilient_budget_available_retries` | `budget` | retries that it would grant now |
 /// | `resilient_budget_retries_total`, `resilient_budget_denied_total` | `budget` | retries granted, and denied |
@@ -52,6 +54,21 @@ pub fn publish() {
             |latency: Option<std::time::Duration>| latency.map(|latency| latency.as_secs_f64());
         for (metric, help, value) in [
             ("resilient_breaker_in_flight", "Attempts running", Some(stats.in_flight() as f64)),
+            (
+                "resilient_breaker_waiting",
+                "Calls waiting for a place or a turn",
+                Some(stats.waiting() as f64),
+            ),
+            (
+                "resilient_breaker_limit",
+                "The adaptive limit, or 0 for none",
+                Some(stats.limit().unwrap_or(0) as f64),
+            ),
+            (
+                "resilient_breaker_limited_keys",
+                "Keyed breakers with an adaptive limit",
+                Some(stats.limited_keys() as f64),
+            ),
             ("resilient_breaker_keys", "Keyed breakers held", Some(stats.keys() as f64)),
             (
                 "resilient_breaker_open_keys",

@@ -1,0 +1,15 @@
+//! Which calls go first when a breaker's limits leave room for only some.
+
+/// How much a call matters, when a dependency can't take every call. Nested calls inherit it.
+///
+/// Waiting calls go in order of priority, and then of arrival.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Priority {
+    /// May use 80% of the places, and at least one.
+    Low,
+    /// May use every place, or 90% of them if a `High` call was seen within the breaker's window.
+    #[default]
+    Normal,
+    /// May use every place.
+    High,
+}

@@ -1,0 +1,92 @@
+//! What the callers saw, and the scores that follow from it. Times are seconds.
+
+use super::Scenario;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Call {
+    pub(super) client: usize,
+    pub(super) arrived: f64,
+    pub(super) ended: f64,
+    pub(super) succeeded: bool,
+}
+
+pub struct Record {
+    scenario: Scenario,
+    /// In order of arrival.
+    calls: Vec<Call>,
+    attempts_in_trouble: usize,
+}
+
+impl Record {
+    pub(super) fn new(
+        scenario: Scenario,
+        mut calls: Vec<Call>,
+        attempts_in_trouble: usize,
+    ) -> Self {
+        calls.sort_by(|a, b| a.arrived.total_cmp(&b.arrived));
+        Self { scenario, calls, attempts_in_trouble }
+    }
+
+    fn arrived_in(&self, times: std::ops::Range<f64>) -> &[Call] {
+        let index = |time| self.calls.partition_point(|call| call.arrived < time);
+        &self.calls[index(times.start)..index(times.end)]
+    }
+
+    fn answers_in_trouble(&self) -> impl Iterator<Item = &Call> {
+        self.calls
+            .iter()
+            .filter(|call| call.succeeded && self.scenario.in_trouble().contains(&call.ended))
+    }
+
+    /// The share of what the troubled dependency could do that reached callers in time.
+    pub fn share_of_capacity(&self) -> f64 {
+        self.answers_in_trouble().count() as f64
+            / (self.scenario.trouble.capacity() * self.scenario.trouble_lasts)
+    }
+
+    /// The share of the calls that arrived during the trouble that succeeded.
+    pub fn success(&self) -> f64 {
+        success(self.arrived_in(self.scenario.in_trouble()))
+    }
+
+    pub fn attempts_per_call(&self) -> f64 {
+        self.attempts_in_trouble as f64 / self.arrived_in(self.scenario.in_trouble()).len() as f64
+    }
+
+    /// The time from the end of the trouble to the first second in which 99% of calls succeed.
+    pub fn recovery(&self) -> Option<f64> {
+        let end = self.scenario.in_trouble().end;
+        let mut delays = (0..)
+            .map(|tenths| f64::from(tenths) / 10.0)
+            .take_while(|delay| end + delay + 1.0 <= self.scenario.length());
+        delays.find(|delay| success(self.arrived_in(end + delay..end + delay + 1.0)) >= 0.99)
+    }
+
+    /// The answers of the client that got fewest, as a share of the mean.
+    pub fn fairness(&self) -> f64 {
+        let mut answers = vec![0; self.scenario.clients];
+        self.answers_in_trouble().for_each(|call| answers[call.client] += 1);
+        (answers.iter().min().unwrap() * answers.len()) as f64
+            / answers.iter().sum::<usize>() as f64
+    }
+
+    /// The median time that a successful call took during the trouble.
+    pub fn latency(&self) -> Option<f64> {
+        let mut times: Vec<f64> =
+            self.answers_in_trouble().map(|call| call.ended - call.arrived).collect();
+        times.sort_by(f64::total_cmp);
+        times.get(times.len() / 2).copied()
+    }
+
+    pub fn answers_each_second(&self) -> Vec<u32> {
+        let mut answers = vec![0; self.scenario.length() as usize];
+        for call in self.calls.iter().filter(|call| call.succeeded) {
+            answers.get_mut(call.ended as usize).into_iter().for_each(|count| *count += 1);
+        }
+        answers
+    }
+}
+
+fn success(calls: &[Call]) -> f64 {
+    calls.iter().filter(|call| call.succeeded).count() as f64 / calls.len() as f64
+}

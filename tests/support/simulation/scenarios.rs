@@ -1,0 +1,199 @@
+//! Each run has 40 s of calm, then the trouble, then 20 s more. Times are seconds.
+
+use std::ops::Range;
+
+use fastrand::Rng;
+
+const CALM_BEFORE: f64 = 40.0;
+const CALM_AFTER: f64 = 20.0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Overload,
+    Flaky,
+    Healthy,
+    Down,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Phase {
+    pub calls_per_second: f64,
+    /// Every so many seconds, this many more calls at once.
+    pub bursts: Option<(f64, usize)>,
+    pub workers: usize,
+    /// The mean of a log-normal time, and its sigma.
+    pub service: f64,
+    pub unevenness: f64,
+    /// A delay that takes no worker's time.
+    pub distance: f64,
+    pub distance_unevenness: f64,
+    /// The shares of requests that fail at once, and that are never answered.
+    pub errors: f64,
+    pub lost: f64,
+    pub skips_abandoned: bool,
+    /// Every so many seconds, the workers take nothing new for this long.
+    pub pauses: Option<(f64, f64)>,
+}
+
+impl Phase {
+    const CALM: Self = Self {
+        calls_per_second: 300.0,
+        bursts: None,
+        workers: 10,
+        service: 0.02,
+        unevenness: 0.5,
+        distance: 0.0,
+        distance_unevenness: 0.0,
+        errors: 0.0,
+        lost: 0.0,
+        skips_abandoned: false,
+        pauses: None,
+    };
+
+    pub fn capacity(&self) -> f64 {
+        self.workers as f64 / self.service
+    }
+
+    fn loaded(self, times_capacity: f64) -> Self {
+        Self { calls_per_second: times_capacity * self.capacity(), ..self }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub kind: Kind,
+    pub name: &'static str,
+    pub timeout: f64,
+    /// Each has a breaker and a budget of its own, as separate processes would.
+    pub clients: usize,
+    pub calm: Phase,
+    pub trouble: Phase,
+    pub trouble_lasts: f64,
+}
+
+impl Scenario {
+    fn new(kind: Kind, name: &'static str, calm: Phase, trouble: Phase) -> Self {
+        let trouble_lasts = if kind == Kind::Down { 30.0 } else { 60.0 };
+        Self { kind, name, timeout: 1.0, clients: 1, calm, trouble, trouble_lasts }
+    }
+
+    pub fn table() -> Vec<Self> {
+        let calm = Phase::CALM;
+        let of = |kind| move |name, trouble| Self::new(kind, name, calm, trouble);
+        let [overload, flaky, healthy, down] =
+            [Kind::Overload, Kind::Flaky, Kind::Healthy, Kind::Down].map(of);
+        let quiet = Phase { calls_per_second: 10.0, workers: 2, service: 0.1, ..calm };
+        let slow = Phase { workers: 300, service: 0.55, unevenness: 0.05, ..calm };
+        let roomy = Phase { calls_per_second: 100.0, workers: 40, ..calm };
+        vec![
+            overload("load at 1.2 times capacity", calm.loaded(1.2)),
+            overload("load at 3 times capacity", calm.loaded(3.0)),
+            overload("3 workers left", Phase { workers: 3, ..calm }),
+            overload("10 times slower", Phase { service: 0.2, ..calm }),
+            overload(
+                "600 ms on 20 workers",
+                Phase { workers: 20, service: 0.6, unevenness: 0.1, ..calm },
+            ),
+            overload("very uneven work", Phase { unevenness: 1.5, ..calm.loaded(2.0) }),
+            overload("skips abandoned work", Phase { skips_abandoned: true, ..calm.loaded(2.0) }),
+            Self {
+                calm: quiet,
+                ..overload("10 calls a second", Phase { workers: 1, service: 0.15, ..quiet })
+            },
+            Self { clients: 10, ..overload("10 clients", calm.loaded(2.0)) },
+            Self { clients: 50, ..overload("50 clients", calm.loaded(2.0)) },
+            flaky("20% instant errors", Phase { errors: 0.2, ..calm }),
+            flaky("55% instant errors", Phase { errors: 0.55, ..calm }),
+            flaky("75% instant errors", Phase { errors: 0.75, ..calm }),
+            flaky("30% never answered", Phase { lost: 0.3, ..calm }),
+            flaky("60% never answered", Phase { lost: 0.6, ..calm }),
+            flaky(
+                "800 ms away, a fifth too late",
+                Phase { distance: 0.8, distance_unevenness: 0.3, ..calm },
+            ),
+            healthy("moves 200 ms away", Phase { distance: 0.2, ..calm }),
+            healthy("moves 700 ms away", Phase { distance: 0.7, ..calm }),
+            Self { calm: slow, ..healthy("always 550 ms", slow) },
+            healthy("bursts of 200", Phase { bursts: Some((5.0, 200)), ..calm }),
+            healthy("bursts of 300", Phase { bursts: Some((5.0, 300)), ..calm }),
+            healthy("a heavy tail", Phase { unevenness: 1.5, ..calm }),
+            healthy("pauses of 600 ms", Phase { pauses: Some((5.0, 0.6)), ..calm }),
+            Self {
+                calm: roomy,
+                ..healthy("ten times the traffic", Phase { calls_per_second: 1_000.0, ..roomy })
+            },
+            down("refuses", Phase { errors: 1.0, ..calm }),
+            down("stalls", Phase { workers: 0, ..calm }),
+            down("drops packets", Phase { lost: 1.0, ..calm }),
+        ]
+    }
+
+    /// Trouble of this kind, with the capacity, latency, load and timeout drawn at random.
+    pub fn random(kind: Kind, rng: &mut Rng) -> Self {
+        let (variant, clients) = (rng.u8(..3), [1, 1, 3, 10][rng.usize(..4)]);
+        let mut between = |low: f64, high: f64| low * (high / low).powf(rng.f64());
+        let timeout = between(0.2, 1.0);
+        let calls_per_second = between(if kind == Kind::Down { 200.0 } else { 50.0 }, 500.0);
+        let service = timeout * between(0.01, 0.1);
+        let workers = (calls_per_second * service / between(0.3, 0.7)).ceil().max(2.0) as usize;
+        let calm = Phase {
+            calls_per_second,
+            workers,
+            service,
+            unevenness: between(0.2, 0.7),
+            ..Phase::CALM
+        };
+        let (excess, share) = (between(1.2, 3.0), between(0.2, 0.6));
+        let slower = (excess * calm.capacity() / calls_per_second * service).min(0.3 * timeout);
+        let (name, trouble) = match (kind, variant) {
+            (Kind::Overload, 0) => ("more load", calm.loaded(excess)),
+            (Kind::Overload, 1) => ("slower", Phase { service: slower, ..calm }.loaded(excess)),
+            (Kind::Overload, _) => {
+                ("fewer workers", Phase { workers: workers.div_ceil(3), ..calm }.loaded(excess))
+            }
+            (Kind::Flaky, 0) => ("never answered", Phase { lost: share, ..calm }),
+            (Kind::Flaky, _) => ("instant errors", Phase { errors: share * 1.25, ..calm }),
+            (Kind::Healthy, 0) => ("moves away", Phase { distance: share * timeout, ..calm }),
+            (Kind::Healthy, 1) => (
+                "bursts",
+                Phase { bursts: Some((5.0, (share * timeout * calm.capacity()) as usize)), ..calm },
+            ),
+            (Kind::Healthy, _) => {
+                ("pauses", Phase { pauses: Some((5.0, share * timeout)), ..calm })
+            }
+            (Kind::Down, 0) => ("refuses", Phase { errors: 1.0, ..calm }),
+            (Kind::Down, 1) => ("stalls", Phase { workers: 0, ..calm }),
+            (Kind::Down, _) => ("drops packets", Phase { lost: 1.0, ..calm }),
+        };
+        let clients = if kind == Kind::Down { 1 } else { clients };
+        Self { timeout, clients, ..Self::new(kind, name, calm, trouble) }
+    }
+
+    pub fn in_trouble(&self) -> Range<f64> {
+        CALM_BEFORE..CALM_BEFORE + self.trouble_lasts
+    }
+
+    pub fn length(&self) -> f64 {
+        self.in_trouble().end + CALM_AFTER
+    }
+
+    pub(super) fn phase_at(&self, time: f64) -> &Phase {
+        if self.in_trouble().contains(&time) { &self.trouble } else { &self.calm }
+    }
+
+    /// The first time, from `time` on, at which this worker takes a request.
+    pub(super) fn at_work(&self, worker: usize, time: f64) -> f64 {
+        let phase = self.phase_at(time);
+        match phase.pauses {
+            _ if worker >= phase.workers => {
+                let changes = [self.in_trouble().start, self.in_trouble().end];
+                changes
+                    .into_iter()
+                    .find(|change| *change > time)
+                    .map_or(f64::MAX, |change| self.at_work(worker, change))
+            }
+            Some((every, length)) => time + (length - time % every).max(0.0),
+            None => time,
+        }
+    }
+}

@@ -18,6 +18,14 @@ groups:
         annotations:
           summary: "Breaker {{ $labels.breaker }} on {{ $labels.instance }} has {{ $value }} keys that are not closed"
 
+      - alert: DependencyOverloaded
+        expr: resilient_breaker_limit > 0 or resilient_breaker_limited_keys > 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Breaker {{ $labels.breaker }} on {{ $labels.instance }} has been limiting an overloaded dependency for 2 minutes"
+
       - alert: RetryBudgetDrained
         expr: increase(resilient_budget_denied_total[2m]) > 0
         for: 5m

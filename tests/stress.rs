@@ -48,6 +48,9 @@ fn random_config(rng: &mut Rng) -> BreakerConfig {
     let config = config.cooldown(ms(1) / 20).probes(rng.u32(1..4));
     let config =
         if rng.bool() { config.window(ms(rng.u64(1..50))) } else { config.window_calls(50) };
+    let config = config.adaptive(rng.u8(..4) == 0).max_wait(ms(rng.u64(..2) * 3_600_000));
+    let config =
+        if rng.u8(..4) == 0 { config.max_rate(500, ms(1)).burst(rng.u32(1..50)) } else { config };
     if rng.bool() { config.max_concurrent(rng.u32(4..16)) } else { config }
 }
 
@@ -102,7 +105,7 @@ async fn assert_calls_add_up(name: &'static str, calls: u32) {
     );
     assert!(total.cut_short() > 0 && total.refused() > 0 && total.retried() > 0);
     assert_eq!(total.retried(), resilient::budget(name).stats().total_retries());
-    assert_eq!(breaker.stats().in_flight(), 0);
+    assert_eq!((breaker.stats().in_flight(), breaker.stats().waiting()), (0, 0));
 
     breaker.set_mode(Mode::Automatic);
     breaker

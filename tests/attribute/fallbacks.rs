@@ -132,3 +132,14 @@ async fn a_report_tells_of_fallbacks_that_shaped_the_answer() {
     assert_eq!([discarded.fell_back(), used.fell_back(), around.fell_back()], [false, true, true]);
     assert_eq!(used.stale_age(), None);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_fallback_that_is_dropped_has_not_shaped_the_answer() {
+    #[resilient(fallback = std::future::pending())]
+    async fn hangs_in_its_fallback() -> Result<(), Fault> {
+        Err(DOWN)
+    }
+
+    let (_, seen) = report(tokio::time::timeout(secs(1), hangs_in_its_fallback())).await;
+    assert!(!seen.fell_back());
+}

@@ -8,7 +8,16 @@ tests:
         values: 0 1 0 0
       - series: 'resilient_budget_denied_total{budget="orders",instance="a"}'
         values: 0+10x10
+      - series: 'resilient_breaker_limit{breaker="orders",instance="a"}'
+        values: 0 40 35 38 0
     alert_rule_test:
+      - alertname: DependencyOverloaded
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { breaker: orders, instance: a, severity: warning }
+            exp_annotations: { summary: Breaker orders on a has been limiting an overloaded dependency for 2 minutes }
+      - alertname: DependencyOverloaded
+        eval_time: 4m
       - alertname: BreakerOpen
         eval_time: 1m
         exp_alerts:

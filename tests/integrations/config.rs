@@ -248,3 +248,29 @@ async fn the_snapshot_serializes() {
     assert_eq!([&orders["total"]["failed"], &json["budgets"]["orders"]["available"]], [1, 20]);
     assert_eq!(orders["seconds_since_transition"], 1.0);
 }
+
+#[test]
+fn limits_are_read_as_people_write_them() {
+    let read =
+        |text: &str| toml::from_str::<BreakerConfig>(text).map_err(|error| error.to_string());
+    for (rate, turns, per) in [
+        ("50/s", 50, secs(1)),
+        ("5000/h", 5_000, secs(3_600)),
+        ("10/250ms", 10, ms(250)),
+        (" 3 / Minute", 3, secs(60)),
+    ] {
+        let expected =
+            BreakerConfig::new().adaptive(true).max_rate(turns, per).burst(2).max_wait(ms(100));
+        assert_eq!(
+            read(&format!("adaptive = 'True'\nmax_rate = '{rate}'\nburst = 2\nmax_wait = '100ms'")),
+            Ok(expected)
+        );
+    }
+    for rate in ["50", "'50'", "'0.5/s'", "'50/'", "'50/2'", "'1,000/s'"] {
+        assert!(
+            read(&format!("max_rate = {rate}")).unwrap_err().contains("such as \"50/s\""),
+            "{rate}"
+        );
+    }
+    assert!(read("adaptive = 'maybe'").unwrap_err().contains("write true or false"));
+}

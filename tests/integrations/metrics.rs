@@ -34,6 +34,8 @@ fn a_late_recorder_gets_every_count_once_and_names_stay_text() {
         r#"resilient_breaker_state{breaker="orders",state="closed"} 0"#,
         r#"resilient_breaker_events_total{breaker="orders",event="succeeded"} 3"#,
         r#"resilient_breaker_window_events{breaker="orders",event="failed"} 2"#,
+        r#"resilient_breaker_limit{breaker="orders"} 0"#,
+        r#"resilient_breaker_waiting{breaker="orders"} 0"#,
         r#"resilient_breaker_keys{breaker="orders"} 1"#,
         r#"resilient_budget_available_retries{budget="orders"} 20"#,
         r#"resilient_breaker_in_flight{breaker="a\"} 1\nforged{b=\""} 0"#,

@@ -1,5 +1,6 @@
 //! The rules of the runtime, through its public API and on tokio's paused clock.
 
+mod adaptive;
 mod budget;
 mod cancellation;
 mod concurrency;
@@ -14,6 +15,7 @@ mod observing;
 mod opening;
 mod peers;
 mod probes;
+mod rates;
 mod recognizing;
 mod retries;
 mod settings;
@@ -21,6 +23,7 @@ mod slow_successes;
 mod stale;
 mod statistics;
 mod threads;
+mod waiting;
 
 mod prelude {
     pub use std::time::Duration;

@@ -36,6 +36,23 @@ fn a_bad_setting_is_named_with_its_range_and_changes_nothing() {
         ),
         (new().consecutive_failures(0), "`consecutive_failures` is 0, but must be at least 1"),
         (new().max_concurrent(0), "`max_concurrent` is 0, but must be at least 1"),
+        (
+            new().max_rate(0, secs(1)),
+            "`max_rate` is 0/1s, but must be at least one attempt, in a time from 1ms to a year",
+        ),
+        (
+            new().max_rate(1, secs(0)),
+            "`max_rate` is 1/0ns, but must be at least one attempt, in a time from 1ms to a year",
+        ),
+        (new().burst(5), "`burst` is 5, but must be left out, or given with a `max_rate`"),
+        (
+            new().max_rate(1, secs(1)).burst(0),
+            "`burst` is 0, but must be at least 1, and at most a year's attempts",
+        ),
+        (
+            new().max_rate(1, secs(1)).burst(u32::MAX),
+            "`burst` is 4294967295, but must be at least 1, and at most a year's attempts",
+        ),
         (new().max_keys(0), "`max_keys` is 0, but must be at least 1"),
     ] {
         let error = breaker.configure(config.clone()).unwrap_err();

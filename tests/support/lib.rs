@@ -150,6 +150,8 @@ mod manual {
     #[cfg(feature = "operate")]
     #[doc = include_str!("../../docs/operating.md")]
     mod operating {}
+    #[doc = include_str!("../../docs/overload.md")]
+    mod overload {}
     #[cfg(feature = "pools")]
     #[doc = include_str!("../../docs/pools.md")]
     mod pools {}

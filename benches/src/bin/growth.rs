@@ -1,4 +1,4 @@
-//! The time for each name, key and nested call, at a usual number of them and at ten times that.
+//! The time for each name, key, nested call and waiter, at a usual number of them and at ten times that.
 
 use std::time::{Duration, Instant};
 
@@ -32,10 +32,28 @@ fn nested_calls(count: usize, _: usize) {
     runtime(1).block_on(Policy::new().call_with(|_| Verdict::healthy(), side_by_side)).unwrap();
 }
 
+fn waiters(count: usize, _: usize) {
+    let config = BreakerConfig::new().max_concurrent(2).max_wait(Duration::from_secs(999));
+    let policy = std::sync::Arc::new(Policy::new().breaker(Breaker::new("queue", config).unwrap()));
+    runtime(1).block_on(async {
+        let held = [(); 2].map(|()| policy.call_with(|_| Verdict::healthy(), std::future::pending::<Result<(), ()>>));
+        let mut held = Box::pin(futures_util::future::join_all(held));
+        assert!(futures_util::poll!(held.as_mut()).is_pending());
+        let wait = |policy: std::sync::Arc<Policy>| async move {
+            policy.call_with(|_| Verdict::healthy(), || async { Ok::<_, ()>(()) }).await.unwrap();
+        };
+        let waiters: tokio::task::JoinSet<_> = (0..count).map(|_| wait(policy.clone())).collect();
+        // The runtime's queue is in order, so this runs once they are all waiting.
+        tokio::spawn(async {}).await.unwrap();
+        drop(held);
+        waiters.join_all().await;
+    });
+}
+
 fn main() {
     println!("| µs each | usual number | at that | at ten times that |\n|---|--:|--:|--:|");
-    let kinds: [(_, _, fn(usize, usize)); 3] =
-        [("names", 200, names), ("keys", 10_000, keys), ("failing calls in one attempt", 10_000, nested_calls)];
+    let kinds: [(_, _, fn(usize, usize)); 4] =
+        [("names", 200, names), ("keys", 10_000, keys), ("failing calls in one attempt", 10_000, nested_calls), ("waiters", 10_000, waiters)];
     for (kind, usual, work) in kinds {
         let [few, many] = [usual, usual * 10].map(|count| {
             let time = |round| {

@@ -36,7 +36,7 @@ impl Expansion<'_> {
                     });
                     choices.extend(quote! {
                         if let ::core::option::Option::Some(__value) = #stale.and_then(|__stale| __stale.answer(&mut __call, #on)) {
-                            return __returns.answered(&mut __call, __returns.result(::core::result::Result::Ok(__value)));
+                            return __returns.result(::core::result::Result::Ok(__value));
                         }
                     });
                     continue;

@@ -3,6 +3,8 @@
 mod clock;
 pub(crate) mod counters;
 pub(crate) mod guard;
+#[cfg(all(test, resilient_loom))]
+pub(crate) mod races;
 pub(crate) mod spelling;
 pub(crate) mod sync;
 pub(crate) mod time;

@@ -65,15 +65,15 @@ impl Call<'_> {
 
     /// Whether a fallback with this `on` is to run.
     #[inline]
-    pub fn falls_back(&mut self, on: &[EndingKind]) -> bool {
+    pub fn falls_back(&self, on: &[EndingKind]) -> bool {
         let matches = on.contains(&self.ending.kind());
         if matches {
-            self.fall_back(Source::Fallback);
+            self.fall_back();
         }
         matches
     }
 
-    pub(crate) fn fall_back(&mut self, source: Source) {
+    pub(crate) fn fall_back(&self) {
         let now = Tick::now();
         self.count(Event::FellBack, now);
         if tracing::enabled!(target: "resilient", tracing::Level::DEBUG) {
@@ -87,12 +87,12 @@ impl Call<'_> {
                 log!(self, cause = self.ending.kind().name(), "falling back");
             }
         }
-        self.findings().source = source;
     }
 
     /// Takes a fallback's result. One that is an error has not answered, so the failure stands.
     #[inline]
-    pub(crate) fn answered<T, E>(&mut self, result: Result<T, E>) -> Result<T, E> {
+    pub(crate) fn answered<T, E>(&mut self, source: Source, result: Result<T, E>) -> Result<T, E> {
+        self.findings().source = source;
         if result.is_ok() {
             self.findings = self.findings.map(Findings::handled);
         }

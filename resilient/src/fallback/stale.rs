@@ -86,10 +86,11 @@ where
         }
         let (value, stored) = self.entries().get(key)?;
         let age = Tick::now().since(stored);
-        (age <= nanos(self.max_age)).then(|| {
-            call.fall_back(Source::Stale { age });
-            value
-        })
+        if age > nanos(self.max_age) {
+            return None;
+        }
+        call.fall_back();
+        call.answered::<_, ()>(Source::Stale { age }, Ok(value)).ok()
     }
 }
 

@@ -7,4 +7,6 @@ pub(crate) mod adaptive;
 pub(crate) mod desk;
 pub(crate) mod limiter;
 mod queue;
+#[cfg(all(test, resilient_loom))]
+mod races;
 mod rate;

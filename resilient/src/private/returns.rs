@@ -4,6 +4,7 @@ use std::future::Pending;
 use std::marker::PhantomData;
 
 use crate::call::{Call, Output};
+use crate::context::findings::Source;
 use crate::outcome::cause::Cause;
 use crate::outcome::error::Error;
 use crate::outcome::verdict::Verdict;
@@ -82,7 +83,7 @@ impl<R, T, E> Returns<R, T, E> {
     where
         R: Fallible<T, E>,
     {
-        R::from_result(call.answered(result.into_result()))
+        R::from_result(call.answered(Source::Fallback, result.into_result()))
     }
 
     #[inline]

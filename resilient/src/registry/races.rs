@@ -3,6 +3,7 @@
 use loom::sync::{Arc, Mutex};
 
 use crate::base::counters::Spread;
+use crate::base::races::{both, explore};
 use crate::base::time::{SECOND, Tick};
 use crate::breaker::circuit::{Circuit, Sink};
 use crate::breaker::config::BreakerConfig;
@@ -10,7 +11,6 @@ use crate::breaker::machine::{Change, Finished, Pass};
 use crate::breaker::state::{Mode, State};
 use crate::breaker::tally::Lane;
 use crate::breaker::window::End;
-use crate::limit::places::Places;
 use crate::outcome::error::Refusal;
 use crate::retry::budget::{BudgetConfig, Claim, Ledger};
 
@@ -57,19 +57,6 @@ impl Watched {
     fn announced(&self) -> Vec<(State, State)> {
         self.announced.lock().unwrap().clone()
     }
-}
-
-fn explore(model: impl Fn() + Send + Sync + 'static) {
-    let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(3);
-    builder.check(model);
-}
-
-/// Runs `act` on two threads at once, giving each its number.
-fn both<S: 'static, R: 'static>(shared: &Arc<S>, act: fn(&S, u64) -> R) -> [R; 2] {
-    let theirs = shared.clone();
-    let other = loom::thread::spawn(move || act(&theirs, 1));
-    [act(shared, 0), other.join().unwrap()]
 }
 
 #[test]
@@ -134,22 +121,6 @@ fn a_success_from_before_a_reset_stays_out_of_the_new_window() {
         breaker.circuit.change_quietly(at(0), |machine| machine.reset(at(0)));
         other.join().unwrap();
         assert_eq!(breaker.calls_in_window(0), 0);
-    });
-}
-
-#[test]
-fn no_place_is_shared_or_leaked() {
-    explore(|| {
-        let places = Arc::new(Places::default());
-        places.set_limit(Some(1));
-        let taken = both(&places, |places, _| {
-            places.take(|| 0).into_iter().for_each(|place| places.give_back(place));
-            places.take(|| 0).ok()
-        });
-        let held: Vec<_> = taken.into_iter().flatten().collect();
-        assert_eq!(held.len(), 1);
-        held.into_iter().for_each(|place| places.give_back(place));
-        assert_eq!(places.taken(), 0);
     });
 }
 

@@ -77,6 +77,12 @@ impl Scenario {
         Self { kind, name, timeout: 1.0, clients: 1, calm, trouble, trouble_lasts }
     }
 
+    /// For a dependency so slow that what it is sent before the first timeouts is a tenth of a minute's
+    /// work or more. Nothing tells that from a pause, so no limit could save it.
+    fn lasting_long(self) -> Self {
+        Self { trouble_lasts: 180.0, ..self }
+    }
+
     pub fn table() -> Vec<Self> {
         let calm = Phase::CALM;
         let of = |kind| move |name, trouble| Self::new(kind, name, calm, trouble);
@@ -93,12 +99,14 @@ impl Scenario {
             overload(
                 "600 ms on 20 workers",
                 Phase { workers: 20, service: 0.6, unevenness: 0.1, ..calm },
-            ),
+            )
+            .lasting_long(),
             overload("very uneven work", Phase { unevenness: 1.5, ..calm.loaded(2.0) }),
             overload("skips abandoned work", Phase { skips_abandoned: true, ..calm.loaded(2.0) }),
             Self {
                 calm: quiet,
                 ..overload("10 calls a second", Phase { workers: 1, service: 0.15, ..quiet })
+                    .lasting_long()
             },
             Self { clients: 10, ..overload("10 clients", calm.loaded(2.0)) },
             Self { clients: 50, ..overload("50 clients", calm.loaded(2.0)) },
@@ -165,7 +173,12 @@ impl Scenario {
             (Kind::Down, 1) => ("stalls", Phase { workers: 0, ..calm }),
             (Kind::Down, _) => ("drops packets", Phase { lost: 1.0, ..calm }),
         };
-        let clients = if kind == Kind::Down { 1 } else { clients };
+        // A limit is at least one, so each client needs some room in the queue.
+        let clients = if kind == Kind::Down {
+            1
+        } else {
+            clients.min((trouble.capacity() * timeout / 10.0) as usize).max(1)
+        };
         Self { timeout, clients, ..Self::new(kind, name, calm, trouble) }
     }
 

@@ -11,6 +11,7 @@ mod grpc;
 #[cfg(feature = "grpc")]
 mod hops;
 mod http;
+mod limits;
 #[cfg(feature = "operate")]
 mod metrics;
 #[cfg(all(feature = "pools", unix))]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::Contender;
 use crate::peers::{self, Excess, PEERS};
@@ -24,6 +24,8 @@ const SCENARIOS: [&str; 12] = [
     "stalls",
 ];
 
+/// Runs have the same seed, so if they began together, their bursts and allocations would coincide.
+const STAGGER: Duration = Duration::from_millis(70);
 const TICK: Duration = Duration::from_millis(10);
 /// Half of the shortest service time, and a tenth of the timeout.
 const MOST_LAG_AT_P99: Duration = Duration::from_millis(10);
@@ -35,7 +37,7 @@ pub fn run(scenarios: &[Scenario]) -> Result<(Vec<Contender>, String), String> {
     let chosen: &Vec<_> = &scenarios.iter().filter(|s| is_chosen(s)).cloned().collect();
     assert_eq!(chosen.len(), SCENARIOS.len(), "a scenario has been renamed");
     let length = chosen.iter().map(Scenario::length).fold(0.0, f64::max);
-    eprintln!("Running the peers on the real clock, for {length} s.");
+    eprintln!("Running the peers on the real clock, for about {length} s.");
     let [(waiting, mut lags), (shedding, more_lags)] = std::thread::scope(|threads| {
         [Excess::Waits, Excess::IsShed]
             .map(|excess| threads.spawn(move || run_all(chosen, excess, length)))
@@ -65,10 +67,15 @@ fn run_all(scenarios: &[Scenario], excess: Excess, length: f64) -> (Vec<Record>,
     let mut runs = Vec::new();
     for (_, limiter) in PEERS {
         for scenario in scenarios {
-            runs.push(runtime.spawn(peers::run(scenario.clone(), limiter, excess)));
+            let (delay, run) =
+                (STAGGER * runs.len() as u32, peers::run(scenario.clone(), limiter, excess));
+            runs.push(runtime.spawn(async move {
+                sleep(delay).await;
+                run.await
+            }));
         }
     }
-    let lags = runtime.spawn(lags(Duration::from_secs_f64(length)));
+    let lags = runtime.spawn(lags(Duration::from_secs_f64(length) + STAGGER * runs.len() as u32));
     let records = runs.into_iter().map(|run| runtime.block_on(run).unwrap()).collect();
     (records, runtime.block_on(lags).unwrap())
 }

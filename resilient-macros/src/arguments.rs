@@ -37,6 +37,8 @@ pub(crate) struct Needs<'a> {
     pub(crate) borrowed: &'a [Ident],
     /// Every word in the attribute's expressions.
     pub(crate) mentioned: HashSet<String>,
+    /// Whether the attribute's expressions stay alive beside the attempts, and may be borrowing arguments.
+    pub(crate) lends: bool,
     pub(crate) private: &'a TokenStream,
 }
 
@@ -62,6 +64,8 @@ enum How {
     Reborrow,
     /// Cloned, or reborrowed if it turns out to be a mutable reference.
     Again,
+    /// Cloned through a shared reference.
+    Clone,
 }
 
 impl Needs<'_> {
@@ -71,6 +75,7 @@ impl Needs<'_> {
             _ if !self.repeats => How::Move,
             Some(Type::Reference(reference)) if reference.mutability.is_some() => How::Reborrow,
             Some(Type::Reference(_)) => How::Move,
+            _ if self.lends && self.is_mentioned(name) => How::Clone,
             _ => How::Again,
         }
     }
@@ -85,6 +90,9 @@ impl Needs<'_> {
             How::Move => quote!(#name),
             How::Borrow => quote!(&#name),
             How::Reborrow => quote!(&mut *#name),
+            How::Clone => {
+                quote_spanned!(Span::call_site().located_at(blame)=> #private::clone_argument(&#name))
+            }
             How::Again => quote_spanned!(Span::call_site().located_at(blame)=> {
                 use #private::CloneArgument as _;
                 #private::Argument(&mut #name).again()

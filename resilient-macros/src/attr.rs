@@ -23,6 +23,10 @@ const SYNONYMS: &[(&str, Key)] = &[
     ("circuit_breaker", Key::Breaker),
     ("name", Key::Breaker),
     ("when", Key::RetryIf),
+    ("notify", Key::OnRetry),
+    ("factor", Key::BackoffFactor),
+    ("multiplier", Key::BackoffFactor),
+    ("forever", Key::Persist),
 ];
 
 const BREAKER_SETTINGS: &[&str] = &[
@@ -146,9 +150,22 @@ impl Keys {
         self.given.iter().rfind(|given| given.key == key)?.value.as_ref()
     }
 
+    /// Whether the key is given as this literal.
+    pub(crate) fn is(&self, key: Key, flag: bool) -> bool {
+        self.value(key).and_then(Value::flag) == Some(flag)
+    }
+
+    pub(crate) fn persist(&self) -> bool {
+        self.has(Key::Persist) && !self.is(Key::Persist, false)
+    }
+
+    pub(crate) fn retry(&self) -> bool {
+        self.has(Key::Retries) || self.persist()
+    }
+
     /// Whether the body can run more than once.
     pub(crate) fn repeat_the_body(&self) -> bool {
-        self.has_any(&[Key::Retries])
+        self.retry() || self.has(Key::Hedge)
     }
 
     pub(crate) fn crate_path(&self) -> TokenStream {

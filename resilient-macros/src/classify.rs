@@ -16,8 +16,17 @@ use crate::errors::{Errors, nearest, refuse, unknown};
 use crate::function::name_span;
 use crate::value::{self, Kind};
 
-const WORDS: &[&str] =
-    &["healthy", "failure", "ignored", "delegate", "retry", "retry_after", "not_applied", "crate"];
+const WORDS: &[&str] = &[
+    "healthy",
+    "failure",
+    "ignored",
+    "delegate",
+    "retry",
+    "retry_after",
+    "free",
+    "not_applied",
+    "crate",
+];
 
 #[derive(Default)]
 struct Label {
@@ -61,7 +70,9 @@ impl Label {
             ("healthy" | "failure" | "ignored" | "delegate", Some(base)) => {
                 return refuse(ident, format!("this is `{base}` already; keep one of the two"));
             }
-            ("retry" | "not_applied", _) => self.refinements.push((ident, TokenStream::new())),
+            ("retry" | "free" | "not_applied", _) => {
+                self.refinements.push((ident, TokenStream::new()))
+            }
             ("retry_after", _) => {
                 input.parse::<Token![=]>()?;
                 let wait = value::check(&word, Kind::Duration, input.parse()?)?;

@@ -15,16 +15,18 @@ pub(crate) enum Ending {
     Busy,
     Failure,
     HealthyError,
+    /// Any unhealthy one, if no attempt can have been applied.
+    NotApplied,
 }
 
-use Ending::{Busy, Deadline, Failure, HealthyError, Open, Timeout};
+use Ending::{Busy, Deadline, Failure, HealthyError, NotApplied, Open, Timeout};
 
 impl Ending {
     /// Those that reach the caller as a `resilient::Error`.
     pub(crate) const STOPS: &[Self] = &[Timeout, Deadline, Open, Busy];
 
     /// What a fallback without `on` answers.
-    pub(crate) const UNHEALTHY: &[Self] = &[Timeout, Deadline, Open, Busy, Failure];
+    pub(crate) const UNHEALTHY: &[Self] = &[Timeout, Deadline, Open, Busy, Failure, NotApplied];
 
     /// The keys that make it possible, the most direct one first. Empty if it needs none.
     pub(crate) fn enabled_by(self) -> &'static [Key] {
@@ -32,7 +34,7 @@ impl Ending {
             Timeout => &[Key::Timeout],
             Deadline => &[Key::Deadline, Key::Timeout, Key::Breaker],
             Open | Busy => &[Key::Breaker],
-            Failure | HealthyError => &[],
+            Failure | HealthyError | NotApplied => &[],
         }
     }
 
@@ -54,7 +56,8 @@ pub(crate) const CAUSES: &[(&str, &[Ending])] = &[
     ("open", &[Open]),
     ("busy", &[Busy]),
     ("failure", &[Failure]),
-    ("any", &[Timeout, Deadline, Open, Busy, Failure, HealthyError]),
+    ("not_applied", &[NotApplied]),
+    ("any", &[Timeout, Deadline, Open, Busy, Failure, HealthyError, NotApplied]),
 ];
 
 /// One word of `on`.

@@ -16,6 +16,8 @@ pub(crate) struct Spec {
 pub(crate) enum Prerequisite {
     Nothing,
     Retries,
+    /// A retry or a hedge.
+    SecondAttempt,
     Breaker,
 }
 
@@ -59,13 +61,18 @@ keys! {
     Retries:     "retries",      Count,    "3",                   Nothing, Plan;
     Backoff:     "backoff",      Duration, "\"100ms\"",           Retries, Plan;
     MaxBackoff:  "max_backoff",  Duration, "\"10s\"",             Retries, Plan;
+    BackoffFactor: "backoff_factor", Factor, "1.5",               Retries, Plan;
     Jitter:      "jitter",       Flag,     "false",               Retries, Plan;
-    Idempotent:  "idempotent",   Flag,     "false",               Retries, Plan;
+    Idempotent:  "idempotent",   Flag,     "false",               Nothing, Plan;
     RetryNested: "retry_nested", Flag,     "true",                Retries, Plan;
+    Persist:     "persist",      Switch,   "true",                Nothing, Plan;
+    RetryUntil:  "retry_until",  Code,     "shutdown.cancelled()", Retries, Own;
+    OnRetry:     "on_retry",     Code,     "|cause, wait| ..",    Retries, Own;
+    Hedge:       "hedge",        Hedge,    "\"50ms\"",            Nothing, Own;
     Priority:    "priority",     Priority, "Priority::Low",       Nothing, Plan;
     Breaker:     "breaker",      Name,     "\"orders\"",          Nothing, Own;
     KeyedBy:     "key",          Anything, "host",                Breaker, Own;
-    Budget:      "budget",       Name,     "\"orders\"",          Retries, Own;
+    Budget:      "budget",       Budget,   "\"orders\"",          SecondAttempt, Own;
     RetryIf:     "retry_if",     Code,     "|error| ..",          Retries, Own;
     RecordIf:    "record_if",    Code,     "|error| ..",          Breaker, Own;
     Classify:    "classify",     Code,     "|result| ..",         Nothing, Own;

@@ -14,17 +14,20 @@ use crate::errors::{Errors, nearest};
 use crate::fallback::{Answer, Fallback};
 use crate::function::{Function, bare, last_segment};
 use crate::key::{Key, Prerequisite};
+use crate::value::Value;
 
 pub(crate) fn check(keys: &Keys, fallbacks: &[Fallback], function: &Function, errors: &mut Errors) {
     check_keys(keys, errors);
     let does_something = keys.repeat_the_body()
-        || keys.has_any(&[Key::Timeout, Key::Deadline, Key::Breaker, Key::Priority]);
+        || keys.has_any(&[Key::Timeout, Key::Deadline, Key::Breaker, Key::Priority])
+        || keys.is(Key::Idempotent, false);
     if errors.is_empty() && !does_something && fallbacks.is_empty() {
         let message = "`#[resilient]` has nothing to do; add a key, as in `#[resilient(timeout = \"1s\", retries = 3, breaker = \"orders\")]`";
         errors.keep::<()>(Err(syn::Error::new(Span::call_site(), message)));
     }
     check_fallbacks(keys, fallbacks, errors);
     check_borrows(keys, function, errors);
+    check_hedged_arguments(keys, function, errors);
     if let Some(output) = check_function(function, errors) {
         check_lending(keys, fallbacks, function, &output, errors);
     }
@@ -48,9 +51,18 @@ fn check_keys(keys: &Keys, errors: &mut Errors) {
         }
     }
 
+    if let Some((delay, expr)) = literal(Key::Hedge) {
+        let mut limits = [Key::Timeout, Key::Deadline].into_iter();
+        if let Some(key) = limits
+            .find(|key| literal(*key).is_some_and(|(limit, _)| delay >= limit && !limit.is_zero()))
+        {
+            errors.at(expr, format!("this hedge would never start before the `{key}`; shorten it"));
+        }
+    }
+
     for Given { key, ident, .. } in keys.given.iter().filter(|given| given.value.is_some()) {
         let problem = match key.spec().needs {
-            Prerequisite::Retries if !keys.repeat_the_body() => {
+            Prerequisite::Retries | Prerequisite::SecondAttempt if !keys.retry() && !(matches!(key.spec().needs, Prerequisite::SecondAttempt) && keys.has(Key::Hedge)) => {
                 format!("`{key}` does nothing without retries; add `retries = 3`, or remove it")
             }
             Prerequisite::Breaker if !keys.has(Key::Breaker) => format!(
@@ -58,6 +70,14 @@ fn check_keys(keys: &Keys, errors: &mut Errors) {
             ),
             _ if matches!(key, Key::RetryIf | Key::RecordIf) && keys.has(Key::Classify) => {
                 format!("`classify` already gives the whole verdict; remove `{key}`, or `classify`")
+            }
+            _ if *key == Key::Budget && keys.persist() => "`persist` retries without a budget; remove `budget`".into(),
+            _ if *key == Key::RetryNested && keys.persist() => "`persist` always retries past a nested call; remove `retry_nested`".into(),
+            _ if *key == Key::Hedge && keys.is(Key::Idempotent, false) => {
+                "a hedge runs the body twice at once, which `idempotent = false` forbids; remove `hedge`".into()
+            }
+            _ if *key == Key::Hedge && keys.value(*key).and_then(Value::percentile).is_some() && !keys.has(Key::Breaker) => {
+                "a percentile follows a breaker's latency; add `breaker = \"name\"`, or give a time such as \"50ms\"".into()
             }
             _ => continue,
         };
@@ -107,6 +127,19 @@ pub(crate) fn borrowed_arguments(keys: &Keys, function: &Function) -> Vec<Ident>
     let arguments =
         named_arguments(function).into_iter().filter(|_| function.sig.asyncness.is_some());
     arguments.filter(is_borrowed).map(|(name, _)| name).collect()
+}
+
+fn check_hedged_arguments(keys: &Keys, function: &Function, errors: &mut Errors) {
+    let has_mut = |ty: &Type| {
+        let mut mentioned = HashSet::new();
+        words(ty.to_token_stream(), &mut mentioned);
+        mentioned.contains("mut")
+    };
+    let shared =
+        named_arguments(function).into_iter().find(|(_, ty)| keys.has(Key::Hedge) && has_mut(ty));
+    if let Some((name, _)) = shared {
+        errors.at(&name, format!("two attempts at once can't share the `&mut` in `{name}`; take a `&`, or remove `hedge`"));
+    }
 }
 
 fn check_borrows(keys: &Keys, function: &Function, errors: &mut Errors) {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Ident, TokenStream};
 use quote::{ToTokens, quote};
 use syn::{Expr, ExprLit, ExprUnary, Lit, UnOp};
 
@@ -18,7 +18,14 @@ pub(crate) enum Kind {
     Duration,
     Count,
     Flag,
+    /// A flag that shapes the generated code, and so must be a literal.
+    Switch,
+    Factor,
     Name,
+    /// A name, or `false`.
+    Budget,
+    /// A duration or a percentile.
+    Hedge,
     Priority,
     /// A closure, a path or some other code, which is never a literal.
     Code,
@@ -29,6 +36,27 @@ pub(crate) struct Value {
     pub(crate) expr: Expr,
     /// What a duration literal says.
     pub(crate) duration: Option<Duration>,
+}
+
+impl Value {
+    fn literal(&self) -> Option<&Lit> {
+        if let Expr::Lit(ExprLit { lit, .. }) = ungroup(&self.expr) { Some(lit) } else { None }
+    }
+
+    /// What it says, if it is the literal `true` or `false`.
+    pub(crate) fn flag(&self) -> Option<bool> {
+        if let Lit::Bool(flag) = self.literal()? { Some(flag.value) } else { None }
+    }
+
+    /// The variant of `Hedge` that it names, if it is a percentile.
+    pub(crate) fn percentile(&self) -> Option<Ident> {
+        let Lit::Str(text) = self.literal()? else { return None };
+        is_percentile(&text.value()).then(|| Ident::new(&text.value().to_uppercase(), text.span()))
+    }
+}
+
+fn is_percentile(text: &str) -> bool {
+    ["p90", "p95", "p99"].contains(&text.to_lowercase().as_str())
 }
 
 impl ToTokens for Value {
@@ -54,6 +82,14 @@ pub(crate) fn check(key: &str, kind: Kind, expr: Expr) -> syn::Result<Value> {
         other => (other, false),
     };
     let Expr::Lit(ExprLit { lit, .. }) = literal else {
+        if kind == Kind::Switch {
+            return refuse(
+                expr,
+                format!(
+                    "`{key}` must be the literal `true` or `false`; to choose at run time, use `Policy::{key}`"
+                ),
+            );
+        }
         return Ok(Value { expr, duration: None });
     };
     let text = match lit {
@@ -63,7 +99,23 @@ pub(crate) fn check(key: &str, kind: Kind, expr: Expr) -> syn::Result<Value> {
     let negative = negated || text.trim_start().starts_with('-');
 
     let mut duration = None;
+    let kind = match kind {
+        Kind::Hedge if !text.starts_with(['p', 'P']) => Kind::Duration,
+        Kind::Budget if !matches!(lit, Lit::Bool(_)) => Kind::Name,
+        Kind::Switch => Kind::Flag,
+        other => other,
+    };
     let checked = match (kind, lit) {
+        (Kind::Hedge, _) if is_percentile(&text) => Ok(()),
+        (Kind::Hedge, _) => {
+            Err("can be \"p90\", \"p95\", \"p99\" or a time such as \"50ms\"".into())
+        }
+        (Kind::Budget, Lit::Bool(flag)) if !flag.value => Ok(()),
+        (Kind::Budget, _) => {
+            Err("is on by default; remove it, give a name, or write `budget = false`".into())
+        }
+        (Kind::Factor, Lit::Float(_) | Lit::Int(_)) if !negative && is_factor(lit) => Ok(()),
+        (Kind::Factor, _) => Err("must be a number from 1 to 10, such as 1.5".into()),
         (Kind::Duration, _) if negative => {
             Err("can't be negative; write a time such as \"500ms\"".into())
         }
@@ -81,7 +133,7 @@ pub(crate) fn check(key: &str, kind: Kind, expr: Expr) -> syn::Result<Value> {
         }
         (Kind::Count, _) => Err(format!("must be a whole number from 0 to {}", u32::MAX)),
         (Kind::Flag, Lit::Bool(_)) | (Kind::Anything, _) => Ok(()),
-        (Kind::Flag, _) => Err("must be `true` or `false`, without quotes".into()),
+        (Kind::Flag | Kind::Switch, _) => Err("must be `true` or `false`, without quotes".into()),
         (Kind::Name, Lit::Str(_)) if !text.trim().is_empty() => Ok(()),
         (Kind::Name, Lit::Str(_)) => {
             Err("can't be empty; name the dependency, such as \"orders\"".into())
@@ -97,6 +149,15 @@ pub(crate) fn check(key: &str, kind: Kind, expr: Expr) -> syn::Result<Value> {
         Ok(()) => Ok(Value { expr, duration }),
         Err(problem) => refuse(expr, format!("`{key}` {problem}")),
     }
+}
+
+fn is_factor(literal: &Lit) -> bool {
+    let number = match literal {
+        Lit::Float(number) => number.base10_parse(),
+        Lit::Int(number) => number.base10_parse(),
+        _ => return false,
+    };
+    number.is_ok_and(|factor: f64| (1.0..=10.0).contains(&factor))
 }
 
 fn parse_duration(text: &str) -> Result<Duration, String> {

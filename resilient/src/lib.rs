@@ -39,6 +39,7 @@
 //! | get the most from an overloaded dependency, or keep to a quota | [`BreakerConfig::adaptive`], [`BreakerConfig::max_rate`], [`Priority`] |
 //! | cap retries | [`budget()`], [`BudgetConfig`] |
 //! | set or read the time left | [`deadline`] |
+//! | learn the attempt's number, or get an idempotency key | [`attempt()`] |
 //! | see what is happening | [`snapshot()`], [`transitions()`], [`report()`] |
 //!
 //! # Features
@@ -49,6 +50,7 @@
 //! | Feature | Gives |
 //! |---|---|
 //! | `stale` | `StaleCache`, for serving the last good value |
+//! | `stream` | `Policy::stream` and `Policy::resume` |
 //! | `serde` | `Config`, and `Serialize` for the snapshot |
 //! | `testing` | `testing::isolate` |
 //! | `metrics-0_24`, `metrics-0_25` | `publish`, in the module of that name |
@@ -82,6 +84,8 @@ mod config;
 mod fallback;
 mod observe;
 mod policy;
+#[cfg(feature = "stream")]
+mod stream;
 #[cfg(feature = "testing")]
 pub mod testing;
 
@@ -96,6 +100,7 @@ pub use breaker::state::{Mode, Reason, State};
 pub use breaker::stats::{Counts, Stats};
 #[cfg(feature = "serde")]
 pub use config::Config;
+pub use context::attempt::{Attempt, attempt};
 pub use context::deadline;
 pub use fallback::report::{Report, report};
 #[cfg(feature = "stale")]
@@ -127,6 +132,7 @@ pub use registry::budget::Budget;
 pub use registry::by_name::{breaker, budget};
 pub use registry::permit::Permit;
 pub use retry::budget::{BudgetConfig, BudgetStats};
+pub use retry::hedge::Hedge;
 pub use site::choice::AsBreaker;
 
 #[doc = include_str!("reference/resilient.md")]

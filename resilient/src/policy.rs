@@ -1,17 +1,15 @@
 //! The attribute's keys as a value, for call sites that are not functions.
 
-use std::pin::pin;
 use std::time::Duration;
 
 use crate::call::Call;
-use crate::call::admit::Admitted;
-use crate::call::settle::Step;
 use crate::outcome::cause::Cause;
 use crate::outcome::classify::Classify;
 use crate::outcome::ending::Ending;
 use crate::outcome::error::Error;
 use crate::outcome::priority::Priority;
 use crate::outcome::verdict::Verdict;
+use crate::retry::hedge::Hedge;
 use crate::site::Site;
 use crate::site::choice::AsBreaker;
 use crate::site::choice::Choice;
@@ -39,6 +37,8 @@ use crate::site::setup::Setup;
 pub struct Policy {
     site: Site,
     plan: Plan,
+    retries: Option<u32>,
+    hedge: Option<Hedge>,
     breaker: Option<Choice>,
     key: Option<String>,
     budget: Option<&'static str>,
@@ -67,7 +67,15 @@ impl Policy {
         let site = Site::new("Policy");
         // Made now, so that clones share it.
         site.unnamed_budget();
-        Self { site, plan: Plan::NOTHING, breaker: None, key: None, budget: None }
+        Self {
+            site,
+            plan: Plan::NOTHING,
+            retries: None,
+            hedge: None,
+            breaker: None,
+            key: None,
+            budget: None,
+        }
     }
 
     plan_keys! {
@@ -75,10 +83,12 @@ impl Policy {
         timeout(limit: Duration);
         /// The limit for the whole call, waits included.
         deadline(limit: Duration);
-        /// The attempts after the first.
-        retries(retries: u32);
-        /// The first wait, which doubles each time. Default 100 ms.
+        /// The first wait, which grows each time. Default 100 ms.
         backoff(first: Duration);
+        /// What each wait is multiplied by. Default 2; a value outside 1 to 10 is taken as the nearer.
+        backoff_factor(factor: f64);
+        /// `true` keeps trying, as a worker or a start-up needs. Default `false`.
+        persist(persist: bool);
         /// The longest wait. Default 10 s, or `backoff` if that is longer.
         max_backoff(max: Duration);
         /// Whether to wait a random share of the backoff. Default `true`.
@@ -89,6 +99,23 @@ impl Policy {
         retry_nested(retry: bool);
         /// Who goes first under a breaker's limits. By default it is the caller's, or else `Normal`.
         priority(priority: Priority);
+    }
+
+    /// The attempts after the first.
+    pub fn retries(self, retries: u32) -> Self {
+        Self { retries: Some(retries), ..self }
+    }
+
+    /// Starts a second attempt if the first has run this long: a `Duration`, or a [`Hedge`] percentile.
+    ///
+    /// There is no hedge under `idempotent(false)`.
+    pub fn hedge(self, after: impl Into<Hedge>) -> Self {
+        Self { hedge: Some(after.into()), plan: self.plan.hedged(), ..self }
+    }
+
+    /// Retries without a budget, as a batch job or a fail-over needs.
+    pub fn no_budget(self) -> Self {
+        Self { plan: self.plan.no_budget(), ..self }
     }
 
     /// The breaker: a name, or a `&Breaker`.
@@ -105,6 +132,7 @@ impl Policy {
     /// The name of the retry budget. By default it is the breaker's name.
     pub fn budget(mut self, name: &'static str) -> Self {
         self.site.forget_names();
+        self.plan.retries.has_budget = true;
         Self { budget: Some(name), ..self }
     }
 
@@ -161,33 +189,26 @@ impl Policy {
         self.run(move |result| classify(result).taken_at_its_word(), attempt).await
     }
 
-    async fn run<T, E, F>(
+    pub(crate) async fn run<T, E, F: Future<Output = Result<T, E>>>(
         &self,
         classify: impl Fn(&Result<T, E>) -> Verdict,
-        mut body: impl FnMut() -> F,
-    ) -> Result<T, Cause<T, E>>
-    where
-        F: Future<Output = Result<T, E>>,
-    {
-        let mut setup = Setup::new(&self.site, self.plan, self.breaker.clone(), self.budget);
-        if let Some(key) = &self.key {
-            setup.use_key(key);
-        }
+        body: impl FnMut() -> F,
+    ) -> Result<T, Cause<T, E>> {
+        let setup = self.setup();
         let mut call = Call::new(&setup);
-        let output = loop {
-            let mut attempt = call.attempt();
-            if call.admit(&mut attempt).await == Admitted::No {
-                break None;
-            }
-            // The closure runs inside the attempt, where it sees the deadline.
-            let output = attempt.run(pin!(Some(async { body().await }))).await;
-            if let Step::Done(output) = call.settle(&mut attempt, output, &classify) {
-                break output;
-            }
-        };
-        match output {
+        match call.drive(self.hedge, body, classify).await {
             Some(Ok(value)) if call.ending() == Ending::Answered => Ok(value),
             output => Err(call.cause(output)),
         }
+    }
+
+    pub(crate) fn setup(&self) -> Setup<'_> {
+        let by_default = if self.plan.retries.persist { u32::MAX } else { 0 };
+        let plan = self.plan.retries(self.retries.unwrap_or(by_default));
+        let mut setup = Setup::new(&self.site, plan, self.breaker.clone(), self.budget);
+        if let Some(key) = &self.key {
+            setup.use_key(key);
+        }
+        setup
     }
 }

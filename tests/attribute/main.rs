@@ -7,6 +7,7 @@ mod signatures;
 mod size;
 mod traits;
 mod twins;
+mod work;
 
 mod prelude {
     pub use std::io;

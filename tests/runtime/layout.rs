@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 /// Each may import only from those before it.
-const ORDER: [&str; 16] = [
+const ORDER: [&str; 17] = [
     "base",
     "outcome",
     "context",
@@ -15,6 +15,7 @@ const ORDER: [&str; 16] = [
     "call",
     "fallback",
     "policy",
+    "stream",
     "observe",
     "config",
     "testing",

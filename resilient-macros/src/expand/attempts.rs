@@ -1,41 +1,106 @@
 //! The loop that runs the body.
 
 use proc_macro2::{Delimiter, Group, TokenStream};
-use quote::quote;
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
 
-use super::Expansion;
+use super::{Expansion, at};
 use crate::arguments::Arguments;
+use crate::key::Key;
+use crate::value::Value;
 
 impl Expansion<'_> {
     /// An expression of type `Output<T, E>`.
-    pub(super) fn attempts(&self, body: &TokenStream, judge: &TokenStream) -> TokenStream {
-        let Self { private, arguments: Arguments { give, .. }, .. } = self;
-        let block = self.block(body);
-        let settled = quote!(__call.settle(&mut __attempt, __returns.output(__output), #judge));
-        let step = if self.keys.repeat_the_body() {
+    pub(super) fn attempts(
+        &self,
+        body: &TokenStream,
+        judge: &TokenStream,
+        evaluated_first: &mut TokenStream,
+    ) -> TokenStream {
+        let Self { keys, private, .. } = self;
+        let none = quote!(::core::option::Option::None);
+        let (before, admit, refused, keep) = match keys.value(Key::RetryUntil) {
+            None => (None, quote!(admit(&mut __attempt)), none.clone(), None),
+            Some(until) => {
+                let new = quote_spanned!(at(until.expr.span())=> #private::Until::new(#until));
+                evaluated_first.extend(quote!(let mut __until = ::core::pin::pin!(#new);));
+                let admit = quote!(admit_until(&mut __attempt, __until.as_mut(), &mut __last));
+                (
+                    Some(quote!(let mut __last = #none;)),
+                    admit,
+                    quote!(__last),
+                    Some(quote!(__last = __output;)),
+                )
+            }
+        };
+        let notify = self.callable(Key::OnRetry, &quote!(observer), evaluated_first);
+        let notify =
+            notify.map(|on_retry| quote!(__returns.notify(&__call, &__output, #on_retry);));
+        let (run, settled) = match keys.value(Key::Hedge) {
+            Some(hedge) => (None, self.hedged(hedge, body, judge, evaluated_first)),
+            None => (
+                Some(self.run(body)),
+                quote!(__call.settle(&mut __attempt, __returns.output(__output), #judge)),
+            ),
+        };
+        let step = if !keys.retry() {
+            quote!(break #settled.output();)
+        } else if notify.is_none() && keep.is_none() {
             quote!(if let #private::Step::Done(__output) = #settled { break __output; })
         } else {
-            quote!(break #settled.output();)
+            quote! {
+                match #settled {
+                    #private::Step::Done(__output) => break __output,
+                    #private::Step::Retry(__output) => { #notify #keep }
+                }
+            }
         };
-        quote! {
+        quote! {{
+            #before
             loop {
                 let mut __attempt = __call.attempt();
-                let #private::Admitted::Yes = __call.admit(&mut __attempt).await else {
-                    break ::core::option::Option::None;
+                let #private::Admitted::Yes = __call.#admit.await else {
+                    break #refused;
                 };
-                #give
-                let __body = async move #block;
-                // Never taken. Holding the bare future across an await makes the compiler look at it
-                // before its `Option`, which would cost each nested call a level of `recursion_limit`.
-                if false {
-                    let __bare = __body;
-                    ::core::future::pending::<()>().await;
-                    break ::core::option::Option::None;
-                }
-                let __output = __attempt.run(::core::pin::pin!(::core::option::Option::Some(__body))).await;
+                #run
                 #step
             }
+        }}
+    }
+
+    /// Binds `__output`.
+    fn run(&self, body: &TokenStream) -> TokenStream {
+        let (give, block) = (&self.arguments.give, self.block(body));
+        quote! {
+            #give
+            let __body = async move #block;
+            // Never taken. Holding the bare future across an await makes the compiler look at it
+            // before its `Option`, which would cost each nested call a level of `recursion_limit`.
+            if false {
+                let __bare = __body;
+                ::core::future::pending::<()>().await;
+                break ::core::option::Option::None;
+            }
+            let __output = __attempt.run(::core::pin::pin!(::core::option::Option::Some(__body))).await;
         }
+    }
+
+    /// An expression of type `Step<T, E>`.
+    fn hedged(
+        &self,
+        hedge: &Value,
+        body: &TokenStream,
+        judge: &TokenStream,
+        evaluated_first: &mut TokenStream,
+    ) -> TokenStream {
+        let (krate, give, block) = (&self.krate, &self.arguments.give, self.block(body));
+        evaluated_first.extend(match hedge.percentile() {
+            Some(percentile) => quote!(let __hedge = #krate::Hedge::#percentile;),
+            None => {
+                quote_spanned!(at(hedge.expr.span())=> let __hedge = #krate::Hedge::from(#hedge);)
+            }
+        });
+        quote!(__call.hedged(__attempt, __hedge, || { #give async move #block }, #judge).await)
     }
 
     /// The block of one attempt. It has the user's braces, since coverage counts only the code that

@@ -13,8 +13,20 @@ impl Expansion<'_> {
         let planned = keys.given.iter().filter(|given| given.key.spec().route == Route::Plan);
         let plan = planned.map(|given| {
             let (method, value) = (format_ident!("{}", given.key.name()), &given.value);
-            quote!(.#method(#value))
+            // So that a whole number will do.
+            if given.key == Key::BackoffFactor {
+                quote!(.#method(::core::convert::Into::into(#value)))
+            } else {
+                quote!(.#method(#value))
+            }
         });
+        let implied = [
+            (keys.persist() && !keys.has(Key::Retries))
+                .then(|| quote!(.retries(::core::primitive::u32::MAX))),
+            keys.is(Key::Budget, false).then(|| quote!(.no_budget())),
+            keys.has(Key::Hedge).then(|| quote!(.hedged())),
+        ];
+        let plan = plan.chain(implied.into_iter().flatten());
         let option = |value: Option<TokenStream>| match value {
             Some(value) => quote!(::core::option::Option::Some(#value)),
             None => quote!(::core::option::Option::None),
@@ -23,7 +35,11 @@ impl Expansion<'_> {
             let breaker = quote_spanned!(at(breaker.expr.span())=> &(#breaker));
             quote!(#krate::AsBreaker::choice(#breaker))
         }));
-        let budget = option(keys.value(Key::Budget).map(ToTokens::to_token_stream));
+        let budget = option(
+            keys.value(Key::Budget)
+                .filter(|name| name.flag().is_none())
+                .map(ToTokens::to_token_stream),
+        );
         let key = keys.value(Key::KeyedBy).map(|key| {
             let key = quote_spanned!(at(key.expr.span())=> &(#key));
             quote!(__setup.use_key(#key);)

@@ -14,7 +14,7 @@ use crate::value::ungroup;
 impl Expansion<'_> {
     /// A key whose value is a function. A closure or a path is written where it is called, so that
     /// it is not held across an await. Anything else may have effects, and is evaluated once, first.
-    fn callable(
+    pub(super) fn callable(
         &self,
         key: Key,
         typed_by: &TokenStream,
@@ -25,8 +25,13 @@ impl Expansion<'_> {
             Expr::Closure(_) | Expr::Path(_) => quote!(__returns.#typed_by(#value)),
             _ => {
                 let local = format_ident!("__{}", key.name());
-                evaluated_first.extend(quote!(let #local = __returns.#typed_by(#value);));
-                quote!(#local)
+                // Only `on_retry` may change its own state.
+                let mutable = (key == Key::OnRetry).then(|| quote!(mut));
+                evaluated_first.extend(quote!(let #mutable #local = __returns.#typed_by(#value);));
+                match key {
+                    Key::OnRetry => quote!(&mut #local),
+                    _ => quote!(#local),
+                }
             }
         })
     }

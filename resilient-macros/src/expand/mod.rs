@@ -34,6 +34,7 @@ use crate::arguments::{Arguments, Needs, words};
 use crate::attr::Keys;
 use crate::fallback::{Answer, Fallback};
 use crate::function::{Function, is_named, name_span, nameable};
+use crate::key::Key;
 use crate::receiver::rename_self;
 
 /// Shown at the user's token, but resolved and linted as generated code.
@@ -62,6 +63,7 @@ pub(crate) fn function(
         instrumented: function.attrs.iter().any(|attr| is_named(attr, "instrument")),
         borrowed: &keys.borrowed,
         mentioned,
+        lends: keys.has_any(&[Key::RetryUntil, Key::Hedge]),
         private: &private,
     };
 
@@ -116,7 +118,7 @@ impl Expansion<'_> {
         let judge = self.judge(&mut evaluated_first);
         let map_err = self.map_err(&mut evaluated_first);
         let call = self.new_call(name);
-        let attempts = self.attempts(body, &judge);
+        let attempts = self.attempts(body, &judge, &mut evaluated_first);
         let answered = self.with_fallbacks(&attempts, &map_err, &mut evaluated_first);
         quote! {
             #prelude

@@ -7,5 +7,6 @@ pub(crate) mod guard;
 pub(crate) mod races;
 pub(crate) mod spelling;
 pub(crate) mod sync;
+pub(crate) mod throttle;
 pub(crate) mod time;
 pub(crate) mod timer;

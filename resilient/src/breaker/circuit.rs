@@ -121,6 +121,14 @@ impl Circuit {
         }
     }
 
+    /// For a result that no admission came before. It decides nothing unless the breaker is closed.
+    pub(crate) fn pass_in_hindsight(&self) -> Pass {
+        match self.gate() {
+            Gate::Closed { period } => Pass { period, role: Role::Call },
+            _ => Pass { period: 0, role: Role::Bystander },
+        }
+    }
+
     pub(crate) fn release(&self, pass: Pass) {
         if pass.role != Role::Call {
             self.locked.lock().machine.release(pass);

@@ -17,19 +17,30 @@ const GENERATION_AGE: Nanos = 60 * SECOND;
 const GENERATION_CALLS: u64 = 1_000;
 
 #[inline]
-fn bucket_of(micros: u32) -> usize {
+fn bucket_of(latency: Nanos) -> usize {
+    let micros = u32::try_from(latency / 1_000).unwrap_or(u32::MAX);
     let shift = (micros | 8).ilog2() - 3;
     (shift * 8 + (micros >> shift)) as usize
 }
 
-fn middle_of(bucket: usize) -> Duration {
+/// In microseconds.
+fn start_of(bucket: usize) -> u64 {
     let shift = (bucket / 8).saturating_sub(1);
-    let lowest = ((bucket - shift * 8) as u64) << shift;
-    Duration::from_micros(lowest + (1 << shift) / 2)
+    ((bucket - shift * 8) as u64) << shift
 }
 
+fn middle_of(bucket: usize) -> Duration {
+    Duration::from_micros((start_of(bucket) + start_of(bucket + 1)) / 2)
+}
+
+/// A hedge must follow a change in latency much sooner, and can do with fewer calls.
+const HEDGE_GENERATION_AGE: Nanos = 2 * SECOND;
+const HEDGE_GENERATION_CALLS: u64 = 500;
+const CALLS_FOR_A_HEDGE: u64 = 100;
+const HEDGE_REFRESH: Nanos = SECOND / 10;
+
 /// The counts as they stood when each of the last two generations began.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Generations {
     /// Empty stands for zeros, so that a breaker with few calls takes little memory.
     previous: Vec<u64>,
@@ -37,10 +48,53 @@ struct Generations {
     since: Tick,
 }
 
+impl Generations {
+    /// The counts of the last two generations, given those of all time.
+    fn recent(&mut self, total: [u64; BUCKETS], (age, calls): (Nanos, u64), now: Tick) -> Recent {
+        let in_current = total.iter().sum::<u64>() - self.current.iter().sum::<u64>();
+        if now.since(self.since) >= age && in_current >= calls {
+            self.previous = std::mem::replace(&mut self.current, total.into());
+            self.since = now;
+        }
+        Recent(std::array::from_fn(|bucket| {
+            total[bucket] - self.previous.get(bucket).unwrap_or(&0)
+        }))
+    }
+}
+
+#[derive(Debug)]
+struct Recent([u64; BUCKETS]);
+
+impl Recent {
+    fn calls(&self) -> u64 {
+        self.0.iter().sum()
+    }
+
+    fn bucket_at(&self, percent: u64) -> Option<usize> {
+        let rank = (self.calls() * percent).div_ceil(100).max(1);
+        let mut seen = 0;
+        self.0.iter().position(|count| {
+            seen += count;
+            seen >= rank
+        })
+    }
+}
+
+#[derive(Debug)]
+struct ForHedges {
+    /// Attempts that lost would have taken at least this long. Without them, hedging would hide the
+    /// slow tail, the percentile would fall, and ever more calls would be hedged.
+    outrun: [u64; BUCKETS],
+    generations: Generations,
+    recent: Recent,
+    refreshed: Tick,
+}
+
 #[derive(Debug)]
 pub(crate) struct Latency {
     counts: Counters<BUCKETS>,
     generations: Mutex<Generations>,
+    for_hedges: Mutex<Option<Box<ForHedges>>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -52,14 +106,13 @@ pub(crate) struct Percentiles {
 
 impl Latency {
     pub(crate) fn new(since: Tick) -> Self {
-        let generations = Generations { current: Vec::new(), previous: Vec::new(), since };
-        Self { counts: Counters::new(Spread::PerThread), generations: Mutex::new(generations) }
+        let generations = Mutex::new(Generations { since, ..Generations::default() });
+        Self { counts: Counters::new(Spread::PerThread), generations, for_hedges: Mutex::new(None) }
     }
 
     #[inline]
     pub(crate) fn add(&self, latency: Nanos) {
-        let micros = (latency / 1_000).try_into().unwrap_or(u32::MAX);
-        self.counts.increment(bucket_of(micros));
+        self.counts.increment(bucket_of(latency));
     }
 
     /// How many latencies it has ever been given.
@@ -69,30 +122,46 @@ impl Latency {
 
     pub(crate) fn read(&self, now: Tick) -> Option<Percentiles> {
         let mut generations = self.generations.lock().unwrap_or_else(PoisonError::into_inner);
-        let Generations { current, previous, since } = &mut *generations;
-        let total = self.counts.all();
-        let in_current = total.iter().sum::<u64>() - current.iter().sum::<u64>();
-        if now.since(*since) >= GENERATION_AGE && in_current >= GENERATION_CALLS {
-            *previous = std::mem::replace(current, total.into());
-            *since = now;
-        }
+        let recent = generations.recent(self.counts.all(), (GENERATION_AGE, GENERATION_CALLS), now);
+        let [p50, p99] = [50, 99].map(|percent| recent.bucket_at(percent).map(middle_of));
+        Some(Percentiles { calls: recent.calls(), p50: p50?, p99: p99? })
+    }
 
-        let counts = || {
-            total
-                .iter()
-                .zip(previous.iter().chain(std::iter::repeat(&0)))
-                .map(|(total, before)| total - before)
-        };
-        let calls: u64 = counts().sum();
-        let percentile = |percent: u64| {
-            let rank = (calls * percent).div_ceil(100).max(1);
-            let mut seen = 0;
-            let bucket = counts().position(|count| {
-                seen += count;
-                seen >= rank
-            });
-            bucket.map(middle_of)
-        };
-        Some(Percentiles { calls, p50: percentile(50)?, p99: percentile(99)? })
+    pub(crate) fn add_outrun(&self, latency: Nanos) {
+        self.with_hedges(|hedges| hedges.outrun[bucket_of(latency)] += 1);
+    }
+
+    /// The end of the percentile's bucket, so that a dependency with one steady latency is not hedged.
+    pub(crate) fn hedge_delay(&self, percent: u64, now: Tick) -> Option<Nanos> {
+        self.with_hedges(|hedges| {
+            if now.since(hedges.refreshed) >= HEDGE_REFRESH {
+                let succeeded = self.counts.all();
+                let total = std::array::from_fn(|bucket| succeeded[bucket] + hedges.outrun[bucket]);
+                hedges.recent = hedges.generations.recent(
+                    total,
+                    (HEDGE_GENERATION_AGE, HEDGE_GENERATION_CALLS),
+                    now,
+                );
+                hedges.refreshed = now;
+            }
+            let bucket = hedges
+                .recent
+                .bucket_at(percent)
+                .filter(|_| hedges.recent.calls() >= CALLS_FOR_A_HEDGE)?;
+            Some(start_of(bucket + 1) * 1_000)
+        })
+    }
+
+    fn with_hedges<R>(&self, act: impl FnOnce(&mut ForHedges) -> R) -> R {
+        let mut hedges = self.for_hedges.lock().unwrap_or_else(PoisonError::into_inner);
+        act(hedges.get_or_insert_with(|| {
+            let (outrun, recent) = ([0; BUCKETS], Recent([0; BUCKETS]));
+            Box::new(ForHedges {
+                outrun,
+                generations: Generations::default(),
+                recent,
+                refreshed: Tick(0),
+            })
+        }))
     }
 }

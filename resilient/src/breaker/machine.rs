@@ -26,6 +26,9 @@ pub(crate) enum Role {
     InProbe,
     /// It would have been refused but for `Mode::Observe`, and decides nothing.
     Bystander,
+    /// A stream whose first item has been recorded. It never comes back to the machine.
+    #[cfg_attr(not(feature = "stream"), allow(dead_code))]
+    Streaming,
 }
 
 /// An attempt that has ended.
@@ -199,11 +202,12 @@ impl Machine {
                     hung |= self.silence.unanswered(started, ended, limit)
                 }
                 End::Succeeded | End::Failed | End::Ignored => self.silence.answered(ended),
+                End::Outrun => {}
             }
         }
         let outcome = Outcome {
             end: if end == End::CutShort && hung { End::TimedOut } else { end },
-            slow: end != End::Ignored && ran >= self.config.slow_threshold(),
+            slow: !matches!(end, End::Ignored | End::Outrun) && ran >= self.config.slow_threshold(),
         };
         if !counts {
             return outcome;

@@ -9,7 +9,8 @@ use once_cell::sync::OnceCell;
 use super::latency::{Latency, Percentiles};
 use super::window::{End, Outcome};
 use crate::base::counters::{Counters, Ring, Spread};
-use crate::base::time::{Nanos, SECOND, Tick};
+use crate::base::throttle::Throttle;
+use crate::base::time::{Nanos, Tick};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Event {
@@ -23,11 +24,10 @@ pub(crate) enum Event {
     Retried,
     Denied,
     FellBack,
+    Hedged,
 }
 
-const EVENTS: usize = Event::FellBack as usize + 1;
-
-const REFUSAL_LOG_INTERVAL: Nanos = 30 * SECOND;
+const EVENTS: usize = Event::Hedged as usize + 1;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Events([u64; EVENTS]);
@@ -59,8 +59,8 @@ pub(crate) struct Meter {
     turns_at: AtomicU64,
     history: Mutex<History>,
     /// It also counts the successes. A key has none: it would be most of its memory.
-    latency: Option<Latency>,
-    next_refusal_log: AtomicU64,
+    pub(crate) latency: Option<Latency>,
+    pub(crate) refusal_logs: Throttle,
 }
 
 pub(crate) struct Reading {
@@ -77,7 +77,7 @@ impl Meter {
             turns_at: AtomicU64::new(window.turns_at().0),
             history: Mutex::new(History { window, total: Events::default() }),
             latency: (spread == Spread::PerThread).then(|| Latency::new(now)),
-            next_refusal_log: AtomicU64::new(0),
+            refusal_logs: Throttle::new(),
         }
     }
 
@@ -117,7 +117,7 @@ impl Meter {
             End::Failed => &[Event::Failed],
             End::TimedOut => &[Event::Failed, Event::TimedOut],
             End::Ignored => &[Event::Ignored],
-            End::CutShort => &[Event::CutShort],
+            End::CutShort | End::Outrun => &[Event::CutShort],
         };
         let slow = outcome.slow.then_some(Event::Slow);
         events.iter().copied().chain(slow).for_each(|event| self.count(event, now));
@@ -141,12 +141,6 @@ impl Meter {
         self.read(now);
         self.history().window.resize(step);
         self.read(now);
-    }
-
-    /// True for one caller in each interval.
-    pub(crate) fn may_log_refusal(&self, now: Tick) -> bool {
-        let next = |due| (now.0 >= due).then(|| now.after(REFUSAL_LOG_INTERVAL).0);
-        self.next_refusal_log.fetch_update(Relaxed, Relaxed, next).is_ok()
     }
 
     fn history(&self) -> MutexGuard<'_, History> {

@@ -4,7 +4,7 @@ pub(crate) mod circuit;
 pub(crate) mod config;
 pub(crate) mod feed;
 pub(crate) mod keys;
-mod latency;
+pub(crate) mod latency;
 pub(crate) mod machine;
 pub(crate) mod meter;
 mod runs;

@@ -48,7 +48,7 @@ counts! {
     failed = Failed,
     /// Attempts with an ignored verdict.
     ignored = Ignored,
-    /// Attempts that their caller ended early, with no sign that the peer had hung.
+    /// Attempts that lost to a hedge, or that their caller ended early with no sign that the peer had hung.
     cut_short = CutShort,
     /// Attempts that took the slow threshold or longer. These are also counted by how they ended.
     slow = Slow,
@@ -62,6 +62,8 @@ counts! {
     denied = Denied,
     /// Calls that a fallback answered.
     fell_back = FellBack,
+    /// Hedges sent.
+    hedged = Hedged,
 }
 
 impl Counts {

@@ -17,6 +17,8 @@ pub(crate) enum End {
     Ignored,
     /// Its caller dropped it, or a deadline ended it.
     CutShort,
+    /// The other attempt of a hedged call won.
+    Outrun,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,7 +1,6 @@
 //! What comes before an attempt: the backoff, the deadline and the breaker.
 
 use std::future::poll_fn;
-use std::ops::ControlFlow;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -11,11 +10,12 @@ use super::next::halted;
 use super::{Call, Owner};
 use crate::base::time::Tick;
 use crate::base::timer::Timer;
-use crate::context::findings::Effect;
+use crate::context::findings::{Effect, Findings};
 use crate::context::notes;
 use crate::limit::desk::Patience;
 use crate::outcome::ending::Ending;
 use crate::outcome::error::{Refusal, Stop};
+use crate::outcome::priority::Priority;
 use crate::registry::admission::{Admission, Asked, Queued};
 use crate::retry::decision::Halt;
 
@@ -45,6 +45,12 @@ impl Future for Admit<'_> {
     }
 }
 
+enum Progress<'a> {
+    BackingOff,
+    Queued(Queued<'a>),
+    Over(Admitted),
+}
+
 impl<'a> Call<'a> {
     /// The next attempt, which is still to be admitted.
     #[inline]
@@ -66,47 +72,46 @@ impl<'a> Call<'a> {
 
     #[cold]
     fn admit_with_care<'c>(&'c mut self, attempt: &'c mut Attempt<'a>) -> Admit<'c> {
-        let asked = (self.retried == 0).then(|| self.ask(attempt, self.due));
-        if let Some(ControlFlow::Break(admitted)) = asked {
+        let mut progress =
+            if self.retried == 0 { self.ask(attempt, self.due) } else { Progress::BackingOff };
+        if let Progress::Over(admitted) = progress {
             return Admit::Decided(admitted);
         }
-        Admit::Waiting(Box::pin(async {
-            let asked = match asked {
-                Some(asked) => asked,
-                None => {
-                    back_off(self.due).await;
-                    self.ask(attempt, Tick::now())
-                }
-            };
-            match asked {
-                ControlFlow::Break(admitted) => admitted,
-                ControlFlow::Continue(queued) => {
-                    let admission = queued.wait().await;
-                    self.take(admission.map(Some), attempt, Tick::now())
+        Admit::Waiting(Box::pin(async move {
+            loop {
+                progress = match progress {
+                    Progress::Over(admitted) => return admitted,
+                    Progress::BackingOff => {
+                        back_off(self.due).await;
+                        self.ask(attempt, Tick::now())
+                    }
+                    Progress::Queued(queued) => {
+                        let admission = queued.wait().await;
+                        self.take(admission.map(Some), attempt, Tick::now())
+                    }
                 }
             }
         }))
     }
 
-    fn ask(&mut self, attempt: &mut Attempt<'a>, now: Tick) -> ControlFlow<Admitted, Queued<'a>> {
+    fn ask(&mut self, attempt: &mut Attempt<'a>, now: Tick) -> Progress<'a> {
         // With retries alone, the function has no way to return an error of ours.
         if now >= self.deadline && (self.setup.plan.own_limit().is_some() || self.breaker.is_some())
         {
-            return ControlFlow::Break(self.stop(self.time_limit(now).stop, Halt::Deadline));
+            return self.stop(self.time_limit(now).stop, Halt::Deadline);
         }
-        let Some(breaker) = self.breaker else {
-            return ControlFlow::Break(self.take(Ok(None), attempt, now));
-        };
+        let Some(breaker) = self.breaker else { return self.take(Ok(None), attempt, now) };
         if self.until(now) == Tick::NEVER {
             self.setup.site.warn_once_if_unjudged(breaker);
         }
-        let priority = self.setup.plan.priority.unwrap_or_else(notes::priority);
-        match breaker.ask(priority, self.deadline, Patience::WillWait, now) {
-            Asked::Answered(admission) => {
-                ControlFlow::Break(self.take(admission.map(Some), attempt, now))
-            }
-            Asked::Queued(queued) => ControlFlow::Continue(queued),
+        match breaker.ask(self.priority(), self.deadline, Patience::WillWait, now) {
+            Asked::Answered(admission) => self.take(admission.map(Some), attempt, now),
+            Asked::Queued(queued) => Progress::Queued(queued),
         }
+    }
+
+    pub(super) fn priority(&self) -> Priority {
+        self.setup.plan.priority.unwrap_or_else(notes::priority)
     }
 
     /// The attempt's time starts now, after any wait.
@@ -115,13 +120,20 @@ impl<'a> Call<'a> {
         admission: Result<Option<Admission>, Refusal>,
         attempt: &mut Attempt<'a>,
         now: Tick,
-    ) -> Admitted {
+    ) -> Progress<'a> {
         match admission {
             Ok(admission) => attempt.admission = admission,
+            Err(refusal) if self.setup.plan.retries.persist && self.wait_out(refusal, now) => {
+                // Should `retry_until` end the wait, an attempt's result is worth more than this.
+                if self.retried == 0 {
+                    self.ending = Ending::Stopped(Stop::Refused(refusal));
+                }
+                return Progress::BackingOff;
+            }
             Err(refusal) => return self.stop(Stop::Refused(refusal), Halt::Breaker),
         }
         (self.due, attempt.started, attempt.frame.deadline) = (now, now, self.until(now));
-        self.begin()
+        Progress::Over(self.begin())
     }
 
     #[inline(always)]
@@ -132,18 +144,19 @@ impl<'a> Call<'a> {
         if !self.setup.plan.retries.idempotent {
             // Until its verdict says otherwise. The call may be dropped before there is one.
             self.findings().effect = Effect::OfWrite;
+            Findings { began_a_write: true, ..Findings::default() }.send();
         }
         Admitted::Yes
     }
 
-    fn stop(&mut self, stop: Stop, halt: Halt) -> Admitted {
+    fn stop(&mut self, stop: Stop, halt: Halt) -> Progress<'a> {
         self.ending = Ending::Stopped(stop);
-        self.end(halted(self.ending, halt, self.retried));
-        Admitted::No
+        self.end(halted(self.ending, halt, self.cost_so_far));
+        Progress::Over(Admitted::No)
     }
 
     #[inline]
-    fn until(&self, started: Tick) -> Tick {
+    pub(super) fn until(&self, started: Tick) -> Tick {
         self.setup
             .plan
             .timeout

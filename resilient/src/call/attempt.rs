@@ -63,6 +63,62 @@ impl<'a> Attempt<'a> {
         Run { attempt: self, body, timer: Timer::default() }
     }
 
+    /// Gives `None` if the body is still pending at `until`. Either way it is then dropped.
+    #[inline(always)]
+    pub(super) fn poll<F: Future>(
+        &mut self,
+        mut body: Pin<&mut Option<F>>,
+        until: Tick,
+        timer: &mut Timer,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<F::Output>> {
+        let plan = self.plan;
+        let polled = self.run_user_code(|| {
+            let mut poll = |cx: &mut Context<'_>| {
+                body.as_mut().as_pin_mut().expect("an attempt runs only once").poll(cx)
+            };
+            let polled = match poll(cx) {
+                Poll::Pending if plan.own_limit().is_some() => {
+                    time_left::poll_expiry(timer, until, cx, poll)
+                }
+                polled => polled.map(Some),
+            };
+            if polled.is_ready() {
+                body.set(None);
+            }
+            polled
+        });
+        if polled.is_pending() {
+            self.suspend();
+        }
+        polled
+    }
+
+    /// Until `suspend`, a drop is taken for a panic.
+    #[inline(always)]
+    pub(super) fn run_user_code<R>(&mut self, code: impl FnOnce() -> R) -> R {
+        self.end_if_dropped = End::Failed;
+        let _frame = self.enter();
+        code()
+    }
+
+    #[inline]
+    pub(super) fn suspend(&mut self) {
+        (self.progress, self.end_if_dropped) = (Progress::Suspended, End::CutShort);
+    }
+
+    /// Drops a body that has not finished. The attempt will never be settled, but a write inside it
+    /// has still happened.
+    #[cold]
+    pub(super) fn abandon(&mut self, drop_body: impl FnOnce()) {
+        let frame = self.enter();
+        drop_body();
+        drop(frame);
+        if self.frame.findings.is_some_and(|nested| nested.effect == Effect::OfWrite) {
+            Findings { effect: Effect::OfWrite, ..Findings::default() }.send();
+        }
+    }
+
     #[inline]
     fn enter(&mut self) -> impl Sized {
         self.frame
@@ -126,48 +182,15 @@ impl<F: Future> Future for Run<'_, '_, F> {
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { attempt, body, timer } = self.get_mut();
-        let (plan, until) = (attempt.plan, attempt.frame.deadline);
-        attempt.end_if_dropped = End::Failed;
-        let polled = {
-            let _frame = attempt.enter();
-            let mut poll = |cx: &mut Context<'_>| {
-                body.as_mut().as_pin_mut().expect("an attempt runs only once").poll(cx)
-            };
-            let polled = match poll(cx) {
-                Poll::Pending if plan.own_limit().is_some() => {
-                    time_left::poll_expiry(timer, until, cx, poll)
-                }
-                polled => polled.map(Some),
-            };
-            if polled.is_ready() {
-                body.set(None);
-            }
-            polled
-        };
-        if polled.is_pending() {
-            (attempt.progress, attempt.end_if_dropped) = (Progress::Suspended, End::CutShort);
-        }
-        polled
+        attempt.poll(body.as_mut(), attempt.frame.deadline, timer, cx)
     }
 }
 
 impl<F> Drop for Run<'_, '_, F> {
     #[inline]
     fn drop(&mut self) {
-        #[cold]
-        fn drop_body<F>(run: &mut Run<'_, '_, F>) {
-            let frame = run.attempt.enter();
-            run.body.set(None);
-            drop(frame);
-            // This attempt will never be settled, but a write inside it has still happened.
-            if let Some(effect @ Effect::OfWrite) =
-                run.attempt.frame.findings.map(|nested| nested.effect)
-            {
-                Findings { effect, ..Findings::default() }.send();
-            }
-        }
         if self.body.is_some() {
-            drop_body(self);
+            self.attempt.abandon(|| self.body.set(None));
         }
     }
 }

@@ -4,12 +4,13 @@ use super::next::Next;
 use super::{Call, Output, log};
 use crate::base::time::Tick;
 use crate::breaker::meter::Event;
-use crate::context::findings::{Findings, Source, When};
+use crate::context::findings::{Effect, Findings, Source, When};
 use crate::context::notes;
 use crate::outcome::cause::Cause;
 use crate::outcome::ending::{Ending, EndingKind};
 use crate::outcome::error::{Error, Stop};
 use crate::registry::breaker::Breaker;
+use crate::retry::decision::Cost;
 
 impl Call<'_> {
     /// No attempt follows.
@@ -24,7 +25,7 @@ impl Call<'_> {
             drop(std::mem::take(&mut self.notes));
             self.retrier().into_iter().for_each(notes::unspend);
             // Its retries ended well, so there are none to report as spent.
-            self.retried = 0;
+            self.cost_so_far = Cost::Free;
         }
     }
 
@@ -63,10 +64,19 @@ impl Call<'_> {
         output.unwrap_or_else(|| Err(map_err(self.error())))
     }
 
+    #[inline]
+    pub(crate) fn matches(&self, on: &[EndingKind]) -> bool {
+        let is_not_applied = || {
+            !self.ending.is_healthy() && self.findings.is_none_or(|all| all.effect == Effect::None)
+        };
+        on.contains(&self.ending.kind())
+            || (on.contains(&EndingKind::NotApplied) && is_not_applied())
+    }
+
     /// Whether a fallback with this `on` is to run.
     #[inline]
     pub fn falls_back(&self, on: &[EndingKind]) -> bool {
-        let matches = on.contains(&self.ending.kind());
+        let matches = self.matches(on);
         if matches {
             self.fall_back();
         }
@@ -103,8 +113,9 @@ impl Call<'_> {
     fn report(&self) {
         self.findings.into_iter().for_each(Findings::send);
         // Also for a call that is dropped while it retries: its ending is still its last failure.
-        if let Some(retrier) =
-            self.retrier().filter(|_| self.retried > 0 && self.ending != Ending::Answered)
+        if let Some(retrier) = self
+            .retrier()
+            .filter(|_| self.cost_so_far == Cost::Paid && self.ending != Ending::Answered)
         {
             notes::spend(retrier);
         }

@@ -16,9 +16,15 @@
 pub(crate) mod admit;
 pub(crate) mod attempt;
 mod conclude;
+pub(crate) mod drive;
+mod hedge;
 mod judge;
 mod next;
+mod retry;
 pub(crate) mod settle;
+#[cfg(feature = "stream")]
+pub(crate) mod stream;
+pub(crate) mod until;
 
 use crate::base::time::Tick;
 use crate::breaker::meter::Event;
@@ -27,6 +33,7 @@ use crate::context::notes::{Notes, Retrier};
 use crate::context::time_left;
 use crate::outcome::ending::Ending;
 use crate::registry::breaker::Breaker;
+use crate::retry::decision::Cost;
 use crate::site::setup::Setup;
 
 /// An attempt's result. `None` if the library ended the attempt, or never began it.
@@ -49,6 +56,10 @@ pub struct Call<'a> {
     /// When the next attempt is to start.
     due: Tick,
     retried: u32,
+    /// `Paid` once any retry has been.
+    cost_so_far: Cost,
+    /// Since the backoff last started over.
+    earlier_waits: u16,
     /// How the call ends if no further attempt starts.
     ending: Ending,
     /// What it will report.
@@ -73,6 +84,8 @@ impl<'a> Call<'a> {
             },
             due: setup.started,
             retried: 0,
+            cost_so_far: Cost::Free,
+            earlier_waits: 0,
             ending: Ending::Answered,
             findings: None,
             notes: Notes::new(setup.plan.priority),

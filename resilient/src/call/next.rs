@@ -4,38 +4,46 @@ use super::judge::Judgement;
 use crate::base::time::Nanos;
 use crate::outcome::ending::Ending;
 use crate::outcome::error::Stop;
-use crate::retry::decision::{Halt, Retries, Situation};
+use crate::retry::decision::{Cost, Halt, Retries, Situation};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Next {
-    /// If the budget allows it.
-    Retry(Nanos),
+    /// If it is free, or the budget allows it.
+    Retry(Nanos, Cost),
     Done,
     /// Done, and the calls around this one should not retry either.
     GiveUp(Halt),
 }
 
-pub(crate) fn next(judgement: &Judgement, retries: &Retries, situation: Situation) -> Next {
-    if !judgement.verdict.asks_for_retry() || retries.max == 0 {
-        return Next::Done;
-    }
+/// `so_far` is `Paid` if any earlier retry of this call was.
+pub(crate) fn next(
+    judgement: &Judgement,
+    retries: &Retries,
+    situation: Situation,
+    so_far: Cost,
+) -> Next {
+    let Some(cost) = retries.cost(judgement.verdict) else { return Next::Done };
     let wait = if judgement.is_out_of_time {
         Err(Halt::Deadline)
     } else {
-        retries.wait(judgement.verdict, situation)
+        retries.wait(judgement.verdict, cost, situation)
     };
-    wait.map_or_else(|halt| halted(judgement.ending, halt, situation.retried), Next::Retry)
+    match wait {
+        Ok(wait) => Next::Retry(wait, cost),
+        Err(_) if cost == Cost::Free => Next::Done,
+        Err(halt) => halted(judgement.ending, halt, so_far),
+    }
 }
 
 /// A retry was wanted, and there won't be one.
-pub(crate) fn halted(ending: Ending, halt: Halt, retried: u32) -> Next {
+pub(crate) fn halted(ending: Ending, halt: Halt, so_far: Cost) -> Next {
     match (ending, halt) {
         // A healthy value that asked for a retry, as when polling, is no failure to give up on.
         (Ending::Answered, _) => Next::Done,
         // The caller's deadline may be its timeout, which it is entitled to retry.
         (Ending::Stopped(Stop::CallersDeadline), _) => Next::Done,
         (_, Halt::Budget | Halt::NestedGaveUp) => Next::GiveUp(halt),
-        _ if retried > 0 => Next::GiveUp(halt),
+        _ if so_far == Cost::Paid => Next::GiveUp(halt),
         _ => Next::Done,
     }
 }

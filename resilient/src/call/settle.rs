@@ -1,17 +1,14 @@
-//! What follows an attempt: recording it, and acting on the decision about another.
+//! Recording an attempt.
 
 use super::attempt::Attempt;
 use super::judge::{Judgement, Seen, judge};
-use super::next::{Next, halted, next};
-use super::{Call, Output, log};
-use crate::base::time::{MILLISECOND, Nanos, Tick};
-use crate::breaker::meter::Event;
-use crate::context::findings::{Effect, Findings, When};
+use super::next::Next;
+use super::{Call, Output};
+use crate::base::time::Tick;
+use crate::context::findings::{Effect, When};
 use crate::context::notes;
 use crate::outcome::ending::{Ending, EndingKind};
 use crate::outcome::verdict::Verdict;
-use crate::retry::budget::Claim;
-use crate::retry::decision::{Halt, Situation};
 
 #[doc(hidden)]
 pub enum Step<T, E> {
@@ -37,19 +34,29 @@ impl<'a> Call<'a> {
         output: Output<T, E>,
         classify: impl FnOnce(&Result<T, E>) -> Verdict,
     ) -> Step<T, E> {
-        let seen = match output.as_ref().map(|result| (result, classify(result))) {
-            Some((Ok(_), verdict)) if verdict.is_plain_success() => {
-                self.succeed(attempt);
-                return Step::Done(output);
-            }
-            Some((Ok(_), verdict)) => Seen::Value(verdict),
-            Some((Err(_), verdict)) => Seen::Error(verdict),
-            None => Seen::Nothing,
-        };
+        let seen = Seen::of(&output, classify);
+        self.settle_as(attempt, output, seen)
+    }
+
+    #[inline(always)]
+    pub(super) fn settle_as<T, E>(
+        &mut self,
+        attempt: &mut Attempt<'a>,
+        output: Output<T, E>,
+        seen: Seen,
+    ) -> Step<T, E> {
+        if matches!(seen, Seen::Value(verdict) if verdict.is_plain_success()) {
+            self.succeed(attempt);
+            return Step::Done(output);
+        }
         let next = self.decide(attempt, seen);
-        // A result that only says that this attempt's time ran out gives way to our own error.
-        let output = output.filter(|_| !matches!(self.ending, Ending::Stopped(_)));
-        if matches!(next, Next::Retry(_)) { Step::Retry(output) } else { Step::Done(output) }
+        let output = self.own_error_or(output);
+        if matches!(next, Next::Retry(..)) { Step::Retry(output) } else { Step::Done(output) }
+    }
+
+    /// A result that only says that the attempt's time ran out gives way to our own error.
+    pub(super) fn own_error_or<T, E>(&self, output: Output<T, E>) -> Output<T, E> {
+        output.filter(|_| !matches!(self.ending, Ending::Stopped(_)))
     }
 
     #[inline(always)] // An attempt that never suspended takes no time, and much then folds away.
@@ -76,6 +83,13 @@ impl<'a> Call<'a> {
 
     #[cold]
     fn decide(&mut self, attempt: &mut Attempt<'a>, seen: Seen) -> Next {
+        let (judgement, now) = self.record(attempt, seen);
+        self.notes = std::mem::take(&mut attempt.frame.notes);
+        self.retry_or_end(&judgement, now.since(attempt.started), now)
+    }
+
+    /// Tells the breaker, and makes this the call's ending unless another attempt follows.
+    pub(super) fn record(&mut self, attempt: &mut Attempt<'a>, seen: Seen) -> (Judgement, Tick) {
         let mut nested = attempt.frame.findings.unwrap_or_default();
         let (seen, now) = match seen {
             Seen::Error(verdict) if nested.out_of_time == When::JustNow => {
@@ -106,19 +120,7 @@ impl<'a> Call<'a> {
         self.ending = judgement.ending;
         nested.effect = nested.effect.max(self.effect_of(&judgement));
         self.findings = Some(nested);
-        self.notes = std::mem::take(&mut attempt.frame.notes);
-
-        let next = match next(&judgement, &self.setup.plan.retries, self.situation(nested, now)) {
-            Next::Retry(_) if !self.pay_for_retry(now) => {
-                halted(self.ending, Halt::Budget, self.retried)
-            }
-            next => next,
-        };
-        match next {
-            Next::Retry(wait) => self.schedule_retry(wait, now),
-            Next::Done | Next::GiveUp(_) => self.end(next),
-        }
-        next
+        (judgement, now)
     }
 
     /// That of this attempt and the earlier ones.
@@ -128,40 +130,11 @@ impl<'a> Call<'a> {
             // A write is retried only while it has had no effect.
             _ if is_write && judgement.verdict.not_applied => Effect::None,
             _ if is_write => Effect::OfWrite,
-            ending if ending.is_healthy() || judgement.verdict.not_applied => {
+            _ if judgement.verdict.not_applied => self.findings().effect,
+            ending if ending.is_healthy() && !judgement.verdict.asks_for_retry() => {
                 self.findings().effect
             }
             _ => self.findings().effect.max(Effect::OfFailure),
         }
-    }
-
-    fn situation(&self, nested: Findings, now: Tick) -> Situation {
-        Situation {
-            retried: self.retried,
-            nested_gave_up: nested.gave_up == When::JustNow,
-            spent_in_earlier_attempt: self.retrier().is_some_and(notes::is_spent),
-            breaker_open: self.breaker.is_some_and(|breaker| breaker.is_refusing(now)),
-            time_left: (self.deadline != Tick::NEVER).then(|| self.deadline.since(now)),
-            random: fastrand::u64(..),
-        }
-    }
-
-    fn pay_for_retry(&self, now: Tick) -> bool {
-        let claim = self.breaker.map_or(Claim::Whole, |breaker| breaker.claim(now));
-        let is_paid = self
-            .setup
-            .budget
-            .as_ref()
-            .is_none_or(|budget| budget.ledger().try_withdraw(claim, now));
-        self.count(if is_paid { Event::Retried } else { Event::Denied }, now);
-        is_paid
-    }
-
-    fn schedule_retry(&mut self, wait: Nanos, now: Tick) {
-        self.retried += 1;
-        self.due = now.after(wait);
-        self.findings = Some(Findings { effect: self.findings().effect, ..Findings::default() });
-        self.notes.next_attempt();
-        log!(self, retry = self.retried, wait_ms = wait / MILLISECOND, "retrying");
     }
 }

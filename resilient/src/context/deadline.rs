@@ -58,6 +58,9 @@ pub fn inherit<F: Future>(future: F) -> impl Future<Output = F::Output> {
 
 /// Runs a future free of the current deadline, as clean-up work needs.
 ///
+/// Work that callers share, through a `OnceCell` or a single flight, needs it too. Otherwise it gets
+/// its first caller's deadline, and a fallback's answer to that may be cached for good.
+///
 /// It is still dropped along with whatever awaits it. Spawn work that must outlive its caller.
 pub fn detach<F: Future>(future: F) -> impl Future<Output = F::Output> {
     Carry { future: Some(future), deadline: None }

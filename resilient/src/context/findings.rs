@@ -63,6 +63,8 @@ pub(crate) struct Findings {
     pub(crate) out_of_time: When,
     pub(crate) source: Source,
     pub(crate) effect: Effect,
+    /// Sent at once, unlike the rest, so that a hedge is not started beside a write in flight.
+    pub(crate) began_a_write: bool,
 }
 
 impl Findings {
@@ -72,6 +74,7 @@ impl Findings {
             out_of_time: self.out_of_time.max(other.out_of_time),
             source: self.source.max(other.source),
             effect: self.effect.max(other.effect),
+            began_a_write: self.began_a_write || other.began_a_write,
         }
     }
 
@@ -84,6 +87,11 @@ impl Findings {
     pub(crate) fn handled(self) -> Self {
         let effect = if self.effect == Effect::OfWrite { Effect::OfWrite } else { Effect::None };
         Self { source: self.source, effect, ..Self::default() }
+    }
+
+    /// What is left of them when another attempt takes over.
+    pub(crate) fn only_effect(self) -> Self {
+        Self { effect: self.effect, ..Self::default() }
     }
 
     #[cold]
@@ -127,6 +135,9 @@ impl Drop for Listening<'_> {
         }
         if INBOX.replace(self.outer) == Inbox::Full {
             swap_out(self.kept);
+            if self.kept.is_some_and(|kept| kept.began_a_write) {
+                Findings { began_a_write: true, ..Findings::default() }.send();
+            }
         }
     }
 }

@@ -4,6 +4,7 @@
 //! values in first, and restores the old ones after. So it belongs to the future. None of the
 //! thread-locals has a destructor, so a call works at any point in a thread's life.
 
+pub(crate) mod attempt;
 pub mod deadline;
 pub(crate) mod findings;
 pub(crate) mod frame;

@@ -1,6 +1,7 @@
 //! What only some calls have to tell those nested in them. It lasts from one attempt to the next.
 
 use std::cell::{Cell, RefCell};
+use std::hash::{BuildHasher, RandomState};
 use std::mem::ManuallyDrop;
 
 use crate::outcome::priority::Priority;
@@ -15,12 +16,21 @@ pub(crate) struct Retrier {
     pub(crate) key: Option<u64>,
 }
 
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Identity {
+    pub(super) earlier_attempts: u32,
+    pub(super) is_hedge: bool,
+    /// Made when it is first asked for.
+    pub(super) call_id: Option<u128>,
+}
+
 #[derive(Clone, Debug, Default)]
 struct Page {
     /// Those that failed after retrying, in this attempt and in earlier ones.
     spent_now: Vec<Retrier>,
     spent_earlier: Vec<Retrier>,
     priority: Option<Priority>,
+    identity: Identity,
     /// While its attempt is polled: the next page further out, and how deep that one is nested.
     outer: Option<Box<Page>>,
     outer_depth: usize,
@@ -58,8 +68,28 @@ impl Notes {
     }
 
     pub(crate) fn next_attempt(&mut self) {
-        if let Some(page) = &mut *self.0 {
-            page.spent_now.drain(..).for_each(|retrier| keep(&mut page.spent_earlier, retrier));
+        let page = self.0.get_or_insert_default();
+        page.spent_now.drain(..).for_each(|retrier| keep(&mut page.spent_earlier, retrier));
+        page.identity.earlier_attempts = page.identity.earlier_attempts.saturating_add(1);
+        page.identity.is_hedge = false;
+    }
+
+    /// A copy for an attempt that runs beside this one.
+    pub(crate) fn for_hedge(&mut self) -> Self {
+        let page = self.0.get_or_insert_default();
+        page.identity.call_id.get_or_insert_with(new_call_id);
+        let mut copy = Self(ManuallyDrop::new(Some(page.clone())));
+        copy.next_attempt();
+        copy.0.iter_mut().for_each(|page| page.identity.is_hedge = true);
+        copy
+    }
+
+    /// Takes in those of an attempt that ran beside this one.
+    pub(crate) fn merge(&mut self, mut other: Self) {
+        if let (Some(page), Some(other)) = (&mut *self.0, other.0.take()) {
+            other.spent_now.into_iter().for_each(|retrier| keep(&mut page.spent_now, retrier));
+            page.identity.earlier_attempts =
+                page.identity.earlier_attempts.max(other.identity.earlier_attempts);
         }
     }
 
@@ -140,6 +170,13 @@ fn each_page(mut act: impl FnMut(&mut Page)) {
     });
 }
 
+pub(super) fn identity() -> Option<Identity> {
+    with_own_page(|page| {
+        page.identity.call_id.get_or_insert_with(new_call_id);
+        page.identity
+    })
+}
+
 /// That of the nearest enclosing call that has one.
 pub(crate) fn priority() -> Priority {
     let mut nearest = None;
@@ -166,4 +203,11 @@ pub(crate) fn unspend(retrier: Retrier) {
             list.retain(|spent| *spent != retrier);
         }
     });
+}
+
+/// Each `RandomState` has new keys, seeded by the system. The process id tells forked children apart.
+fn new_call_id() -> u128 {
+    let keys = RandomState::new();
+    let half = |which: u8| u128::from(keys.hash_one((which, std::process::id())));
+    half(0) << 64 | half(1)
 }

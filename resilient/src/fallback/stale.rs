@@ -81,7 +81,7 @@ where
 
     /// If there is a young enough value to answer with, the call is over.
     pub(crate) fn answer(&self, key: &K, call: &mut Call<'_>, on: &[EndingKind]) -> Option<V> {
-        if !on.contains(&call.ending().kind()) {
+        if !call.matches(on) {
             return None;
         }
         let (value, stored) = self.entries().get(key)?;

@@ -249,6 +249,13 @@ impl Desk {
         place
     }
 
+    /// For an attempt that is running already, whatever the limits.
+    #[cfg(feature = "stream")]
+    pub(super) fn add_place(&mut self) -> Place {
+        (self.own, self.admissions) = (self.own + 1, self.admissions + 1);
+        Place::Own { number: self.admissions - 1 }
+    }
+
     fn note_in_flight(&mut self) {
         if let Some(adaptive) = &mut self.adaptive {
             adaptive.note_in_flight(self.own + self.beside);

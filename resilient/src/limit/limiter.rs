@@ -129,6 +129,20 @@ impl Limiter {
         })
     }
 
+    /// For an attempt that has its result, and keeps its place. It gets one if it had none.
+    #[cfg(feature = "stream")]
+    pub(crate) fn stay(
+        &self,
+        place: Place,
+        sample: Option<Sample>,
+        now: Tick,
+    ) -> (Place, Option<Shift>) {
+        self.then_wake_first(now, |desk| {
+            let shift = sample.and_then(|sample| desk.learn(place, sample, now));
+            (if place == Place::Unlimited { desk.add_place() } else { place }, shift)
+        })
+    }
+
     /// For a place whose attempt was never made.
     pub(crate) fn cancel(&self, place: Place, now: Tick) {
         self.then_wake_first(now, |desk| {

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::error::{Error, ErrorKind};
-use super::verdict::Verdict;
+use super::verdict::{Retry, Verdict};
+use crate::base::time::nanos;
 
 /// An error that knows what it means for the breaker and for retries.
 ///
@@ -41,8 +42,14 @@ impl Classify for Error {
     fn classify(&self) -> Verdict {
         match self.kind() {
             ErrorKind::Timeout => Verdict::failure().retry(),
-            ErrorKind::DeadlineExceeded => Verdict::ignored(),
-            ErrorKind::Open | ErrorKind::Busy => Verdict::ignored().not_applied(),
+            ErrorKind::DeadlineExceeded => {
+                Verdict { retry: Retry::IfPersisting, ..Verdict::ignored() }
+            }
+            ErrorKind::Open | ErrorKind::Busy => Verdict {
+                retry: Retry::IfFailingOver,
+                not_before: self.retry_after().map_or(0, nanos),
+                ..Verdict::ignored().not_applied()
+            },
         }
     }
 }

@@ -46,6 +46,8 @@ pub enum EndingKind {
     Deadline,
     Open,
     Busy,
+    /// Only in `on`: any unhealthy ending, if no attempt can have been applied.
+    NotApplied,
 }
 
 impl EndingKind {
@@ -58,6 +60,7 @@ impl EndingKind {
             Self::Deadline => "deadline",
             Self::Open => "open",
             Self::Busy => "busy",
+            Self::NotApplied => "not applied",
         }
     }
 }

@@ -48,11 +48,34 @@ impl fmt::Debug for Name {
 /// Why a breaker turned a call away.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Refusal {
-    Open { cooldown_left: Nanos },
+    Open {
+        cooldown_left: Nanos,
+    },
     ForcedOpen,
-    Full { max_concurrent: u32 },
-    Overloaded { limit: u32 },
-    NoTurn { wait: Nanos },
+    Full {
+        max_concurrent: u32,
+    },
+    Overloaded {
+        limit: u32,
+    },
+    NoTurn {
+        wait: Nanos,
+    },
+    /// `retry_until` ended the wait for a place or a turn.
+    StoppedWaiting,
+}
+
+impl Refusal {
+    /// How long it will go on, if that is known.
+    pub(crate) fn lasts(self) -> Option<Nanos> {
+        match self {
+            Self::Open { cooldown_left: wait } | Self::NoTurn { wait } => Some(wait),
+            Self::ForcedOpen
+            | Self::Full { .. }
+            | Self::Overloaded { .. }
+            | Self::StoppedWaiting => None,
+        }
+    }
 }
 
 /// Why the library ended a call, with the figure that its message gives.
@@ -105,11 +128,8 @@ impl Error {
     /// For [`ErrorKind::Open`], the cooldown left: zero while probes run, `None` if forced open.
     /// For [`ErrorKind::Busy`] under `max_rate`, how long until the call would have had its turn.
     pub fn retry_after(&self) -> Option<Duration> {
-        match self.stop {
-            Stop::Refused(Refusal::Open { cooldown_left }) => Some(time(cooldown_left)),
-            Stop::Refused(Refusal::NoTurn { wait }) => Some(time(wait)),
-            _ => None,
-        }
+        let Stop::Refused(refusal) = self.stop else { return None };
+        refusal.lasts().map(time)
     }
 }
 
@@ -133,6 +153,7 @@ impl fmt::Display for Error {
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
+            Self::StoppedWaiting => write!(f, "busy, and the call stopped waiting"),
             Self::ForcedOpen => write!(f, "forced open"),
             Self::Open { cooldown_left: 0 } => write!(f, "open while its probes run"),
             Self::Open { cooldown_left } => {

@@ -18,7 +18,12 @@ pub(crate) enum Retry {
     No,
     /// Only if the time that the peer ran out of was the attempt's own `timeout`.
     IfOurTimeout,
+    /// A nested call was refused. Only under `retry_nested` or `persist`.
+    IfFailingOver,
+    /// A nested call ran past its own deadline. Only under `persist`.
+    IfPersisting,
     Yes,
+    Free,
 }
 
 /// Answers two separate questions about a result: is the dependency well, and is another attempt
@@ -74,14 +79,23 @@ impl Verdict {
 
     /// Worth another attempt.
     pub const fn retry(mut self) -> Self {
-        self.retry = Retry::Yes;
+        if !matches!(self.retry, Retry::Yes | Retry::Free) {
+            (self.retry, self.not_before) = (Retry::Yes, 0);
+        }
         self
     }
 
+    /// Worth another attempt, as ordinary control flow and not as trouble: after a token refresh, say.
+    ///
+    /// That retry takes nothing from the budget, and running out of them is not giving up. `retries`
+    /// still bounds them.
+    pub const fn free(self) -> Self {
+        Self { retry: Retry::Free, ..self.retry() }
+    }
+
     /// Worth another attempt, but not before `wait`. A wait above `max_backoff` ends the call.
-    pub fn retry_after(mut self, wait: Duration) -> Self {
-        self.not_before = nanos(wait);
-        self.retry()
+    pub fn retry_after(self, wait: Duration) -> Self {
+        Self { not_before: nanos(wait), ..self.retry() }
     }
 
     /// The operation certainly had no effect, so `idempotent = false` does not stop a retry.
@@ -113,19 +127,25 @@ impl Verdict {
         Self { retry: Retry::IfOurTimeout, peer_expired: true, ..Self::failure() };
 
     /// Unlike `is_retryable`, it does not ask whether the peer has retried already.
+    #[inline]
     pub(crate) fn asks_for_retry(&self) -> bool {
-        self.retry == Retry::Yes
+        matches!(self.retry, Retry::Yes | Retry::Free)
+    }
+
+    /// What `retry_after` was given.
+    pub(crate) fn delay(&self) -> Nanos {
+        if self.asks_for_retry() { self.not_before } else { 0 }
     }
 
     /// Nothing follows from it but a success for the breaker.
     #[inline]
     pub(crate) fn is_plain_success(&self) -> bool {
-        self.health == Health::Healthy && self.retry != Retry::Yes
+        self.health == Health::Healthy && !self.asks_for_retry()
     }
 
     /// As the user's `classify` gave it: if it does not ask for a retry, nothing else will.
     pub(crate) fn taken_at_its_word(self) -> Self {
-        if self.retry == Retry::IfOurTimeout { Self { retry: Retry::No, ..self } } else { self }
+        if self.asks_for_retry() { self } else { Self { retry: Retry::No, not_before: 0, ..self } }
     }
 }
 
@@ -133,7 +153,14 @@ impl PartialEq for Verdict {
     /// Compares what the public methods can build.
     fn eq(&self, other: &Self) -> bool {
         let visible = |v: &Self| {
-            (v.is_healthy(), v.is_failure(), v.is_retryable(), v.not_before, v.not_applied)
+            (
+                v.is_healthy(),
+                v.is_failure(),
+                v.is_retryable(),
+                v.retry == Retry::Free,
+                v.delay(),
+                v.not_applied,
+            )
         };
         visible(self) == visible(other)
     }

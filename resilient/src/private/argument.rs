@@ -43,6 +43,12 @@ impl<T> CloneArgument<T> for Argument<'_, T> {
     }
 }
 
+/// For an argument that something else borrows meanwhile.
+#[inline]
+pub fn clone_argument<T: Repeatable>(argument: &T) -> T {
+    argument.repeat()
+}
+
 #[diagnostic::on_unimplemented(
     message = "each attempt needs its own copy of this argument, but `{Self}` is not `Clone`",
     label = "retries and fallbacks start from the arguments as they were passed",

@@ -81,7 +81,7 @@ impl<E: Classify> Delegate for E {
 
 #[inline]
 pub fn retry_if(verdict: Verdict, retry: bool) -> Verdict {
-    Verdict { retry: if retry { Retry::Yes } else { Retry::No }, ..verdict }
+    if retry { verdict.retry() } else { Verdict { retry: Retry::No, ..verdict } }
 }
 
 #[inline]

@@ -2,6 +2,7 @@
 
 use std::future::Pending;
 use std::marker::PhantomData;
+use std::time::Duration;
 
 use crate::call::{Call, Output};
 use crate::context::findings::Source;
@@ -94,6 +95,21 @@ impl<R, T, E> Returns<R, T, E> {
     #[inline]
     pub fn classifier<F: Fn(&Result<T, E>) -> Verdict>(&self, classify: F) -> F {
         classify
+    }
+
+    #[inline]
+    pub fn observer<F: FnMut(Cause<&T, &E>, Duration)>(&self, on_retry: F) -> F {
+        on_retry
+    }
+
+    pub fn notify(
+        &self,
+        call: &Call<'_>,
+        output: &Output<T, E>,
+        mut on_retry: impl FnMut(Cause<&T, &E>, Duration),
+    ) {
+        let (cause, wait) = call.coming_retry(output);
+        on_retry(cause, wait);
     }
 
     #[inline]

@@ -27,6 +27,11 @@ pub(crate) struct Admission {
 }
 
 impl Admission {
+    #[inline]
+    fn new(pass: Pass, place: Place) -> Self {
+        Self { pass, place }
+    }
+
     fn lane(&self) -> Lane {
         if self.place == Place::Unlimited { Lane::Unlimited } else { Lane::Limited }
     }
@@ -76,7 +81,7 @@ impl Queued<'_> {
         let mut unused = Unused { breaker, place: place.ok(), now };
         let pass = circuit.admit(now, in_probe, breaker);
         let admission = pass.and_then(|pass| {
-            Ok(Admission { pass, place: place.inspect_err(|_| circuit.release(pass))? })
+            Ok(Admission::new(pass, place.inspect_err(|_| circuit.release(pass))?))
         });
         unused.place.take_if(|_| admission.is_ok());
         breaker.begin(admission, now)
@@ -103,7 +108,7 @@ impl Breaker {
     pub(crate) fn admit_quickly(&self, now: Tick) -> Option<Admission> {
         let pass = self.0.circuit.quick_pass(now).filter(|_| !self.0.limiter.has_limits())?;
         self.0.circuit.tally.begin(Lane::Unlimited);
-        Some(Admission { pass, place: Place::Unlimited })
+        Some(Admission::new(pass, Place::Unlimited))
     }
 
     pub(crate) fn admit_now(&self, priority: Priority, now: Tick) -> Result<Admission, Refusal> {
@@ -148,10 +153,70 @@ impl Breaker {
         }
         match entry {
             Entry::Granted(place) => {
-                Asked::Answered(self.begin(Ok(Admission { pass, place }), now))
+                Asked::Answered(self.begin(Ok(Admission::new(pass, place)), now))
             }
             Entry::Refused(refusal) => Asked::Answered(self.begin(Err(refusal), now)),
             Entry::Queued(waiter) => Asked::Queued(Queued { breaker: self, waiter, in_probe }),
+        }
+    }
+
+    /// A hedge is a luxury. It goes only if the breaker is closed, the dependency is not overloaded,
+    /// there is no wait, and `pay` agrees. Going without is not counted as a refusal.
+    pub(crate) fn admit_hedge(
+        &self,
+        priority: Priority,
+        pay: impl FnOnce() -> bool,
+        now: Tick,
+    ) -> Option<Admission> {
+        let (circuit, limiter) = (&self.0.circuit, &self.0.limiter);
+        let pass = circuit.is_closed().then(|| circuit.admit(now, None, self).ok())??;
+        let mut unused = Unused { breaker: self, place: None, now };
+        if pass.role != Role::Call || limiter.load().limit.is_some() {
+            circuit.release(pass);
+            return None;
+        }
+        if limiter.has_limits() {
+            let standing =
+                holds::on(self.0.id).map_or(Standing::Call, |hold| Standing::Inside(hold.place));
+            let request = Request {
+                priority,
+                standing,
+                deadline: Tick::NEVER,
+                patience: Patience::NowOrNever,
+            };
+            let Entry::Granted(place) = limiter.enter(request, || self.unlimited(), now) else {
+                return None;
+            };
+            unused.place = Some(place);
+        }
+        let place = pay().then(|| unused.place.take().unwrap_or(Place::Unlimited))?;
+        self.begin(Ok(Admission::new(pass, place)), now).ok()
+    }
+
+    /// Records a stream's first item as a success. It keeps its place until `record`.
+    #[cfg(feature = "stream")]
+    pub(crate) fn record_first_item(
+        &self,
+        admission: &mut Admission,
+        attempt: Finished,
+        until: Tick,
+    ) {
+        let (pass, local) = (admission.pass, self.0.circuit.tally.end(admission.lane()));
+        let (place, shift) =
+            self.0.limiter.stay(admission.place, self.sample(attempt, until), attempt.ended);
+        *admission = Admission::new(Pass { role: Role::Streaming, ..pass }, place);
+        self.judge(local, pass, attempt);
+        self.log_shift(shift);
+    }
+
+    /// Only a failure is news, and it counts in the present, since the stream may be very old.
+    fn record_end_of_stream(&self, place: Place, attempt: Finished) {
+        let _leave = OnDrop(|| _ = self.0.limiter.leave(place, None, attempt.ended));
+        if matches!(attempt.end, End::Failed | End::TimedOut) {
+            let circuit = &self.0.circuit;
+            circuit.tally.begin(Lane::Limited);
+            let at_once = Finished { started: attempt.ended, ..attempt };
+            self.judge(circuit.tally.end(Lane::Limited), circuit.pass_in_hindsight(), at_once);
         }
     }
 
@@ -184,10 +249,7 @@ impl Breaker {
 
     /// Under `max_rate`, a peer's request to slow down applies to every caller.
     pub(crate) fn heed(&self, verdict: Verdict, now: Tick) {
-        if verdict.health == Health::Ignored
-            && verdict.not_before > 0
-            && self.0.limiter.has_limits()
-        {
+        if verdict.health == Health::Ignored && verdict.delay() > 0 && self.0.limiter.has_limits() {
             self.0.limiter.pause(verdict.not_before, now);
         }
     }
@@ -203,7 +265,7 @@ impl Breaker {
     ) {
         let ended = Tick(started.0 + ran);
         let attempt = || Finished { started, ended, limit: None, end: End::Succeeded };
-        let Some(Admission { pass: Pass { period, .. }, place: Place::Unlimited }) = *admission
+        let Some(Admission { pass: Pass { period, .. }, place: Place::Unlimited, .. }) = *admission
         else {
             return admission
                 .take()
@@ -226,7 +288,10 @@ impl Breaker {
     /// `until` is when the attempt had to end.
     #[cold]
     pub(crate) fn record(&self, admission: Admission, attempt: Finished, until: Tick) {
-        let Admission { pass, place } = admission;
+        let Admission { pass, place, .. } = admission;
+        if pass.role == Role::Streaming {
+            return self.record_end_of_stream(place, attempt);
+        }
         let (local, mut shift) = (self.0.circuit.tally.end(admission.lane()), None);
         // The place goes back last, so that its waiter sees the breaker open if this opens it.
         let leave = OnDrop(|| {
@@ -252,7 +317,7 @@ impl Breaker {
             (own.or(self.0.circuit.slow_threshold())?, attempt.ended.since(attempt.started));
         let reply = match attempt.end {
             End::Succeeded if ran < time_limit => Reply::After(ran),
-            End::Ignored => return None,
+            End::Ignored | End::Outrun => return None,
             // Also a peer's own "out of time", which comes a margin before ours.
             _ if ran >= time_limit - time_limit / 10 => Reply::Late,
             _ => return None,

@@ -19,6 +19,7 @@ use crate::breaker::circuit::{Circuit, Sink};
 use crate::breaker::config::BreakerConfig;
 use crate::breaker::feed::Feed;
 use crate::breaker::keys::{Evictable, KeyId, KeyText, Keys};
+use crate::breaker::latency::Latency;
 use crate::breaker::machine::{Change, Machine};
 use crate::breaker::meter::{Event, Meter};
 use crate::breaker::state::{Mode, State};
@@ -378,8 +379,16 @@ impl Breaker {
     }
 
     pub(crate) fn may_log_refusal(&self, now: Tick) -> bool {
-        let named = self.0.keyed.as_ref().map_or(&self.0.meter, |keyed| &keyed.parent_meter);
-        named.may_log_refusal(now)
+        self.named_meter().refusal_logs.allows(now)
+    }
+
+    /// A key has that of the breaker that it came from.
+    pub(crate) fn latency(&self) -> Option<&Latency> {
+        self.named_meter().latency.as_ref()
+    }
+
+    fn named_meter(&self) -> &Meter {
+        self.0.keyed.as_ref().map_or(&self.0.meter, |keyed| &keyed.parent_meter)
     }
 }
 

@@ -7,26 +7,30 @@ pub(crate) struct Backoff {
     pub(crate) first: Nanos,
     pub(crate) max: Option<Nanos>,
     pub(crate) jitter: bool,
+    /// In thousandths, which take no room beside `jitter`.
+    pub(crate) factor: u16,
 }
 
 impl Backoff {
-    pub(crate) const DEFAULT: Self = Self { first: 100 * MILLISECOND, max: None, jitter: true };
+    pub(crate) const DEFAULT: Self =
+        Self { first: 100 * MILLISECOND, max: None, jitter: true, factor: 2_000 };
 
     pub(crate) fn cap(&self) -> Nanos {
         self.max.unwrap_or(self.first.max(10 * SECOND))
     }
 
     /// Jitter applies after the cap, so that callers at the cap do not come back in waves.
-    pub(crate) fn wait(&self, retried: u32, random: u64) -> Nanos {
-        let full = self.first.saturating_mul(2u64.saturating_pow(retried)).min(self.cap());
+    pub(crate) fn wait(&self, earlier_waits: u16, random: u64) -> Nanos {
+        let growth = (f64::from(self.factor) / 1_000.0).powi(earlier_waits.into());
+        // The cast saturates, and gives zero for zero times infinity.
+        let full = ((self.first as f64 * growth).round() as Nanos).min(self.cap());
         if self.jitter { share_of(full, random) } else { full }
     }
 
     /// A peer tells all its callers the same delay. Jitter adds up to a quarter, out of the `spare`
     /// time that the call has, so that they don't all return in one instant.
     pub(crate) fn after_delay(&self, delay: Nanos, spare: Nanos, random: u64) -> Nanos {
-        let spread = (delay / 4).min(spare).min(self.cap().saturating_sub(delay));
-        if self.jitter { delay + share_of(spread, random) } else { delay }
+        if self.jitter { delay + share_of((delay / 4).min(spare), random) } else { delay }
     }
 }
 

@@ -63,6 +63,8 @@ pub(crate) enum Claim {
     Whole,
     /// For a key whose retries keep failing. It leaves the rest to the other keys.
     Half,
+    /// For a hedge. Going without one is no trouble, and is not counted as a denial.
+    Optional,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -148,7 +150,7 @@ impl Ledger {
         if allowed {
             account.window.add(Usage { first_attempts: 0, retries: 1 });
             account.granted += 1;
-        } else {
+        } else if claim != Claim::Optional {
             account.denied += 1;
         }
         allowed

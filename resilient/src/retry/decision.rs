@@ -1,8 +1,11 @@
 //! Every condition on a retry but the budget's. Pure.
 
 use super::backoff::Backoff;
-use crate::base::time::Nanos;
-use crate::outcome::verdict::Verdict;
+use crate::base::time::{Nanos, SECOND};
+use crate::outcome::verdict::{Retry, Verdict};
+
+/// The longest delay that `persist` obeys, unless `max_backoff` is longer.
+const LONGEST_PERSISTENT_DELAY: Nanos = 300 * SECOND;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Retries {
@@ -10,11 +13,21 @@ pub(crate) struct Retries {
     pub(crate) backoff: Backoff,
     pub(crate) idempotent: bool,
     pub(crate) despite_nested: bool,
+    pub(crate) persist: bool,
+    pub(crate) has_budget: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Cost {
+    Free,
+    Paid,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Situation {
     pub(crate) retried: u32,
+    /// Since the backoff last started over.
+    pub(crate) earlier_waits: u16,
     pub(crate) nested_gave_up: bool,
     pub(crate) spent_in_earlier_attempt: bool,
     pub(crate) breaker_open: bool,
@@ -51,25 +64,51 @@ impl Halt {
 }
 
 impl Retries {
-    pub(crate) const NONE: Self =
-        Self { max: 0, backoff: Backoff::DEFAULT, idempotent: true, despite_nested: false };
+    pub(crate) const NONE: Self = Self {
+        max: 0,
+        backoff: Backoff::DEFAULT,
+        idempotent: true,
+        despite_nested: false,
+        persist: false,
+        has_budget: true,
+    };
+
+    /// Whether this verdict asks this function for a retry, and at what cost.
+    pub(crate) fn cost(&self, verdict: Verdict) -> Option<Cost> {
+        match verdict.retry {
+            _ if self.max == 0 => None,
+            Retry::Yes => Some(Cost::Paid),
+            Retry::Free => Some(Cost::Free),
+            Retry::IfFailingOver if self.despite_nested || self.persist => Some(Cost::Free),
+            Retry::IfPersisting if self.persist => Some(Cost::Paid),
+            _ => None,
+        }
+    }
 
     /// The wait before the next attempt, for a verdict that asks for one.
-    pub(crate) fn wait(&self, verdict: Verdict, now: Situation) -> Result<Nanos, Halt> {
-        // At least half of what the delay leaves is for the attempt itself.
-        let spare =
-            now.time_left.map_or(Nanos::MAX, |left| left.saturating_sub(verdict.not_before) / 2);
-        let floor = self.backoff.after_delay(verdict.not_before, spare, now.random);
-        let wait = self.backoff.wait(now.retried, now.random).max(floor);
+    pub(crate) fn wait(&self, verdict: Verdict, cost: Cost, now: Situation) -> Result<Nanos, Halt> {
+        // Fail-over goes elsewhere, so it need not outlast a refusal.
+        let delay = if self.persist { verdict.not_before } else { verdict.delay() };
         let obstacles = [
-            (now.nested_gave_up && !self.despite_nested, Halt::NestedGaveUp),
+            (now.nested_gave_up && !self.despite_nested && !self.persist, Halt::NestedGaveUp),
             (now.retried >= self.max, Halt::NoRetriesLeft),
             (!self.idempotent && !verdict.not_applied, Halt::MayHaveBeenApplied),
-            (now.spent_in_earlier_attempt, Halt::SpentInEarlierAttempt),
-            (now.breaker_open, Halt::Breaker),
-            (verdict.not_before > self.backoff.cap(), Halt::RetryAfterTooLong),
-            (now.time_left.is_some_and(|left| wait >= left), Halt::Deadline),
+            (now.spent_in_earlier_attempt && cost == Cost::Paid, Halt::SpentInEarlierAttempt),
+            (now.breaker_open && !self.persist, Halt::Breaker),
+            (delay > self.backoff.cap() && !self.persist, Halt::RetryAfterTooLong),
         ];
-        obstacles.into_iter().find(|(applies, _)| *applies).map_or(Ok(wait), |(_, halt)| Err(halt))
+        let obstacle = obstacles.into_iter().find(|(applies, _)| *applies);
+        obstacle.map_or_else(|| self.wait_at_least(delay, now), |(_, halt)| Err(halt))
+    }
+
+    pub(crate) fn wait_at_least(&self, delay: Nanos, now: Situation) -> Result<Nanos, Halt> {
+        let longest =
+            self.backoff.cap().max(if self.persist { LONGEST_PERSISTENT_DELAY } else { 0 });
+        let delay = delay.min(longest);
+        // At least half of what the delay leaves is for the attempt itself.
+        let spare = now.time_left.map_or(Nanos::MAX, |left| left.saturating_sub(delay) / 2);
+        let floor = self.backoff.after_delay(delay, spare.min(longest - delay), now.random);
+        let wait = self.backoff.wait(now.earlier_waits, now.random).max(floor);
+        if now.time_left.is_some_and(|left| wait >= left) { Err(Halt::Deadline) } else { Ok(wait) }
     }
 }

@@ -10,6 +10,7 @@ use std::panic::Location;
 use once_cell::sync::OnceCell;
 
 use self::choice::Choice;
+use crate::base::throttle::Throttle;
 use crate::registry::breaker::Breaker;
 use crate::registry::budget::Budget;
 use crate::registry::{by_name, isolated};
@@ -25,6 +26,7 @@ pub struct Site {
     budget: OnceCell<Budget>,
     unnamed_budget: OnceCell<Budget>,
     warned_of_no_time_limit: OnceCell<()>,
+    pub(crate) persistence_warnings: Throttle,
 }
 
 impl Site {
@@ -37,6 +39,7 @@ impl Site {
             budget: OnceCell::new(),
             unnamed_budget: OnceCell::new(),
             warned_of_no_time_limit: OnceCell::new(),
+            persistence_warnings: Throttle::new(),
         }
     }
 

@@ -13,11 +13,17 @@ pub struct Plan {
     pub(crate) deadline: Option<Nanos>,
     pub(crate) retries: Retries,
     pub(crate) priority: Option<Priority>,
+    is_hedged: bool,
 }
 
 impl Plan {
-    pub const NOTHING: Self =
-        Self { timeout: None, deadline: None, retries: Retries::NONE, priority: None };
+    pub const NOTHING: Self = Self {
+        timeout: None,
+        deadline: None,
+        retries: Retries::NONE,
+        priority: None,
+        is_hedged: false,
+    };
 
     #[inline]
     pub fn timeout(mut self, limit: Duration) -> Self {
@@ -71,6 +77,38 @@ impl Plan {
     pub fn priority(mut self, priority: Priority) -> Self {
         self.priority = Some(priority);
         self
+    }
+
+    #[inline]
+    pub fn backoff_factor(mut self, factor: f64) -> Self {
+        if !factor.is_nan() {
+            self.retries.backoff.factor = (factor.clamp(1.0, 10.0) * 1_000.0).round() as u16;
+        }
+        self
+    }
+
+    #[inline]
+    pub fn no_budget(mut self) -> Self {
+        self.retries.has_budget = false;
+        self
+    }
+
+    /// It leaves the count as it is.
+    #[inline]
+    pub fn persist(mut self, persist: bool) -> Self {
+        self.retries.persist = persist;
+        self
+    }
+
+    #[inline]
+    pub fn hedged(mut self) -> Self {
+        self.is_hedged = true;
+        self
+    }
+
+    #[inline]
+    pub(crate) fn needs_a_budget(&self) -> bool {
+        (self.retries.max > 0 || self.is_hedged) && self.retries.has_budget && !self.retries.persist
     }
 
     /// The limit that the breaker measures a cut-short attempt against. Only a call that has one

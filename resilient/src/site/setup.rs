@@ -26,7 +26,7 @@ impl<'a> Setup<'a> {
         let started = Tick::now();
         let breaker = breaker.map(|choice| site.breaker(choice));
         let budget =
-            if plan.retries.max > 0 { Some(site.budget(budget, breaker.as_ref())) } else { None };
+            if plan.needs_a_budget() { Some(site.budget(budget, breaker.as_ref())) } else { None };
         Self { site, plan, breaker, budget, started }
     }
 

@@ -182,7 +182,13 @@ impl World<'_> {
                 Effect::OfWrite => Effect::OfWrite,
                 _ if is_dropped => state.effect,
                 _ if result == Some(&Ok(())) => Effect::None,
-                so_far if had_no_effect || fault.is_some_and(|fault| fault.is_healthy()) => so_far,
+                so_far
+                    if had_no_effect
+                        || fault
+                            .is_some_and(|fault| fault.is_healthy() && !fault.is_retryable()) =>
+                {
+                    so_far
+                }
                 _ => Effect::OfFailure,
             };
             let nested_gave_up = body.as_ref().is_ok_and(|body| body.gave_up);

@@ -1,0 +1,157 @@
+//! A second attempt beside a slow one.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use super::attempt::Attempt;
+use super::judge::Seen;
+use super::settle::Step;
+use super::{Call, Output, log};
+use crate::base::time::{Tick, nanos};
+use crate::base::timer::Timer;
+use crate::breaker::meter::Event;
+use crate::breaker::window::End;
+use crate::context::findings::Findings;
+use crate::context::notes;
+use crate::outcome::verdict::Verdict;
+use crate::registry::breaker::Breaker;
+use crate::retry::budget::Claim;
+use crate::retry::hedge::Hedge;
+
+/// An attempt with its body, which is boxed so that a call that may hedge is no larger than another.
+struct Runner<'a, F> {
+    attempt: Attempt<'a>,
+    body: Pin<Box<Option<F>>>,
+    timer: Timer,
+}
+
+impl<'a, F: Future> Runner<'a, F> {
+    fn start(mut attempt: Attempt<'a>, body: impl FnOnce() -> F) -> Self {
+        let body = Box::pin(Some(attempt.run_user_code(body)));
+        attempt.suspend();
+        Self { attempt, body, timer: Timer::default() }
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Option<F::Output>> {
+        self.attempt.poll(self.body.as_mut(), self.attempt.frame.deadline, &mut self.timer, cx)
+    }
+}
+
+impl<F> Drop for Runner<'_, F> {
+    fn drop(&mut self) {
+        if self.body.is_some() {
+            self.attempt.abandon(|| self.body.set(None));
+        }
+    }
+}
+
+impl<'a> Call<'a> {
+    /// Runs an admitted attempt and perhaps a hedge, in place of `Attempt::run` and `settle`.
+    pub async fn hedged<T, E, F: Future<Output = Result<T, E>>>(
+        &mut self,
+        first: Attempt<'a>,
+        hedge: Hedge,
+        mut body: impl FnMut() -> F,
+        classify: impl Fn(&Result<T, E>) -> Verdict,
+    ) -> Step<T, E> {
+        let mut due = self.hedge_due(hedge, first.started);
+        let (mut older, mut newer, mut timer) =
+            (Runner::start(first, &mut body), None, Timer::default());
+        poll_fn(|cx| {
+            loop {
+                let output = if let Poll::Ready(output) = older.poll(cx) {
+                    output
+                } else if let Some(hedge) = &mut newer {
+                    let output = std::task::ready!(Runner::poll(hedge, cx));
+                    std::mem::swap(&mut older, hedge);
+                    output
+                } else {
+                    std::task::ready!(timer.poll_until(due, cx));
+                    due = Tick::NEVER;
+                    newer = self
+                        .admit_hedge(&mut older.attempt)
+                        .map(|attempt| Runner::start(attempt, &mut body));
+                    continue;
+                };
+                // Whichever has ended is now in `older`.
+                if let Some(step) =
+                    self.settle_one_of_two(&mut older, &mut newer, output, &classify)
+                {
+                    return Poll::Ready(step);
+                }
+            }
+        })
+        .await
+    }
+
+    /// `None` if it failed while the other is running, which then takes its position.
+    fn settle_one_of_two<T, E, F>(
+        &mut self,
+        ended: &mut Runner<'a, F>,
+        other: &mut Option<Runner<'a, F>>,
+        output: Output<T, E>,
+        classify: impl Fn(&Result<T, E>) -> Verdict,
+    ) -> Option<Step<T, E>> {
+        let seen = Seen::of(&output, classify);
+        if let Some(mut other) = other.take() {
+            if !seen.is_healthy() {
+                self.record(&mut ended.attempt, seen);
+                // The call goes on, so of this attempt's findings only its effect stands.
+                self.findings = self.findings.map(Findings::only_effect);
+                other.attempt.frame.notes.merge(std::mem::take(&mut ended.attempt.frame.notes));
+                *ended = other;
+                return None;
+            }
+            let now = Tick::now();
+            other.attempt.abandon(|| other.body.set(None));
+            other.attempt.record(End::Outrun, now);
+            ended.attempt.frame.notes.merge(std::mem::take(&mut other.attempt.frame.notes));
+            if let Some(latency) = self
+                .breaker
+                .and_then(Breaker::latency)
+                .filter(|_| other.attempt.started < ended.attempt.started)
+            {
+                latency.add_outrun(now.since(other.attempt.started));
+            }
+        }
+        Some(self.settle_as(&mut ended.attempt, output, seen))
+    }
+
+    fn hedge_due(&self, hedge: Hedge, started: Tick) -> Tick {
+        let recent = |percent| self.breaker?.latency()?.hedge_delay(percent, started);
+        let delay = match hedge {
+            _ if !self.setup.plan.retries.idempotent => None,
+            Hedge::After(delay) => Some(nanos(delay)),
+            Hedge::P90 => recent(90),
+            Hedge::P95 => recent(95),
+            Hedge::P99 => recent(99),
+        };
+        delay.map_or(Tick::NEVER, |delay| started.after(delay))
+    }
+
+    fn admit_hedge(&self, first: &mut Attempt<'a>) -> Option<Attempt<'a>> {
+        let now = Tick::now();
+        let would_write_again = first.frame.findings.is_some_and(|nested| nested.began_a_write);
+        if now >= self.deadline || would_write_again || self.retrier().is_some_and(notes::is_spent)
+        {
+            return None;
+        }
+        let pay = || self.pay(Claim::Optional, now);
+        let admission = match self.breaker {
+            Some(breaker) => Some(breaker.admit_hedge(self.priority(), pay, now)?),
+            None => pay().then_some(None)?,
+        };
+        let mut hedge = Attempt::new(
+            &self.setup.plan,
+            self.breaker,
+            now,
+            self.until(now),
+            first.frame.notes.for_hedge(),
+        );
+        hedge.admission = admission;
+        self.count(Event::Hedged, now);
+        log!(self, "hedging");
+        Some(hedge)
+    }
+}

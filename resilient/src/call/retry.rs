@@ -1,0 +1,118 @@
+//! Acting on the decision about another attempt.
+
+use std::time::Duration;
+
+use super::judge::Judgement;
+use super::next::{Next, halted, next};
+use super::{Call, Output, log};
+use crate::base::time::{MILLISECOND, Nanos, Tick};
+use crate::breaker::meter::Event;
+use crate::context::findings::{Findings, When};
+use crate::context::notes;
+use crate::outcome::cause::Cause;
+use crate::outcome::error::Refusal;
+use crate::registry::breaker::Breaker;
+use crate::retry::budget::Claim;
+use crate::retry::decision::{Cost, Halt, Situation};
+
+impl Call<'_> {
+    pub(super) fn retry_or_end(&mut self, judgement: &Judgement, ran: Nanos, now: Tick) -> Next {
+        let retries = &self.setup.plan.retries;
+        // A connection that held for a long time has not been failing all along.
+        if retries.persist && ran > retries.backoff.cap() {
+            self.earlier_waits = 0;
+        }
+        let next = match next(judgement, retries, self.situation(now), self.cost_so_far) {
+            Next::Retry(_, Cost::Paid) if !self.pay_for_retry(now) => {
+                halted(self.ending, Halt::Budget, self.cost_so_far)
+            }
+            next => next,
+        };
+        match next {
+            Next::Retry(wait, cost) => self.schedule_retry(wait, cost, now),
+            Next::Done | Next::GiveUp(_) => self.end(next),
+        }
+        next
+    }
+
+    fn situation(&self, now: Tick) -> Situation {
+        Situation {
+            retried: self.retried,
+            earlier_waits: self.earlier_waits,
+            nested_gave_up: self.findings.is_some_and(|nested| nested.gave_up == When::JustNow),
+            spent_in_earlier_attempt: self.retrier().is_some_and(notes::is_spent),
+            breaker_open: self.breaker.is_some_and(|breaker| breaker.is_refusing(now)),
+            time_left: (self.deadline != Tick::NEVER).then(|| self.deadline.since(now)),
+            random: fastrand::u64(..),
+        }
+    }
+
+    fn pay_for_retry(&self, now: Tick) -> bool {
+        let claim = self.breaker.map_or(Claim::Whole, |breaker| breaker.claim(now));
+        let is_paid = self.pay(claim, now);
+        if !is_paid {
+            self.count(Event::Denied, now);
+        }
+        is_paid
+    }
+
+    pub(super) fn pay(&self, claim: Claim, now: Tick) -> bool {
+        self.setup.budget.as_ref().is_none_or(|budget| budget.ledger().try_withdraw(claim, now))
+    }
+
+    fn schedule_retry(&mut self, wait: Nanos, cost: Cost, now: Tick) {
+        self.start_waiting(wait, now);
+        self.retried += 1;
+        self.cost_so_far = self.cost_so_far.max(cost);
+        self.findings = self.findings.map(Findings::only_effect);
+        self.notes.next_attempt();
+        self.count(Event::Retried, now);
+        log!(self, retry = self.retried, wait_ms = wait / MILLISECOND, "retrying");
+    }
+
+    /// Under `persist`. It says whether the call will ask again, which uses up no retry.
+    pub(super) fn wait_out(&mut self, refusal: Refusal, now: Tick) -> bool {
+        let wait = self
+            .setup
+            .plan
+            .retries
+            .wait_at_least(refusal.lasts().unwrap_or(0), self.situation(now));
+        wait.map(|wait| self.start_waiting(wait, now)).is_ok()
+    }
+
+    fn start_waiting(&mut self, wait: Nanos, now: Tick) {
+        if self.setup.plan.retries.persist {
+            self.warn_of_persisting(wait, now);
+        }
+        self.due = now.after(wait);
+        self.earlier_waits = self.earlier_waits.saturating_add(1);
+    }
+
+    fn warn_of_persisting(&self, wait: Nanos, now: Tick) {
+        let warnings = &self.setup.site.persistence_warnings;
+        if (self.retried, self.earlier_waits) == (0, 0) {
+            warnings.restart(now);
+        } else if !warnings.allows(now) {
+            return;
+        }
+        tracing::warn!(
+            target: "resilient",
+            function = self.setup.site.function,
+            breaker = self.breaker.map(Breaker::name),
+            retries = self.retried,
+            wait_ms = wait / MILLISECOND,
+            "still trying"
+        );
+    }
+
+    /// What `on_retry` is shown, straight after the retry was decided on.
+    pub(crate) fn coming_retry<'o, T, E>(
+        &self,
+        output: &'o Output<T, E>,
+    ) -> (Cause<&'o T, &'o E>, Duration) {
+        (
+            self.cause(output.as_ref().map(Result::as_ref)),
+            Duration::from_nanos(self.due.since(Tick::now())),
+        )
+    }
+}

@@ -1,0 +1,140 @@
+//! Attempts that last as long as a stream does.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+
+use futures_core::Stream;
+
+use super::Call;
+use super::admit::Admitted;
+use super::attempt::Attempt;
+use super::judge::Seen;
+use super::next::Next;
+use super::settle::Step;
+use crate::base::time::Tick;
+use crate::base::timer::Timer;
+use crate::breaker::machine::Finished;
+use crate::breaker::window::End;
+use crate::context::findings::Effect;
+use crate::outcome::classify::Classify;
+use crate::outcome::error::Error;
+use crate::outcome::verdict::Verdict;
+use crate::retry::decision::Cost;
+
+/// Where a stream's items come from, and where they go.
+pub(crate) trait Source {
+    type Item;
+    type Error: Classify + From<Error>;
+    type Stream: Stream<Item = Result<Self::Item, Self::Error>>;
+    type Opening: Future<Output = Result<Self::Stream, Self::Error>>;
+
+    fn open(&mut self) -> Self::Opening;
+    /// Whether it can be opened again after it has given items.
+    fn can_resume(&self) -> bool;
+    /// Hands an item to the consumer, who takes it at the next suspension.
+    fn deliver(&mut self, item: Self::Item);
+}
+
+/// An open stream, which is dropped inside its attempt's frame.
+struct Flow<'a, S> {
+    attempt: Attempt<'a>,
+    stream: Option<Pin<Box<S>>>,
+    items: u64,
+}
+
+impl<S> Drop for Flow<'_, S> {
+    fn drop(&mut self) {
+        self.attempt.abandon(|| self.stream = None);
+    }
+}
+
+impl<'a> Call<'a> {
+    /// Runs until the stream has ended, and gives its error if it has one.
+    pub(crate) async fn stream<S: Source>(&mut self, source: &mut S) -> Result<(), S::Error> {
+        let classify = |result: &Result<(), S::Error>| {
+            result.as_ref().err().map_or(Verdict::healthy(), Classify::classify)
+        };
+        loop {
+            let mut flow = Flow { attempt: self.attempt(), stream: None, items: 0 };
+            if self.admit(&mut flow.attempt).await == Admitted::No {
+                return self.finish(None, Into::into);
+            }
+            let output = self.flow(&mut flow, source).await;
+            flow.attempt.run_user_code(|| flow.stream = None);
+            flow.attempt.frame.deadline = self.until(flow.attempt.started);
+            if flow.items > 0 {
+                // Whatever the last error says, the request was applied.
+                let effect = &mut flow.attempt.frame.findings.get_or_insert_default().effect;
+                *effect = Effect::OfFailure.max(*effect);
+            }
+            if flow.items > 0 && !source.can_resume() {
+                self.record(&mut flow.attempt, Seen::of(&output, classify));
+                self.end(Next::Done);
+                return self.finish(self.own_error_or(output), Into::into);
+            }
+            if let Step::Done(output) = self.settle(&mut flow.attempt, output, classify) {
+                return self.finish(output, Into::into);
+            }
+        }
+    }
+
+    /// `None` if a wait ran out of time.
+    async fn flow<S: Source>(
+        &mut self,
+        flow: &mut Flow<'a, S::Stream>,
+        source: &mut S,
+    ) -> Option<Result<(), S::Error>> {
+        // A peer that was sent the timeout as its deadline would end the whole stream then.
+        flow.attempt.frame.deadline = self.deadline;
+        let opened = flow.attempt.started;
+        match self.wait_for(&mut flow.attempt, async { source.open().await }).await? {
+            Ok(stream) => flow.stream = Some(Box::pin(stream)),
+            Err(error) => return Some(Err(error)),
+        }
+        loop {
+            flow.attempt.started = Tick::now();
+            let stream = flow.stream.as_mut().filter(|_| {
+                flow.attempt.started < self.deadline || self.setup.plan.own_limit().is_none()
+            })?;
+            match self
+                .wait_for(&mut flow.attempt, poll_fn(|cx| stream.as_mut().poll_next(cx)))
+                .await?
+            {
+                None => return Some(Ok(())),
+                Some(Err(error)) => return Some(Err(error)),
+                Some(Ok(item)) => source.deliver(item),
+            }
+            flow.attempt.suspend();
+            flow.items += 1;
+            if flow.items == 1 {
+                self.note_progress(&mut flow.attempt, opened);
+            }
+            hand_over().await;
+        }
+    }
+
+    async fn wait_for<F: Future>(&self, attempt: &mut Attempt<'a>, future: F) -> Option<F::Output> {
+        let (until, mut future, mut timer) =
+            (self.until(attempt.started), pin!(Some(future)), Timer::default());
+        poll_fn(|cx| attempt.poll(future.as_mut(), until, &mut timer, cx)).await
+    }
+
+    /// A first item is a success, and gives the call its retries back.
+    fn note_progress(&mut self, attempt: &mut Attempt<'a>, opened: Tick) {
+        (self.retried, self.earlier_waits, self.cost_so_far) = (0, 0, Cost::Free);
+        if let (Some(breaker), Some(admission)) = (self.breaker, &mut attempt.admission) {
+            let success =
+                Finished { started: opened, ended: Tick::now(), limit: None, end: End::Succeeded };
+            breaker.record_first_item(admission, success, self.until(attempt.started));
+        }
+    }
+}
+
+/// Suspends once. It needs no wake-up: the consumer gets an item, and polls again for the next.
+async fn hand_over() {
+    let mut once = Some(());
+    poll_fn(|_| {
+        if once.take().is_some() { std::task::Poll::Pending } else { std::task::Poll::Ready(()) }
+    })
+    .await;
+}

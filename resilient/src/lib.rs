@@ -56,6 +56,7 @@
 //! | `metrics-0_24`, `metrics-0_25` | `publish`, in the module of that name |
 //! | `sqlx-0_9`, `deadpool-0_13`, `bb8-0_9`, `tokio-postgres-0_7`, `redis-1` | verdicts for their errors |
 //! | `axum-0_8`, `reqwest-0_12`, `reqwest-0_13`, `tonic-0_14` | deadlines and "do not retry" between services |
+//! | `tower-0_5`, `reqwest-middleware-0_5`, `tonic-0_14` | a `Policy` for a whole client |
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
@@ -115,8 +116,12 @@ pub use integrations::metrics_0_25;
 pub use integrations::reqwest_0_12;
 #[cfg(feature = "reqwest-0_13")]
 pub use integrations::reqwest_0_13;
+#[cfg(feature = "reqwest-middleware-0_5")]
+pub use integrations::reqwest_middleware_0_5;
 #[cfg(feature = "tonic-0_14")]
 pub use integrations::tonic_0_14;
+#[cfg(feature = "tower-0_5")]
+pub use integrations::tower_0_5;
 pub use observe::snapshot::{Snapshot, snapshot};
 pub use observe::transitions::{Transitions, transitions};
 pub use outcome::cause::Cause;

@@ -1,5 +1,6 @@
 //! The attribute's keys as a value, for call sites that are not functions.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::call::Call;
@@ -20,7 +21,8 @@ use crate::site::setup::Setup;
 ///
 /// Each method means what the [attribute's key](macro@crate::resilient) of that name does, and both
 /// run on the same code. Build one and keep it: without a breaker or a `budget`, a policy and its
-/// clones have a retry budget of their own, which a new policy would start afresh.
+/// clones have a retry budget of their own, which a new policy would start afresh. A clone is cheap,
+/// and keeps what the policy has looked up.
 ///
 /// ```
 /// use resilient::Policy;
@@ -35,12 +37,12 @@ use crate::site::setup::Setup;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Policy {
-    site: Site,
+    site: Arc<Site>,
     plan: Plan,
     retries: Option<u32>,
-    hedge: Option<Hedge>,
+    pub(crate) hedge: Option<Hedge>,
     breaker: Option<Choice>,
-    key: Option<String>,
+    key: Option<Arc<str>>,
     budget: Option<&'static str>,
 }
 
@@ -65,10 +67,10 @@ impl Policy {
     #[track_caller]
     pub fn new() -> Self {
         let site = Site::new("Policy");
-        // Made now, so that clones share it.
+        // Made now, so that a clone that is given another breaker still shares it.
         site.unnamed_budget();
         Self {
-            site,
+            site: Arc::new(site),
             plan: Plan::NOTHING,
             retries: None,
             hedge: None,
@@ -120,18 +122,18 @@ impl Policy {
 
     /// The breaker: a name, or a `&Breaker`.
     pub fn breaker(mut self, breaker: impl AsBreaker) -> Self {
-        self.site.forget_names();
+        Arc::make_mut(&mut self.site).forget_names();
         Self { breaker: Some(breaker.choice()), ..self }
     }
 
     /// Uses the breaker's [keyed breaker](crate::Breaker::for_key) for this value, if there is a breaker.
     pub fn key(self, key: impl std::fmt::Display) -> Self {
-        Self { key: Some(key.to_string()), ..self }
+        Self { key: Some(key.to_string().into()), ..self }
     }
 
     /// The name of the retry budget. By default it is the breaker's name.
     pub fn budget(mut self, name: &'static str) -> Self {
-        self.site.forget_names();
+        Arc::make_mut(&mut self.site).forget_names();
         self.plan.retries.has_budget = true;
         Self { budget: Some(name), ..self }
     }
@@ -189,14 +191,14 @@ impl Policy {
         self.run(move |result| classify(result).taken_at_its_word(), attempt).await
     }
 
-    pub(crate) async fn run<T, E, F: Future<Output = Result<T, E>>>(
+    async fn run<T, E, F: Future<Output = Result<T, E>>>(
         &self,
         classify: impl Fn(&Result<T, E>) -> Verdict,
         body: impl FnMut() -> F,
     ) -> Result<T, Cause<T, E>> {
         let setup = self.setup();
         let mut call = Call::new(&setup);
-        match call.drive(self.hedge, body, classify).await {
+        match call.drive(self.hedge, body, classify, Call::settle_as).await {
             Some(Ok(value)) if call.ending() == Ending::Answered => Ok(value),
             output => Err(call.cause(output)),
         }

@@ -44,6 +44,11 @@ impl Call<'_> {
     fn error(&self) -> Error {
         let stop =
             if let Ending::Stopped(stop) = self.ending { stop } else { Stop::CallersDeadline };
+        self.error_for(stop)
+    }
+
+    #[inline]
+    pub(super) fn error_for(&self, stop: Stop) -> Error {
         Error::new(stop, self.breaker.map(Breaker::shared_name))
     }
 

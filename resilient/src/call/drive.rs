@@ -3,18 +3,22 @@
 use std::pin::pin;
 
 use super::admit::Admitted;
+use super::attempt::Attempt;
+use super::judge::Seen;
 use super::settle::Step;
 use super::{Call, Output};
 use crate::outcome::verdict::Verdict;
 use crate::retry::hedge::Hedge;
 
-impl Call<'_> {
-    /// `body` runs inside each attempt, where it sees the deadline.
+impl<'a> Call<'a> {
+    /// `body` runs inside each attempt, where it sees the deadline. `settle` is `Call::settle_as`,
+    /// or something that ends in it or in `Call::settle_as_last`.
     pub(crate) async fn drive<T, E, F: Future<Output = Result<T, E>>>(
         &mut self,
         hedge: Option<Hedge>,
         mut body: impl FnMut() -> F,
         classify: impl Fn(&Result<T, E>) -> Verdict,
+        settle: impl Fn(&mut Self, &mut Attempt<'a>, Output<T, E>, Seen) -> Step<T, E>,
     ) -> Output<T, E> {
         loop {
             let mut attempt = self.attempt();
@@ -22,10 +26,11 @@ impl Call<'_> {
                 return None;
             }
             let step = if let Some(hedge) = hedge {
-                Box::pin(self.hedged(attempt, hedge, &mut body, &classify)).await
+                Box::pin(self.race(attempt, hedge, &mut body, &classify, &settle)).await
             } else {
                 let output = attempt.run(pin!(Some(async { body().await }))).await;
-                self.settle(&mut attempt, output, &classify)
+                let seen = Seen::of(&output, &classify);
+                settle(self, &mut attempt, output, seen)
             };
             if let Step::Done(output) = step {
                 return output;

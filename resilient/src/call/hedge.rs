@@ -52,8 +52,19 @@ impl<'a> Call<'a> {
         &mut self,
         first: Attempt<'a>,
         hedge: Hedge,
+        body: impl FnMut() -> F,
+        classify: impl Fn(&Result<T, E>) -> Verdict,
+    ) -> Step<T, E> {
+        self.race(first, hedge, body, classify, Self::settle_as).await
+    }
+
+    pub(super) async fn race<T, E, F: Future<Output = Result<T, E>>>(
+        &mut self,
+        first: Attempt<'a>,
+        hedge: Hedge,
         mut body: impl FnMut() -> F,
         classify: impl Fn(&Result<T, E>) -> Verdict,
+        settle: impl Fn(&mut Self, &mut Attempt<'a>, Output<T, E>, Seen) -> Step<T, E>,
     ) -> Step<T, E> {
         let mut due = self.hedge_due(hedge, first.started);
         let (mut older, mut newer, mut timer) =
@@ -75,25 +86,22 @@ impl<'a> Call<'a> {
                     continue;
                 };
                 // Whichever has ended is now in `older`.
-                if let Some(step) =
-                    self.settle_one_of_two(&mut older, &mut newer, output, &classify)
-                {
-                    return Poll::Ready(step);
+                let seen = Seen::of(&output, &classify);
+                if self.ends_the_race(&mut older, &mut newer, seen) {
+                    return Poll::Ready(settle(self, &mut older.attempt, output, seen));
                 }
             }
         })
         .await
     }
 
-    /// `None` if it failed while the other is running, which then takes its position.
-    fn settle_one_of_two<T, E, F>(
+    /// It does not if it failed while the other is running, which then takes its position.
+    fn ends_the_race<F>(
         &mut self,
         ended: &mut Runner<'a, F>,
         other: &mut Option<Runner<'a, F>>,
-        output: Output<T, E>,
-        classify: impl Fn(&Result<T, E>) -> Verdict,
-    ) -> Option<Step<T, E>> {
-        let seen = Seen::of(&output, classify);
+        seen: Seen,
+    ) -> bool {
         if let Some(mut other) = other.take() {
             if !seen.is_healthy() {
                 self.record(&mut ended.attempt, seen);
@@ -101,7 +109,7 @@ impl<'a> Call<'a> {
                 self.findings = self.findings.map(Findings::only_effect);
                 other.attempt.frame.notes.merge(std::mem::take(&mut ended.attempt.frame.notes));
                 *ended = other;
-                return None;
+ return false;
             }
             let now = Tick::now();
             other.attempt.abandon(|| other.body.set(None));
@@ -115,7 +123,7 @@ impl<'a> Call<'a> {
                 latency.add_outrun(now.since(other.attempt.started));
             }
         }
-        Some(self.settle_as(&mut ended.attempt, output, seen))
+        true
     }
 
     fn hedge_due(&self, hedge: Hedge, started: Tick) -> Tick {

@@ -20,6 +20,8 @@ pub(crate) mod drive;
 mod hedge;
 mod judge;
 mod next;
+#[cfg(feature = "tonic-0_14")]
+pub(crate) mod remainder;
 mod retry;
 pub(crate) mod settle;
 #[cfg(feature = "stream")]

@@ -39,7 +39,7 @@ impl<'a> Call<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn settle_as<T, E>(
+    pub(crate) fn settle_as<T, E>(
         &mut self,
         attempt: &mut Attempt<'a>,
         output: Output<T, E>,
@@ -54,8 +54,21 @@ impl<'a> Call<'a> {
         if matches!(next, Next::Retry(..)) { Step::Retry(output) } else { Step::Done(output) }
     }
 
+    /// For an attempt that can't be made again, whatever its verdict.
+    #[cfg(any(feature = "stream", feature = "tonic-0_14"))]
+    pub(crate) fn settle_as_last<T, E>(
+        &mut self,
+        attempt: &mut Attempt<'a>,
+        output: Output<T, E>,
+        seen: Seen,
+    ) -> Output<T, E> {
+        self.record(attempt, seen);
+        self.end(Next::Done);
+        self.own_error_or(output)
+    }
+
     /// A result that only says that the attempt's time ran out gives way to our own error.
-    pub(super) fn own_error_or<T, E>(&self, output: Output<T, E>) -> Output<T, E> {
+    fn own_error_or<T, E>(&self, output: Output<T, E>) -> Output<T, E> {
         output.filter(|_| !matches!(self.ending, Ending::Stopped(_)))
     }
 

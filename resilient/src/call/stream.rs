@@ -9,7 +9,6 @@ use super::Call;
 use super::admit::Admitted;
 use super::attempt::Attempt;
 use super::judge::Seen;
-use super::next::Next;
 use super::settle::Step;
 use crate::base::time::Tick;
 use crate::base::timer::Timer;
@@ -68,9 +67,9 @@ impl<'a> Call<'a> {
                 *effect = Effect::OfFailure.max(*effect);
             }
             if flow.items > 0 && !source.can_resume() {
-                self.record(&mut flow.attempt, Seen::of(&output, classify));
-                self.end(Next::Done);
-                return self.finish(self.own_error_or(output), Into::into);
+                let seen = Seen::of(&output, classify);
+                let output = self.settle_as_last(&mut flow.attempt, output, seen);
+                return self.finish(output, Into::into);
             }
             if let Step::Done(output) = self.settle(&mut flow.attempt, output, classify) {
                 return self.finish(output, Into::into);

@@ -23,3 +23,10 @@ pub(super) fn number(text: &str) -> Option<u64> {
 pub(super) fn whole_units(time: std::time::Duration, unit: std::time::Duration) -> u64 {
     time.as_nanos().div_ceil(unit.as_nanos()).try_into().unwrap_or(u64::MAX).max(1)
 }
+
+#[cfg(any(feature = "reqwest-0_12", feature = "reqwest-0_13"))]
+pub(super) fn send_time_left(headers: &mut http::HeaderMap) {
+    if let Some(left) = crate::context::deadline::remaining() {
+        headers.insert(TIMEOUT_MS, whole_units(left, std::time::Duration::from_millis(1)).into());
+    }
+}

@@ -29,6 +29,8 @@ mod redis_1;
 pub mod reqwest_0_12;
 #[cfg(feature = "reqwest-0_13")]
 pub mod reqwest_0_13;
+#[cfg(feature = "reqwest-middleware-0_5")]
+pub mod reqwest_middleware_0_5;
 #[cfg(any(feature = "axum-0_8", feature = "tonic-0_14"))]
 mod server;
 #[cfg(any(feature = "sqlx-0_9", feature = "tokio-postgres-0_7"))]
@@ -39,3 +41,5 @@ mod sqlx_0_9;
 mod tokio_postgres_0_7;
 #[cfg(feature = "tonic-0_14")]
 pub mod tonic_0_14;
+#[cfg(feature = "tower-0_5")]
+pub mod tower_0_5;

@@ -6,4 +6,4 @@ use ::reqwest_0_12 as reqwest;
 #[path = "versioned/reqwest.rs"]
 mod versioned;
 
-pub use versioned::{DirectClient, Error, send};
+pub use versioned::{DirectClient, Error, send, verdict};

@@ -22,4 +22,4 @@ use ::reqwest;
 #[path = "versioned/reqwest.rs"]
 mod versioned;
 
-pub use versioned::{DirectClient, Error, send};
+pub use versioned::{DirectClient, Error, send, verdict};

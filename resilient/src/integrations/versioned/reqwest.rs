@@ -2,15 +2,12 @@
 
 use std::fmt;
 use std::ops::Deref;
-use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
 
 use super::reqwest::{self, Client, ClientBuilder, Request, RequestBuilder, Response};
-use crate::context::deadline;
 use crate::context::findings::{Findings, When};
-use crate::integrations::headers::{self, TIMEOUT_MS};
-use crate::integrations::http_status;
+use crate::integrations::{headers, http_status};
 use crate::outcome::classify::Classify;
 use crate::outcome::recognize::{chain, known};
 use crate::outcome::verdict::Verdict;
@@ -25,6 +22,12 @@ known!(Error, reqwest::Error);
 pub async fn send(request: RequestBuilder) -> Result<Response, Error> {
     let (client, request) = request.build_split();
     execute(&client, request, Redirects::Unseen).await
+}
+
+/// The verdict on a response, from its status, its `Retry-After` and the give-up mark. It is for a
+/// client that you wrap yourself, with `classify` or [`Policy::call_with`](crate::Policy::call_with).
+pub fn verdict(response: &Response) -> Verdict {
+    http_status::verdict(response.status(), response.headers())
 }
 
 /// A client that follows no redirects, so that a write can be retried after a refused connection.
@@ -70,10 +73,7 @@ async fn execute(
     redirects: Redirects,
 ) -> Result<Response, Error> {
     let mut request = request.map_err(Error::unsent)?;
-    if let Some(left) = deadline::remaining() {
-        let left = headers::whole_units(left, Duration::from_millis(1));
-        request.headers_mut().insert(TIMEOUT_MS, left.into());
-    }
+    headers::send_time_left(request.headers_mut());
     let response = client.execute(request).await.map_err(|error| {
         let is_unsent = redirects == Redirects::Off && (error.is_connect() || error.is_builder());
         if is_unsent { Error::unsent(error) } else { error.into() }
@@ -81,7 +81,7 @@ async fn execute(
     if response.status().as_u16() < 400 {
         return Ok(response);
     }
-    let verdict = http_status::verdict(response.status(), response.headers());
+    let verdict = verdict(&response);
     if verdict.peer_gave_up {
         // The verdict says so too, but the caller may wrap the error in one that hides its verdict.
         Findings { gave_up: When::JustNow, ..Findings::default() }.send();

@@ -1,0 +1,120 @@
+//! A [`Policy`] for every request of a reqwest-middleware client, and verdicts for that client's
+//! errors.
+//!
+//! ```
+//! use resilient::{Policy, reqwest_middleware_0_5::PolicyMiddleware};
+//! use std::time::Duration;
+//!
+//! let policy = Policy::new().timeout(Duration::from_secs(1)).retries(3).breaker("partners");
+//! let client = reqwest_middleware::ClientBuilder::new(reqwest::Client::new())
+//!     .with(PolicyMiddleware::new(policy).key_by_host())
+//!     .build();
+//! ```
+
+use http::Extensions;
+use reqwest::{Request, Response};
+use reqwest_middleware::{Error, Middleware, Next};
+
+use super::{headers, reqwest_0_13};
+use crate::call::Call;
+use crate::outcome::classify::Classify;
+use crate::outcome::recognize::known;
+use crate::outcome::verdict::Verdict;
+use crate::policy::Policy;
+
+known!(Error);
+
+/// Runs each request through a [`Policy`]. It sends the time left, obeys `Retry-After` and the
+/// give-up mark, and returns the last response whatever its status.
+///
+/// It repeats or hedges only an idempotent method, or a request with an `Idempotency-Key`. A body
+/// that can't be cloned is sent once. An attempt ends at the response's headers.
+///
+/// Middleware added after it runs for each attempt, with a copy of the extensions. The caller gets
+/// the copy that belongs to its response.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct PolicyMiddleware {
+    policy: Policy,
+    keying: Keying,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Keying {
+    None,
+    ByHost,
+}
+
+impl PolicyMiddleware {
+    /// All hosts share the policy's breaker.
+    pub fn new(policy: Policy) -> Self {
+        Self { policy, keying: Keying::None }
+    }
+
+    /// Gives each host and port a [keyed breaker](crate::Breaker::for_key), such as `example.com:443`.
+    pub fn key_by_host(self) -> Self {
+        Self { keying: Keying::ByHost, ..self }
+    }
+}
+
+fn is_idempotent(request: &Request) -> bool {
+    request.method().is_idempotent()
+        || headers::texts(request.headers(), "idempotency-key").any(|key| !key.is_empty())
+}
+
+#[async_trait::async_trait]
+impl Middleware for PolicyMiddleware {
+    async fn handle(
+        &self,
+        request: Request,
+        extensions: &mut Extensions,
+        next: Next<'_>,
+    ) -> Result<Response, Error> {
+        let (mut setup, mut hedge) = (self.policy.setup(), self.policy.hedge);
+        setup.plan.retries.idempotent &= is_idempotent(&request);
+        if self.keying == Keying::ByHost {
+            let host = request.url().host_str().unwrap_or_default();
+            let port = request.url().port_or_known_default().unwrap_or_default();
+            setup.use_key(&format_args!("{host}:{port}"));
+        }
+        let original = request.try_clone();
+        if original.is_none() {
+            (setup.plan.retries.max, hedge) = (0, None);
+        }
+
+        let mut first = Some(request);
+        let attempt = || {
+            let mut request = (first.take().or_else(|| original.as_ref()?.try_clone()))
+                .expect("a request that can't be cloned has only one attempt");
+            headers::send_time_left(request.headers_mut());
+            let (next, mut extensions) = (next.clone(), extensions.clone());
+            async move { Ok((next.run(request, &mut extensions).await?, extensions)) }
+        };
+        let classify = |result: &Result<(Response, Extensions), Error>| match result {
+            Ok((response, _)) => reqwest_0_13::verdict(response),
+            Err(error) => error.classify(),
+        };
+        let mut call = Call::new(&setup);
+        let output = call.drive(hedge, attempt, classify, Call::settle_as).await;
+        let response;
+        (response, *extensions) = call.finish(output, Error::from)?;
+        Ok(response)
+    }
+}
+
+/// Both variants are `transparent`, so a walk over sources would miss what they hold.
+impl Classify for Error {
+    fn classify(&self) -> Verdict {
+        match self {
+            Self::Middleware(error) => error.classify(),
+            Self::Reqwest(error) => error.classify(),
+        }
+    }
+}
+
+/// It is the `Middleware` variant, where `downcast_ref` finds the original.
+impl From<crate::outcome::error::Error> for Error {
+    fn from(error: crate::outcome::error::Error) -> Self {
+        Self::middleware(error)
+    }
+}

@@ -1,0 +1,146 @@
+//! A policy for every call on a channel.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::{Request, Response};
+use tonic::Status;
+use tonic::body::Body;
+use tower_layer::Layer;
+use tower_service::Service;
+
+use super::replay::Replay;
+use super::reply::{judged, verdict_at_headers};
+use super::timeout::{TIMEOUT, time_left, timeout_in};
+use crate::base::time::nanos;
+use crate::call::Call;
+use crate::call::settle::Step;
+use crate::outcome::classify::Classify;
+use crate::outcome::verdict::Verdict;
+use crate::policy::Policy;
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Runs every call on a channel through a [`Policy`], and sends the time left as `grpc-timeout`.
+///
+/// A call is retried only until the response's headers come, and only while its request is within
+/// 64 KiB. `timeout` ends at those headers too, and `deadline` covers the whole response. The breaker
+/// also hears of a status that comes in the trailers.
+#[derive(Clone)]
+#[must_use]
+pub struct ClientLayer {
+    policy: Policy,
+    is_idempotent: Arc<dyn Fn(&str) -> bool + Send + Sync>,
+}
+
+impl ClientLayer {
+    /// No method is idempotent, so a call is retried only if the connection could not be made.
+    pub fn new(policy: Policy) -> Self {
+        Self { policy, is_idempotent: Arc::new(|_| false) }
+    }
+
+    /// Says which methods are safe to repeat or hedge, by their path: `/shop.Orders/Get`, say.
+    pub fn idempotent(self, is_idempotent: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
+        Self { is_idempotent: Arc::new(is_idempotent), ..self }
+    }
+
+    async fn run<F>(
+        &self,
+        request: Request<Body>,
+        mut send: impl FnMut(Request<Body>) -> F,
+    ) -> Result<Response<Body>, Status>
+    where
+        F: Future<Output = Result<Response<Body>, Status>>,
+    {
+        let (head, mut body) = request.into_parts();
+        let replay = poll_fn(|cx| Poll::Ready(Replay::start(std::mem::take(&mut body), cx))).await;
+
+        let mut setup = self.policy.setup();
+        setup.plan.retries.idempotent &= (self.is_idempotent)(head.uri.path());
+        // A request's own timeout is for the whole call, and does not start over with each attempt.
+        let asked_for = timeout_in(&head.headers).map(nanos);
+        setup.plan.deadline = setup.plan.deadline.into_iter().chain(asked_for).min();
+        let hedge = self.policy.hedge.filter(|_| replay.is_whole());
+
+        let attempt = || {
+            let mut request = Request::from_parts(head.clone(), replay.body());
+            if let Some(left) = time_left(request.headers()) {
+                request.headers_mut().insert(TIMEOUT, left);
+            }
+            send(request)
+        };
+        let classify = |result: &Result<Response<Body>, Status>| match result {
+            Ok(response) => verdict_at_headers(response).unwrap_or(Verdict::healthy()),
+            Err(_) if replay.has_failed() => Verdict::ignored(),
+            Err(status) => status.classify(),
+        };
+        let mut call = Call::new(&setup);
+        let driving = call.drive(hedge, attempt, classify, |call, attempt, output, seen| {
+            match output {
+                Some(Ok(response)) if verdict_at_headers(&response).is_none() => {
+                    let response = response.map(|body| judged(body, call.remainder(attempt)));
+                    call.settle_as(attempt, Some(Ok(response)), seen)
+                }
+                _ if replay.rewind() => call.settle_as(attempt, output, seen),
+                _ => Step::Done(call.settle_as_last(attempt, output, seen)),
+            }
+        });
+        let output = driving.await;
+        call.finish(output, Status::from)
+    }
+}
+
+impl fmt::Debug for ClientLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientLayer").field("policy", &self.policy).finish_non_exhaustive()
+    }
+}
+
+impl<S> Layer<S> for ClientLayer {
+    type Service = Client<S>;
+
+    fn layer(&self, inner: S) -> Client<S> {
+        Client { inner, layer: Arc::new(self.clone()) }
+    }
+}
+
+/// The service that [`ClientLayer`] makes. Give it to a generated client in place of the channel.
+#[derive(Clone, Debug)]
+pub struct Client<S> {
+    inner: S,
+    layer: Arc<ClientLayer>,
+}
+
+impl<S, B> Service<Request<Body>> for Client<S>
+where
+    S: Service<Request<Body>, Response = Response<B>> + Clone + Send + 'static,
+    S::Error: Into<BoxError>,
+    S::Future: Send,
+    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    type Response = Response<Body>;
+    type Error = Status;
+    type Future = Pin<Box<dyn Future<Output = Result<Response<Body>, Status>> + Send>>;
+
+    /// Always ready: each attempt waits for the channel itself, within its timeout.
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Status>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
+        let (layer, inner) = (self.layer.clone(), self.inner.clone());
+        let send = move |request| {
+            let mut inner = inner.clone();
+            async move {
+                let to_status = |error: S::Error| Status::from_error(error.into());
+                poll_fn(|cx| inner.poll_ready(cx)).await.map_err(to_status)?;
+                Ok(inner.call(request).await.map_err(to_status)?.map(Body::new))
+            }
+        };
+        Box::pin(async move { layer.run(request, send).await })
+    }
+}

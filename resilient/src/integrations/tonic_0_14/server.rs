@@ -1,0 +1,91 @@
+//! The server's layer.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use http::HeaderValue;
+use tonic::Status;
+use tower_layer::Layer;
+use tower_service::Service;
+
+use super::status::PUSHBACK;
+use super::timeout::timeout_in;
+use crate::integrations::server::{Limits, Served};
+
+/// Runs each handler under the caller's `grpc-timeout`, and answers `DEADLINE_EXCEEDED` when it
+/// passes.
+///
+/// A failed response whose handler had a call give up gets `grpc-retry-pushback-ms: -1`. Add it with
+/// `Server::builder().layer(..)`. It covers the handler, not a stream that the handler returns.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct ServerLayer(Limits);
+
+impl ServerLayer {
+    /// No handler gets longer than `limit`.
+    pub fn new(limit: Duration) -> Self {
+        Self(Limits::new(limit))
+    }
+
+    /// The time kept back from a caller's deadline, so that a fallback's answer still reaches it.
+    /// Default 20 ms, and never more than half of the caller's time.
+    pub fn margin(self, margin: Duration) -> Self {
+        Self(self.0.margin(margin))
+    }
+}
+
+impl<S> Layer<S> for ServerLayer {
+    type Service = Server<S>;
+
+    fn layer(&self, inner: S) -> Server<S> {
+        Server { inner, limits: self.0 }
+    }
+}
+
+/// The service that [`ServerLayer`] makes.
+#[derive(Clone, Debug)]
+pub struct Server<S> {
+    inner: S,
+    limits: Limits,
+}
+
+impl<S, In, Out: Default> Service<http::Request<In>> for Server<S>
+where
+    S: Service<http::Request<In>, Response = http::Response<Out>, Future: Send + 'static>,
+{
+    type Response = S::Response;
+    type Error = S::Error;
+    type Future = Pin<Box<dyn Future<Output = Result<S::Response, S::Error>> + Send>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: http::Request<In>) -> Self::Future {
+        let serving = self.limits.serve(timeout_in(request.headers()), self.inner.call(request));
+        Box::pin(async move {
+            let Served { output, nested_gave_up } = serving.await;
+            let mut response =
+                output.unwrap_or_else(|expired| Ok(Status::from(expired).into_http()))?;
+            // A handler's error is a response with no body, whose status is among its headers.
+            let failed = response.headers().get("grpc-status").is_some_and(|code| code != "0");
+            if nested_gave_up && failed {
+                mark_as_given_up(&mut response);
+            }
+            Ok(response)
+        })
+    }
+}
+
+/// A delay of this service's own stays. A peer's was already waited for, and passing it on would
+/// have each hop retry in turn.
+fn mark_as_given_up<B>(response: &mut http::Response<B>) {
+    // A status that came over the wire has its response's headers among its metadata.
+    let is_from_peer = |status: &Status| status.metadata().contains_key("content-type");
+    let is_relayed = response.extensions().get().is_some_and(is_from_peer);
+    if is_relayed || !response.headers().contains_key(PUSHBACK) {
+        response.headers_mut().insert(PUSHBACK, HeaderValue::from_static("-1"));
+    }
+}
+

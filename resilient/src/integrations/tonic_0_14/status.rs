@@ -1,0 +1,109 @@
+//! A `Status` for each of our errors, and a verdict for each `Status`.
+
+use std::error::Error as _;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tonic::{Code, ConnectError, Status, TimeoutExpired};
+
+use crate::integrations::headers;
+use crate::integrations::server::retry_delay;
+use crate::outcome::classify::Classify;
+use crate::outcome::error::{Error, ErrorKind};
+use crate::outcome::recognize::{chain, known};
+use crate::outcome::verdict::Verdict;
+
+known!(Status, ConnectError);
+
+pub(super) const PUSHBACK: &str = "grpc-retry-pushback-ms";
+
+/// A refusal is `UNAVAILABLE` with a pushback delay, and the rest `DEADLINE_EXCEEDED`. The message
+/// names nothing internal. The original is the status's `source`, which is not sent.
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        let mut status = match error.kind() {
+            ErrorKind::Timeout | ErrorKind::DeadlineExceeded => {
+                Self::deadline_exceeded("deadline exceeded")
+            }
+            ErrorKind::Open | ErrorKind::Busy => {
+                let mut status = Self::unavailable("service unavailable");
+                let delay = headers::whole_units(retry_delay(&error), Duration::from_millis(1));
+                // Other clients read it as a signed 32-bit number.
+                status
+                    .metadata_mut()
+                    .insert(PUSHBACK, i32::try_from(delay).unwrap_or(i32::MAX).into());
+                status
+            }
+        };
+        status.set_source(Arc::new(error));
+        status
+    }
+}
+
+/// How tonic words a response that was reset or ended early, whatever code it gives it.
+const BROKEN_OFF: [&str; 4] = [
+    "h2 protocol error",
+    "protocol error: missing grpc-status trailer",
+    "Unexpected EOF decoding stream",
+    "Missing response message",
+];
+
+/// A peer that relays such a status has words like these too, so the transport must be the source,
+/// or the code one that tonic gives.
+fn is_broken_off(status: &Status) -> bool {
+    (status.source().is_some() || matches!(status.code(), Code::Unknown | Code::Internal))
+        && BROKEN_OFF.iter().any(|start| status.message().starts_with(start))
+}
+
+/// How tonic words a response that is not gRPC.
+const NOT_GRPC: &str = "grpc-status header missing";
+
+/// A failure worth retrying, which was not applied.
+impl Classify for ConnectError {
+    fn classify(&self) -> Verdict {
+        Verdict::failure().retry().not_applied()
+    }
+}
+
+impl Classify for Status {
+    fn classify(&self) -> Verdict {
+        if let Some(ours) = self.source().and_then(|source| source.downcast_ref::<Error>()) {
+            return ours.classify();
+        }
+        let pushback = self
+            .metadata()
+            .get(PUSHBACK)
+            .map(|value| value.to_str().ok().and_then(headers::number));
+        let verdict = match self.code() {
+            _ if chain(self).any(|link| link.is::<ConnectError>()) => {
+                Verdict::failure().retry().not_applied()
+            }
+            _ if is_broken_off(self) => Verdict::failure().retry(),
+            Code::DeadlineExceeded => Verdict::PEER_EXPIRED,
+            // tonic's own timer, at either end.
+            Code::Cancelled if self.message() == TimeoutExpired(()).to_string() => {
+                Verdict::PEER_EXPIRED
+            }
+            Code::Unavailable => Verdict::failure().retry(),
+            // A status that came from the peer has no source. These are the transport's.
+            Code::Unknown | Code::Internal | Code::Cancelled if self.source().is_some() => {
+                Verdict::failure().retry()
+            }
+            Code::Unknown | Code::Internal | Code::DataLoss => Verdict::failure(),
+            Code::ResourceExhausted if pushback.is_some() => Verdict::ignored().retry(),
+            Code::ResourceExhausted | Code::Cancelled | Code::Aborted => Verdict::ignored(),
+            // A proxy answered in plain HTTP. With a 404, it has no route to the service.
+            Code::Unimplemented if self.message().starts_with(NOT_GRPC) => Verdict::failure(),
+            _ if self.message().starts_with(NOT_GRPC) => Verdict::ignored(),
+            _ => Verdict::healthy(),
+        };
+        match pushback {
+            Some(Some(delay)) if verdict.asks_for_retry() => {
+                verdict.retry_after(Duration::from_millis(delay))
+            }
+            // Negative or unreadable.
+            Some(None) => Verdict { peer_gave_up: true, ..verdict },
+            _ => verdict,
+        }
+    }
+}

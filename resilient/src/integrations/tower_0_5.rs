@@ -1,0 +1,167 @@
+//! A [`Policy`] as a tower layer.
+//!
+//! ```
+//! use resilient::{Policy, tower_0_5::PolicyLayer};
+//! use std::time::Duration;
+//!
+//! let policy = Policy::new().timeout(Duration::from_secs(1)).retries(3).breaker("shards");
+//! let layer = PolicyLayer::new(policy).key(|id: &u64| id % 16);
+//! ```
+
+use std::fmt::{self, Display};
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use tower_layer::Layer;
+use tower_service::Service;
+
+use self::sealed::{Judge, Keying};
+use crate::call::Call;
+use crate::outcome::classify::Classify;
+use crate::outcome::error::Error;
+use crate::outcome::verdict::Verdict;
+use crate::policy::Policy;
+use crate::site::setup::Setup;
+
+/// Runs each request through a [`Policy`]. Every service that it makes shares the policy's state.
+///
+/// Requests and the inner service must be `Clone`. The error is the inner service's, and must be
+/// `From<resilient::Error>`, as tower's `BoxError` is.
+#[derive(Clone)]
+#[must_use]
+pub struct PolicyLayer<C = ByError, K = NoKey> {
+    policy: Policy,
+    classify: C,
+    key: K,
+}
+
+/// Without [`classify`](PolicyLayer::classify), a response is healthy and an error is asked for its
+/// verdict.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct ByError;
+
+/// Without [`key`](PolicyLayer::key), all requests share the breaker.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct NoKey;
+
+impl PolicyLayer {
+    /// The inner service's error must be [`Classify`], unless you add [`classify`](Self::classify).
+    pub fn new(policy: Policy) -> Self {
+        Self { policy, classify: ByError, key: NoKey }
+    }
+}
+
+impl<C, K> PolicyLayer<C, K> {
+    /// Judges each result. If the last response is unhealthy, the caller still gets it.
+    pub fn classify<F, T, E>(self, classify: F) -> PolicyLayer<F, K>
+    where
+        F: Fn(&Result<T, E>) -> Verdict,
+    {
+        PolicyLayer { policy: self.policy, classify, key: self.key }
+    }
+
+    /// Gives each host, shard or tenant a [keyed breaker](crate::Breaker::for_key) of its own.
+    pub fn key<F, R, Key: Display>(self, key: F) -> PolicyLayer<C, F>
+    where
+        F: Fn(&R) -> Key,
+    {
+        PolicyLayer { policy: self.policy, classify: self.classify, key }
+    }
+}
+
+impl<C, K> fmt::Debug for PolicyLayer<C, K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PolicyLayer").field("policy", &self.policy).finish_non_exhaustive()
+    }
+}
+
+impl<S, C: Clone, K: Clone> Layer<S> for PolicyLayer<C, K> {
+    type Service = PolicyService<S, C, K>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        PolicyService { inner, layer: Arc::new(self.clone()) }
+    }
+}
+
+/// The service that [`PolicyLayer`] makes.
+#[derive(Clone, Debug)]
+pub struct PolicyService<S, C = ByError, K = NoKey> {
+    inner: S,
+    layer: Arc<PolicyLayer<C, K>>,
+}
+
+impl<S, R, C, K> Service<R> for PolicyService<S, C, K>
+where
+    S: Service<R, Response: Send, Error: From<Error> + Send, Future: Send> + Clone + Send + 'static,
+    R: Clone + Send + 'static,
+    C: Judge<S::Response, S::Error> + Send + Sync + 'static,
+    K: Keying<R> + Send + Sync + 'static,
+{
+    type Response = S::Response;
+    type Error = S::Error;
+    type Future = Pin<Box<dyn Future<Output = Result<S::Response, S::Error>> + Send>>;
+
+    /// Always ready. Each attempt waits for the inner service itself, so the timeout bounds that
+    /// wait, and an open breaker refuses without it.
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: R) -> Self::Future {
+        let (layer, inner) = (self.layer.clone(), self.inner.clone());
+        Box::pin(async move {
+            let mut setup = layer.policy.setup();
+            layer.key.apply(&request, &mut setup);
+            let attempt = move || {
+                // Readiness does not pass to a clone, so the one that is readied is the one called.
+                let (mut inner, request) = (inner.clone(), request.clone());
+                async move {
+                    poll_fn(|cx| inner.poll_ready(cx)).await?;
+                    inner.call(request).await
+                }
+            };
+            let classify = |result: &_| layer.classify.verdict(result);
+            let mut call = Call::new(&setup);
+            let output = call.drive(layer.policy.hedge, attempt, classify, Call::settle_as).await;
+            call.finish(output, Into::into)
+        })
+    }
+}
+
+mod sealed {
+    use super::{Setup, Verdict};
+
+    pub trait Judge<T, E> {
+        fn verdict(&self, result: &Result<T, E>) -> Verdict;
+    }
+
+    pub trait Keying<R> {
+        fn apply(&self, request: &R, setup: &mut Setup<'_>);
+    }
+}
+
+impl<T, E: Classify> Judge<T, E> for ByError {
+    fn verdict(&self, result: &Result<T, E>) -> Verdict {
+        result.as_ref().err().map_or(Verdict::healthy(), E::classify)
+    }
+}
+
+impl<T, E, F: Fn(&Result<T, E>) -> Verdict> Judge<T, E> for F {
+    fn verdict(&self, result: &Result<T, E>) -> Verdict {
+        self(result).taken_at_its_word()
+    }
+}
+
+impl<R> Keying<R> for NoKey {
+    fn apply(&self, _: &R, _: &mut Setup<'_>) {}
+}
+
+impl<R, Key: Display, F: Fn(&R) -> Key> Keying<R> for F {
+    fn apply(&self, request: &R, setup: &mut Setup<'_>) {
+        setup.use_key(&self(request));
+    }
+}

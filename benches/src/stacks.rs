@@ -9,7 +9,8 @@ use std::time::Duration;
 use backon::{ExponentialBuilder, Retryable};
 use layered::{Execute, Stack as _};
 use recloser::{AsyncRecloser, Recloser};
-use resilient::resilient;
+use resilient::tower_0_5::PolicyLayer;
+use resilient::{Policy, Verdict, resilient};
 use seatbelt::{RecoveryInfo, ResilienceContext};
 use tower::{Service, ServiceBuilder, ServiceExt};
 use tower_resilience::circuitbreaker::{CircuitBreakerError, CircuitBreakerLayer};
@@ -197,6 +198,15 @@ pub fn tower() -> impl Stack {
         .timeout(TIMEOUT)
         .service_fn(work);
     Tower(service)
+}
+
+pub fn our_layer() -> impl Stack {
+    let policy = Policy::new().timeout(TIMEOUT).retries(3).breaker("layer");
+    let layer = PolicyLayer::new(policy).classify(|answer: &Answer| match answer {
+        Ok(_) => Verdict::healthy(),
+        Err(_) => Verdict::failure().retry(),
+    });
+    Tower(ServiceBuilder::new().layer(layer).service_fn(work))
 }
 
 impl<S> Stack for Tower<S>

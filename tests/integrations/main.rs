@@ -9,11 +9,15 @@ mod foreign_clients;
 #[cfg(feature = "grpc")]
 mod grpc;
 #[cfg(feature = "grpc")]
+mod grpc_client;
+#[cfg(feature = "grpc")]
 mod hops;
 mod http;
+mod layer;
 mod limits;
 #[cfg(feature = "operate")]
 mod metrics;
+mod middleware;
 #[cfg(all(feature = "pools", unix))]
 mod mysql;
 #[cfg(all(feature = "pools", unix))]

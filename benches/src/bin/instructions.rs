@@ -1,11 +1,11 @@
 //! Instructions for each call, counted by callgrind. Unlike a time, the count is the same on any
-//! processor of one kind. It fails if one of ours is over its limit.
+//! processor of one kind. It fails if one of ours is over its limit, or the layer costs more than tower's own.
 
 use std::hint::black_box;
 use std::process::{Command, ExitCode};
 
 use resilient_benches::runtime;
-use resilient_benches::stacks::{Backon, Body, Keyed, Ours, Stack};
+use resilient_benches::stacks::{Backon, Body, Keyed, Ours, Stack, our_layer, tower};
 
 /// A name, and the most that ours may take.
 const SHAPES: [(&str, u64); 3] = [("Ready at once", 520), ("Suspends once", 1_620), ("Ready, with `key`", 950)];
@@ -19,6 +19,8 @@ fn main() -> ExitCode {
         let body = if shape == SHAPES[1].0 { Body::Suspends } else { Body::Ready };
         match stack.as_str() {
             "peer" => make_calls(Backon::closed(), body, calls),
+            "layer" => make_calls(our_layer(), body, calls),
+            "tower" => make_calls(tower(), body, calls),
             _ if shape == SHAPES[2].0 => make_calls(Keyed, body, calls),
             _ => make_calls(Ours::closed(), body, calls),
         }
@@ -32,6 +34,15 @@ fn main() -> ExitCode {
         let peer = if shape == SHAPES[2].0 { "-".into() } else { per_call(shape, "peer").to_string() };
         println!("| {shape} | {ours} | {peer} | {limit} |");
         if ours > limit {
+            code = ExitCode::FAILURE;
+        }
+    }
+
+    println!("\n| Instructions per call | `PolicyLayer` | tower + tower-resilience |\n|---|--:|--:|");
+    for (shape, _) in &SHAPES[..2] {
+        let [ours, peer] = ["layer", "tower"].map(|stack| per_call(shape, stack));
+        println!("| {shape} | {ours} | {peer} |");
+        if ours >= peer {
             code = ExitCode::FAILURE;
         }
     }

@@ -109,7 +109,7 @@ impl<'a> Call<'a> {
                 self.findings = self.findings.map(Findings::only_effect);
                 other.attempt.frame.notes.merge(std::mem::take(&mut ended.attempt.frame.notes));
                 *ended = other;
- return false;
+                return false;
             }
             let now = Tick::now();
             other.attempt.abandon(|| other.body.set(None));

@@ -79,16 +79,15 @@ impl ClientLayer {
             Err(status) => status.classify(),
         };
         let mut call = Call::new(&setup);
-        let driving = call.drive(hedge, attempt, classify, |call, attempt, output, seen| {
-            match output {
+        let driving =
+            call.drive(hedge, attempt, classify, |call, attempt, output, seen| match output {
                 Some(Ok(response)) if verdict_at_headers(&response).is_none() => {
                     let response = response.map(|body| judged(body, call.remainder(attempt)));
                     call.settle_as(attempt, Some(Ok(response)), seen)
                 }
                 _ if replay.rewind() => call.settle_as(attempt, output, seen),
                 _ => Step::Done(call.settle_as_last(attempt, output, seen)),
-            }
-        });
+            });
         let output = driving.await;
         call.finish(output, Status::from)
     }

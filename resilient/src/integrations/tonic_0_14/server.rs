@@ -88,4 +88,3 @@ fn mark_as_given_up<B>(response: &mut http::Response<B>) {
         response.headers_mut().insert(PUSHBACK, HeaderValue::from_static("-1"));
     }
 }
-

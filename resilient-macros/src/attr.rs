@@ -21,7 +21,6 @@ const SYNONYMS: &[(&str, Key)] = &[
     ("delay", Key::Backoff),
     ("max_delay", Key::MaxBackoff),
     ("circuit_breaker", Key::Breaker),
-    ("name", Key::Breaker),
     ("when", Key::RetryIf),
     ("notify", Key::OnRetry),
     ("factor", Key::BackoffFactor),

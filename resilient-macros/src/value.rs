@@ -22,6 +22,8 @@ pub(crate) enum Kind {
     Switch,
     Factor,
     Name,
+    /// A name that is needed before any call, and so must be a literal.
+    Title,
     /// A name, or `false`.
     Budget,
     /// A duration or a percentile.
@@ -90,6 +92,9 @@ pub(crate) fn check(key: &str, kind: Kind, expr: Expr) -> syn::Result<Value> {
                 ),
             );
         }
+        if kind == Kind::Title {
+            return refuse(expr, format!("`{key}` must be a literal, such as \"load_cart\""));
+        }
         return Ok(Value { expr, duration: None });
     };
     let text = match lit {
@@ -134,7 +139,8 @@ pub(crate) fn check(key: &str, kind: Kind, expr: Expr) -> syn::Result<Value> {
         (Kind::Count, _) => Err(format!("must be a whole number from 0 to {}", u32::MAX)),
         (Kind::Flag, Lit::Bool(_)) | (Kind::Anything, _) => Ok(()),
         (Kind::Flag | Kind::Switch, _) => Err("must be `true` or `false`, without quotes".into()),
-        (Kind::Name, Lit::Str(_)) if !text.trim().is_empty() => Ok(()),
+        (Kind::Name | Kind::Title, Lit::Str(_)) if !text.trim().is_empty() => Ok(()),
+        (Kind::Title, _) => Err("must be a name in quotes, such as \"load_cart\"".into()),
         (Kind::Name, Lit::Str(_)) => {
             Err("can't be empty; name the dependency, such as \"orders\"".into())
         }

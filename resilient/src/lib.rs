@@ -52,6 +52,7 @@
 //! | `stale` | `StaleCache`, for serving the last good value |
 //! | `stream` | `Policy::stream` and `Policy::resume` |
 //! | `serde` | `Config`, and `Serialize` for the snapshot |
+//! | `chaos` | `chaos::inject`, for injected faults |
 //! | `testing` | `testing::isolate` |
 //! | `metrics-0_24`, `metrics-0_25` | `publish`, in the module of that name |
 //! | `sqlx-0_9`, `deadpool-0_13`, `bb8-0_9`, `tokio-postgres-0_7`, `redis-1` | verdicts for their errors |
@@ -80,6 +81,8 @@ mod site;
 
 mod call;
 
+#[cfg(feature = "chaos")]
+pub mod chaos;
 #[cfg(feature = "serde")]
 mod config;
 mod fallback;
@@ -122,6 +125,7 @@ pub use integrations::reqwest_middleware_0_5;
 pub use integrations::tonic_0_14;
 #[cfg(feature = "tower-0_5")]
 pub use integrations::tower_0_5;
+pub use observe::function_stats::FunctionStats;
 pub use observe::snapshot::{Snapshot, snapshot};
 pub use observe::transitions::{Transitions, transitions};
 pub use outcome::cause::Cause;

@@ -10,10 +10,12 @@ use crate::outcome::ending::Ending;
 use crate::outcome::error::Error;
 use crate::outcome::priority::Priority;
 use crate::outcome::verdict::Verdict;
+use crate::registry::tuning::{Declared, Given};
 use crate::retry::hedge::Hedge;
 use crate::site::Site;
 use crate::site::choice::AsBreaker;
 use crate::site::choice::Choice;
+use crate::site::name::Naming;
 use crate::site::plan::Plan;
 use crate::site::setup::Setup;
 
@@ -57,7 +59,7 @@ macro_rules! plan_keys {
     ($($(#[$doc:meta])* $key:ident($value:ident: $type:ty);)*) => {$(
         $(#[$doc])*
         pub fn $key(self, $value: $type) -> Self {
-            Self { plan: self.plan.$key($value), ..self }
+            Self { plan: self.plan.$key($value), ..self }.declare()
         }
     )*};
 }
@@ -66,7 +68,7 @@ impl Policy {
     /// A policy that only runs the call, once.
     #[track_caller]
     pub fn new() -> Self {
-        let site = Site::new("Policy");
+        let site = Site::new(Naming::Policy(None), Declared::NOTHING);
         // Made now, so that a clone that is given another breaker still shares it.
         site.unnamed_budget();
         Self {
@@ -103,16 +105,43 @@ impl Policy {
         priority(priority: Priority);
     }
 
+    /// Its name in logs, errors, the snapshot and the metrics, and under `[policies]` in a file.
+    pub fn name(mut self, name: &'static str) -> Self {
+        Arc::make_mut(&mut self.site).rename_policy(name);
+        self.declare()
+    }
+
+    /// Notes which keys a file may change.
+    fn declare(mut self) -> Self {
+        let given = |is_given| if is_given { Given::Yes } else { Given::No };
+        let declared = Declared {
+            timeout: self.plan.timeout.map_or(Given::No, Given::As),
+            deadline: self.plan.deadline.map_or(Given::No, Given::As),
+            retries: given(self.retries.is_some()),
+            persist: given(self.plan.retries.persist),
+            hedge: given(self.hedge.is_some()),
+            breaker: given(self.breaker.is_some()),
+            ..Declared::NOTHING
+        };
+        if declared != self.site.declared {
+            Arc::make_mut(&mut self.site).declared = declared;
+        }
+        if self.site.name().is_some() {
+            *self.site.function().declared.write() = Some(declared);
+        }
+        self
+    }
+
     /// The attempts after the first.
     pub fn retries(self, retries: u32) -> Self {
-        Self { retries: Some(retries), ..self }
+        Self { retries: Some(retries), ..self }.declare()
     }
 
     /// Starts a second attempt if the first has run this long: a `Duration`, or a [`Hedge`] percentile.
     ///
     /// There is no hedge under `idempotent(false)`.
     pub fn hedge(self, after: impl Into<Hedge>) -> Self {
-        Self { hedge: Some(after.into()), plan: self.plan.hedged(), ..self }
+        Self { hedge: Some(after.into()), plan: self.plan.hedged(), ..self }.declare()
     }
 
     /// Retries without a budget, as a batch job or a fail-over needs.
@@ -123,7 +152,7 @@ impl Policy {
     /// The breaker: a name, or a `&Breaker`.
     pub fn breaker(mut self, breaker: impl AsBreaker) -> Self {
         Arc::make_mut(&mut self.site).forget_names();
-        Self { breaker: Some(breaker.choice()), ..self }
+        Self { breaker: Some(breaker.choice()), ..self }.declare()
     }
 
     /// Uses the breaker's [keyed breaker](crate::Breaker::for_key) for this value, if there is a breaker.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 /// Each may import only from those before it.
-const ORDER: [&str; 17] = [
+const ORDER: [&str; 18] = [
     "base",
     "outcome",
     "context",
@@ -18,6 +18,7 @@ const ORDER: [&str; 17] = [
     "stream",
     "observe",
     "config",
+    "chaos",
     "testing",
     "integrations",
     "private",
@@ -55,7 +56,7 @@ fn each_module_imports_only_from_those_above_it() {
             .lines()
             .filter(|line| !line.trim_start().starts_with("//") && !line.contains("#[doc"))
         {
-            for path in line.split("crate::").skip(1) {
+            for path in line.split("crate::").skip(1).filter(|path| !path.starts_with("__")) {
                 let target = path.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap();
                 assert!(ORDER[..=rank].contains(&target), "{file:?}: {line}");
                 imports += 1;

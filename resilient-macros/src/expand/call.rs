@@ -8,7 +8,7 @@ use super::{Expansion, at};
 use crate::key::{Key, Route};
 
 impl Expansion<'_> {
-    pub(super) fn new_call(&self, name: &str) -> TokenStream {
+    pub(super) fn new_call(&self) -> TokenStream {
         let Self { keys, private, krate, .. } = self;
         let planned = keys.given.iter().filter(|given| given.key.spec().route == Route::Plan);
         let plan = planned.map(|given| {
@@ -44,14 +44,62 @@ impl Expansion<'_> {
             let key = quote_spanned!(at(key.expr.span())=> &(#key));
             quote!(__setup.use_key(#key);)
         });
+        let (site, can_fail) = (self.site(), self.tell_whether_it_can_fail());
         quote! {
-            let __site = {
-                static SITE: #private::Site = #private::Site::new(::core::concat!(::core::module_path!(), "::", #name));
-                &SITE
-            };
+            let __site = #site;
             let mut __setup = #private::Setup::new(__site, #private::Plan::NOTHING #(#plan)*, #breaker, #budget);
             #key
+            #can_fail
             let mut __call = #private::Call::new(&__setup);
         }
+    }
+
+    /// An expression of type `&'static Site`.
+    fn site(&self) -> TokenStream {
+        let Self { keys, private, .. } = self;
+        let (marker, naming) = match keys.value(Key::Name) {
+            Some(name) => (None, quote!(Function(#name))),
+            None => (
+                Some(quote!(
+                    enum __Here {}
+                )),
+                quote!(ByPath {
+                    module: ::core::module_path!(),
+                    type_in_body: ::core::any::type_name::<__Here>
+                }),
+            ),
+        };
+        let declared = [
+            Key::Timeout,
+            Key::Deadline,
+            Key::Retries,
+            Key::Persist,
+            Key::Backoff,
+            Key::MaxBackoff,
+            Key::Hedge,
+            Key::Breaker,
+        ];
+        let declared = declared.map(|key| {
+            let given = match keys
+                .value(key)
+                .filter(|_| !keys.is(key, false))
+                .map(|value| value.duration)
+            {
+                None => quote!(No),
+                Some(None) => quote!(Yes),
+                Some(Some(duration)) => {
+                    let nanos = duration.as_nanos() as u64;
+                    quote!(As(#nanos))
+                }
+            };
+            let key = format_ident!("{}", key.name());
+            quote!(#key: #private::Given::#given)
+        });
+        quote! {{
+            #marker
+            static SITE: #private::Site = #private::Site::new(#private::Naming::#naming, #private::Declared { #(#declared),* });
+            #private::list_site!(SITE);
+            &SITE
+        }}
     }
 }

@@ -1,10 +1,13 @@
 //! The functions that the executor is handed: one to judge a result, and one to convert our error.
 
+use std::collections::HashSet;
+
 use proc_macro2::TokenStream;
-use quote::{format_ident, quote, quote_spanned};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::Expr;
 
 use super::{Expansion, at};
+use crate::arguments::words;
 use crate::ending::Ending;
 use crate::fallback::Fallback;
 use crate::function::{name_span, written_error_type};
@@ -59,15 +62,44 @@ impl Expansion<'_> {
         }
     }
 
+    fn is_answered(&self, ending: Ending) -> bool {
+        self.fallbacks.iter().flat_map(Fallback::covers).any(|covered| covered == ending)
+    }
+
+    /// Whether its keys can end a call in a way that no fallback answers.
+    fn returns_our_error(&self) -> bool {
+        Ending::STOPS.iter().any(|ending| ending.can_occur(self.keys) && !self.is_answered(*ending))
+    }
+
+    /// An injected failure needs a fallback or a conversion, which not every function has.
+    pub(super) fn tell_whether_it_can_fail(&self) -> Option<TokenStream> {
+        let can = self.keys.has(Key::MapErr)
+            || self.returns_our_error()
+            || self.is_answered(Ending::Failure);
+        let is_possible = self.if_possible(&quote!(is_possible()));
+        (!can).then(|| quote!(__setup.can_return_our_error(#is_possible);))
+    }
+
+    /// Calls a method of `Converts` if the error is `From<Error>`, and else of `DoesNotConvert`.
+    fn if_possible(&self, method: &TokenStream) -> TokenStream {
+        let Self { private, output, .. } = self;
+        let mut written = HashSet::new();
+        words(output.to_token_stream(), &mut written);
+        // A type that is still to be inferred would be held to the bound.
+        let output = if written.contains("_") { quote!(()) } else { quote!(#output) };
+        quote!({
+            use #private::{Converts as _, DoesNotConvert as _};
+            (&&#private::Conversion::<#output>::OF).#method
+        })
+    }
+
     pub(super) fn map_err(&self, evaluated_first: &mut TokenStream) -> TokenStream {
         if let Some(map_err) = self.callable(Key::MapErr, &quote!(mapper), evaluated_first) {
             return map_err;
         }
-        let covered: Vec<_> = self.fallbacks.iter().flat_map(Fallback::covers).collect();
-        let reaches_caller =
-            |ending: &Ending| ending.can_occur(self.keys) && !covered.contains(ending);
-        if !Ending::STOPS.iter().any(reaches_caller) {
-            return quote!(__returns.never_stopped());
+        if !self.returns_our_error() {
+            let convert = self.if_possible(&quote!(convert(__error)));
+            return quote!(|__error| #convert);
         }
         let private = &self.private;
         match written_error_type(&self.output) {

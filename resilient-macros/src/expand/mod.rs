@@ -89,7 +89,7 @@ pub(crate) fn function(
 
     let expansion =
         Expansion { keys, fallbacks, arguments, output: nameable(output), braces, krate, private };
-    let statements = expansion.statements(&function.sig.ident.to_string(), &body);
+    let statements = expansion.statements(&body);
     function.with_statements(match async_block.map(|found| found.pin) {
         None => statements,
         Some(None) => quote!(async move { #statements }),
@@ -109,7 +109,7 @@ struct Expansion<'a> {
 }
 
 impl Expansion<'_> {
-    fn statements(&self, name: &str, body: &TokenStream) -> TokenStream {
+    fn statements(&self, body: &TokenStream) -> TokenStream {
         let Self { private, output, .. } = self;
         let of = quote_spanned!(at(name_span(output))=> of);
         let returns = quote!(#private::returns::<#output>().#of());
@@ -117,7 +117,7 @@ impl Expansion<'_> {
         let mut evaluated_first = TokenStream::new();
         let judge = self.judge(&mut evaluated_first);
         let map_err = self.map_err(&mut evaluated_first);
-        let call = self.new_call(name);
+        let call = self.new_call();
         let attempts = self.attempts(body, &judge, &mut evaluated_first);
         let answered = self.with_fallbacks(&attempts, &map_err, &mut evaluated_first);
         quote! {

@@ -53,6 +53,66 @@ pub struct BreakerConfig {
     pub(crate) max_rate: Option<(u32, Duration)>,
     pub(crate) burst: Option<u32>,
     pub(crate) max_wait: Option<Duration>,
+    given: Given,
+}
+
+macro_rules! settings {
+    ($($setting:ident),*) => {
+        /// Which settings its owner chose. A file's `[defaults]` fill in the rest.
+        #[derive(Clone, Copy, PartialEq)]
+        struct Given {
+            $($setting: bool),*
+        }
+
+        impl Given {
+            const NONE: Self = Self { $($setting: false),* };
+        }
+
+        impl BreakerConfig {
+            /// What it chose itself, and for the rest what `defaults` has.
+            pub(crate) fn over(&self, defaults: &Self) -> Self {
+                let from = |is_given| if is_given { self } else { defaults };
+                Self { $($setting: from(self.given.$setting).$setting,)* given: self.given }
+            }
+
+            /// Each setting that it chose itself, for the log.
+            #[cfg(feature = "serde")]
+            pub(crate) fn described(&self) -> Vec<(&'static str, String)> {
+                let all = [$((self.given.$setting, stringify!($setting), plain(self.$setting))),*];
+                all.into_iter().filter_map(|(is_given, name, value)| is_given.then_some((name, value))).collect()
+            }
+        }
+    };
+}
+
+settings!(
+    failure_rate,
+    min_calls,
+    window,
+    slow_calls,
+    consecutive_failures,
+    cooldown,
+    max_cooldown,
+    probes,
+    max_concurrent,
+    max_keys,
+    adaptive,
+    max_rate,
+    burst,
+    max_wait
+);
+
+/// `Debug`, without the `Some(..)`.
+#[cfg(feature = "serde")]
+fn plain(value: impl std::fmt::Debug) -> String {
+    let text = format!("{value:?}");
+    text.strip_prefix("Some(").and_then(|text| text.strip_suffix(')')).unwrap_or(&text).into()
+}
+
+impl std::fmt::Debug for Given {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("..")
+    }
 }
 
 struct Defaults {
@@ -118,24 +178,28 @@ impl BreakerConfig {
             max_rate: None,
             burst: None,
             max_wait: None,
+            given: Given::NONE,
         }
     }
 
     /// Opens when at least this share of the window failed. Above 0 and at most 1; default 0.5.
     pub const fn failure_rate(mut self, rate: f64) -> Self {
         self.failure_rate = Some(rate);
+        self.given.failure_rate = true;
         self
     }
 
     /// The calls that the window must hold before any rate is judged. At least 1; default 20.
     pub const fn min_calls(mut self, calls: u32) -> Self {
         self.min_calls = calls;
+        self.given.min_calls = true;
         self
     }
 
     /// Judges the calls of this long, rolling in ten steps. At least 1 ms; default 30 s.
     pub const fn window(mut self, length: Duration) -> Self {
         self.window = WindowSize::Time(length);
+        self.given.window = true;
         self
     }
 
@@ -143,18 +207,21 @@ impl BreakerConfig {
     /// 1,000,000.
     pub const fn window_calls(mut self, calls: u32) -> Self {
         self.window = WindowSize::Calls(calls);
+        self.given.window = true;
         self
     }
 
     /// Also opens when at least `rate` of the window took `over` or longer. Off by default.
     pub const fn slow_calls(mut self, over: Duration, rate: f64) -> Self {
         self.slow_calls = Some((over, rate));
+        self.given.slow_calls = true;
         self
     }
 
     /// Also opens on this many failures in a row, whatever `min_calls` is. Off by default.
     pub const fn consecutive_failures(mut self, failures: u32) -> Self {
         self.consecutive_failures = Some(failures);
+        self.given.consecutive_failures = true;
         self
     }
 
@@ -162,18 +229,21 @@ impl BreakerConfig {
     /// With neither it is 5 s, doubling up to 30 s.
     pub const fn cooldown(mut self, length: Duration) -> Self {
         self.cooldown = Some(length);
+        self.given.cooldown = true;
         self
     }
 
     /// Lets the cooldown double after each failed probe, up to this.
     pub const fn max_cooldown(mut self, length: Duration) -> Self {
         self.max_cooldown = Some(length);
+        self.given.max_cooldown = true;
         self
     }
 
     /// The calls admitted while half-open, all of which must succeed. 1 to 10,000; default 3.
     pub const fn probes(mut self, probes: u32) -> Self {
         self.probes = Some(probes);
+        self.given.probes = true;
         self
     }
 
@@ -181,12 +251,14 @@ impl BreakerConfig {
     /// within [`max_wait`](Self::max_wait). Off by default.
     pub const fn max_concurrent(mut self, calls: u32) -> Self {
         self.max_concurrent = Some(calls);
+        self.given.max_concurrent = true;
         self
     }
 
     /// The most [keyed breakers](crate::Breaker::for_key) to keep. At least 1; default 10,000.
     pub const fn max_keys(mut self, keys: u32) -> Self {
         self.max_keys = keys;
+        self.given.max_keys = true;
         self
     }
 
@@ -201,6 +273,7 @@ impl BreakerConfig {
     /// doubles up to 800 ms. A setting that you give wins.
     pub const fn adaptive(mut self, adaptive: bool) -> Self {
         self.adaptive = adaptive;
+        self.given.adaptive = true;
         self
     }
 
@@ -210,12 +283,14 @@ impl BreakerConfig {
     /// `retry_after`, such as a 429's, pauses every caller for that long, up to a minute.
     pub const fn max_rate(mut self, attempts: u32, per: Duration) -> Self {
         self.max_rate = Some((attempts, per));
+        self.given.max_rate = true;
         self
     }
 
     /// Under `max_rate`, this many attempts may go at once after a quiet spell. Default 1.
     pub const fn burst(mut self, attempts: u32) -> Self {
         self.burst = Some(attempts);
+        self.given.burst = true;
         self
     }
 
@@ -223,6 +298,7 @@ impl BreakerConfig {
     /// waits up to 5 s for a turn under `max_rate`, and not at all for a place.
     pub const fn max_wait(mut self, wait: Duration) -> Self {
         self.max_wait = Some(wait);
+        self.given.max_wait = true;
         self
     }
 

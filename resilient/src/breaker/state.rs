@@ -28,6 +28,20 @@ pub enum Mode {
     Observe,
 }
 
+/// Code and the file each hold a mode of their own, and undo only their own.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Modes {
+    pub(crate) from_code: Mode,
+    pub(crate) from_file: Mode,
+}
+
+impl Modes {
+    pub(crate) fn in_force(self) -> Mode {
+        let is_held = |mode: &Mode| [self.from_code, self.from_file].contains(mode);
+        [Mode::ForcedOpen, Mode::Observe].into_iter().find(is_held).unwrap_or_default()
+    }
+}
+
 /// Why a breaker changed state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "kebab-case"))]

@@ -64,7 +64,7 @@ impl<'a> Call<'a> {
         if self.retried == 0 && self.due < self.deadline {
             attempt.admission = self.breaker.and_then(|breaker| breaker.admit_quickly(self.due));
             if attempt.admission.is_some() || self.breaker.is_none() {
-                return Admit::Decided(self.begin());
+                return Admit::Decided(self.begin(attempt));
             }
         }
         self.admit_with_care(attempt)
@@ -124,20 +124,18 @@ impl<'a> Call<'a> {
         match admission {
             Ok(admission) => attempt.admission = admission,
             Err(refusal) if self.setup.plan.retries.persist && self.wait_out(refusal, now) => {
-                // Should `retry_until` end the wait, an attempt's result is worth more than this.
-                if self.retried == 0 {
-                    self.ending = Ending::Stopped(Stop::Refused(refusal));
-                }
                 return Progress::BackingOff;
             }
             Err(refusal) => return self.stop(Stop::Refused(refusal), Halt::Breaker),
         }
         (self.due, attempt.started, attempt.frame.deadline) = (now, now, self.until(now));
-        Progress::Over(self.begin())
+        Progress::Over(self.begin(attempt))
     }
 
     #[inline(always)]
-    fn begin(&mut self) -> Admitted {
+    fn begin(&mut self, _attempt: &mut Attempt<'a>) -> Admitted {
+        #[cfg(feature = "chaos")]
+        self.inject(_attempt);
         if let (0, Some(budget)) = (self.retried, &self.setup.budget) {
             budget.ledger().count_first_attempt(self.due);
         }

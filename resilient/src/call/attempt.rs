@@ -26,6 +26,8 @@ pub struct Attempt<'a> {
     progress: Progress,
     /// While the user's code runs, a drop means that it has panicked.
     end_if_dropped: End,
+    #[cfg(feature = "chaos")]
+    pub(super) injection: super::injection::Injection,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -51,6 +53,8 @@ impl<'a> Attempt<'a> {
             frame: Frame { deadline: until, notes, findings: None },
             progress: Progress::NeverSuspended,
             end_if_dropped: End::CutShort,
+            #[cfg(feature = "chaos")]
+            injection: Default::default(),
         }
     }
 
@@ -73,21 +77,31 @@ impl<'a> Attempt<'a> {
         cx: &mut Context<'_>,
     ) -> Poll<Option<F::Output>> {
         let plan = self.plan;
+        #[cfg(feature = "chaos")]
+        let mut injection = std::mem::take(&mut self.injection);
         let polled = self.run_user_code(|| {
             let mut poll = |cx: &mut Context<'_>| {
                 body.as_mut().as_pin_mut().expect("an attempt runs only once").poll(cx)
             };
+            #[cfg(feature = "chaos")]
+            let mut poll = |cx: &mut Context<'_>| injection.poll(cx, &mut poll);
             let polled = match poll(cx) {
                 Poll::Pending if plan.own_limit().is_some() => {
                     time_left::poll_expiry(timer, until, cx, poll)
                 }
                 polled => polled.map(Some),
             };
+            #[cfg(feature = "chaos")]
+            let polled = polled.map(Option::flatten);
             if polled.is_ready() {
                 body.set(None);
             }
             polled
         });
+        #[cfg(feature = "chaos")]
+        {
+            self.injection = injection;
+        }
         if polled.is_pending() {
             self.suspend();
         }

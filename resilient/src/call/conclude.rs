@@ -1,7 +1,7 @@
 //! The end of a call: its result or its fallback, and what it reports to the calls around it.
 
 use super::next::Next;
-use super::{Call, Output, log};
+use super::{Call, Output, Stage, log};
 use crate::base::time::Tick;
 use crate::breaker::meter::Event;
 use crate::context::findings::{Effect, Findings, Source, When};
@@ -10,17 +10,20 @@ use crate::outcome::cause::Cause;
 use crate::outcome::ending::{Ending, EndingKind};
 use crate::outcome::error::{Error, Stop};
 use crate::registry::breaker::Breaker;
+use crate::registry::function::Tally;
 use crate::retry::decision::Cost;
 
 impl Call<'_> {
     /// No attempt follows.
     pub(super) fn end(&mut self, how: Next) {
+        self.stage = Stage::Ended;
         if self.ending.kind() == EndingKind::Deadline {
             self.findings().out_of_time = When::JustNow;
         }
         if let Next::GiveUp(why) = how {
             self.findings().gave_up = When::JustNow;
-            log!(self, retries = self.retried, reason = why.as_str(), "giving up");
+            let cause = self.ending.kind().name();
+            log!(DEBUG, self, retries = self.retried, reason = why.as_str(), cause, "giving up");
         } else if self.ending.is_healthy() {
             drop(std::mem::take(&mut self.notes));
             self.retrier().into_iter().for_each(notes::unspend);
@@ -50,6 +53,7 @@ impl Call<'_> {
     #[inline]
     pub(super) fn error_for(&self, stop: Stop) -> Error {
         Error::new(stop, self.breaker.map(Breaker::shared_name))
+            .in_function(self.setup.function.name)
     }
 
     pub(crate) fn cause<T, E>(&self, output: Output<T, E>) -> Cause<T, E> {
@@ -91,6 +95,7 @@ impl Call<'_> {
     pub(crate) fn fall_back(&self) {
         let now = Tick::now();
         self.count(Event::FellBack, now);
+        self.setup.function.count(Tally::FellBack);
         if tracing::enabled!(target: "resilient", tracing::Level::DEBUG) {
             // Refusals come as fast as callers do.
             let is_refusal = matches!(self.ending, Ending::Stopped(Stop::Refused(_)));
@@ -99,7 +104,7 @@ impl Call<'_> {
                 .as_ref()
                 .is_none_or(|breaker| !is_refusal || breaker.may_log_refusal(now))
             {
-                log!(self, cause = self.ending.kind().name(), "falling back");
+                log!(DEBUG, self, cause = self.ending.kind().name(), "falling back");
             }
         }
     }
@@ -116,6 +121,12 @@ impl Call<'_> {
 
     #[cold]
     fn report(&self) {
+        let is_dropped = self.stage == Stage::Running;
+        self.setup.function.count(if is_dropped {
+            Tally::Dropped
+        } else {
+            self.ending.kind().into()
+        });
         self.findings.into_iter().for_each(Findings::send);
         // Also for a call that is dropped while it retries: its ending is still its last failure.
         if let Some(retrier) = self
@@ -130,7 +141,9 @@ impl Call<'_> {
 impl Drop for Call<'_> {
     #[inline]
     fn drop(&mut self) {
-        if self.findings.is_some() || self.retried > 0 {
+        if self.stage == Stage::Succeeded && self.findings.is_none() {
+            self.setup.function.count(Tally::Succeeded);
+        } else {
             self.report();
         }
     }

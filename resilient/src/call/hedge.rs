@@ -16,6 +16,7 @@ use crate::context::findings::Findings;
 use crate::context::notes;
 use crate::outcome::verdict::Verdict;
 use crate::registry::breaker::Breaker;
+use crate::registry::function::Tally;
 use crate::retry::budget::Claim;
 use crate::retry::hedge::Hedge;
 
@@ -128,7 +129,7 @@ impl<'a> Call<'a> {
 
     fn hedge_due(&self, hedge: Hedge, started: Tick) -> Tick {
         let recent = |percent| self.breaker?.latency()?.hedge_delay(percent, started);
-        let delay = match hedge {
+        let delay = match self.setup.plan.tuned_hedge.unwrap_or(hedge) {
             _ if !self.setup.plan.retries.idempotent => None,
             Hedge::After(delay) => Some(nanos(delay)),
             Hedge::P90 => recent(90),
@@ -158,8 +159,11 @@ impl<'a> Call<'a> {
             first.frame.notes.for_hedge(),
         );
         hedge.admission = admission;
+        #[cfg(feature = "chaos")]
+        self.inject(&mut hedge);
         self.count(Event::Hedged, now);
-        log!(self, "hedging");
+        self.setup.function.count(Tally::Hedged);
+        log!(DEBUG, self, "hedging");
         Some(hedge)
     }
 }

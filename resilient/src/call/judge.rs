@@ -32,6 +32,8 @@ pub(crate) enum Seen {
     /// An error that came straight after a nested call ran out of time.
     ErrorForLackOfTime(Verdict),
     Nothing,
+    #[cfg(feature = "chaos")]
+    Injected,
 }
 
 impl Seen {
@@ -67,6 +69,11 @@ pub(crate) struct Judgement {
 pub(crate) fn judge(seen: Seen, limit: TimeLimit, started: Tick, now: Tick) -> Judgement {
     let (verdict, healthy_ending) = match seen {
         Seen::Nothing => return expired(limit),
+        #[cfg(feature = "chaos")]
+        Seen::Injected => {
+            let (ending, verdict) = (Ending::Stopped(Stop::Injected), Verdict::failure().retry());
+            return Judgement { end: End::Failed, ending, verdict, is_out_of_time: false };
+        }
         Seen::Value(verdict) => (verdict, Ending::Answered),
         Seen::Error(verdict) | Seen::ErrorForLackOfTime(verdict) => (verdict, Ending::HealthyError),
     };

@@ -18,6 +18,8 @@ pub(crate) mod attempt;
 mod conclude;
 pub(crate) mod drive;
 mod hedge;
+#[cfg(feature = "chaos")]
+mod injection;
 mod judge;
 mod next;
 #[cfg(feature = "tonic-0_14")]
@@ -47,7 +49,15 @@ enum Owner {
     Caller,
 }
 
-/// Dropping it reports to the attempt that it is nested in.
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Running,
+    /// At its first attempt, with nothing to report.
+    Succeeded,
+    Ended,
+}
+
+/// Dropping it counts it, and reports to the attempt that it is nested in.
 #[doc(hidden)]
 pub struct Call<'a> {
     setup: &'a Setup<'a>,
@@ -64,6 +74,7 @@ pub struct Call<'a> {
     earlier_waits: u16,
     /// How the call ends if no further attempt starts.
     ending: Ending,
+    stage: Stage,
     /// What it will report.
     findings: Option<Findings>,
     /// Each attempt has them while it runs.
@@ -89,6 +100,7 @@ impl<'a> Call<'a> {
             cost_so_far: Cost::Free,
             earlier_waits: 0,
             ending: Ending::Answered,
+            stage: Stage::Running,
             findings: None,
             notes: Notes::new(setup.plan.priority),
         }
@@ -110,12 +122,13 @@ impl<'a> Call<'a> {
     }
 }
 
-/// A debug event that names the call's function and breaker.
+/// An event that names the call's function and breaker.
 macro_rules! log {
-    ($call:expr, $($rest:tt)*) => {
-        tracing::debug!(
+    ($level:ident, $call:expr, $($rest:tt)*) => {
+        tracing::event!(
             target: "resilient",
-            function = $call.setup.site.function,
+            tracing::Level::$level,
+            function = $call.setup.function.name(),
             breaker = $call.breaker.map($crate::registry::breaker::Breaker::name),
             $($rest)*
         )

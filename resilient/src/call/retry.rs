@@ -10,8 +10,9 @@ use crate::breaker::meter::Event;
 use crate::context::findings::{Findings, When};
 use crate::context::notes;
 use crate::outcome::cause::Cause;
-use crate::outcome::error::Refusal;
-use crate::registry::breaker::Breaker;
+use crate::outcome::ending::Ending;
+use crate::outcome::error::{Refusal, Stop};
+use crate::registry::function::Tally;
 use crate::retry::budget::Claim;
 use crate::retry::decision::{Cost, Halt, Situation};
 
@@ -67,11 +68,17 @@ impl Call<'_> {
         self.findings = self.findings.map(Findings::only_effect);
         self.notes.next_attempt();
         self.count(Event::Retried, now);
-        log!(self, retry = self.retried, wait_ms = wait / MILLISECOND, "retrying");
+        self.setup.function.count(Tally::Retried);
+        let cause = self.ending.kind().name();
+        log!(DEBUG, self, retry = self.retried, wait_ms = wait / MILLISECOND, cause, "retrying");
     }
 
     /// Under `persist`. It says whether the call will ask again, which uses up no retry.
     pub(super) fn wait_out(&mut self, refusal: Refusal, now: Tick) -> bool {
+        // Should `retry_until` end the wait, an attempt's result is worth more than this.
+        if self.retried == 0 {
+            self.ending = Ending::Stopped(Stop::Refused(refusal));
+        }
         let wait = self
             .setup
             .plan
@@ -95,12 +102,13 @@ impl Call<'_> {
         } else if !warnings.allows(now) {
             return;
         }
-        tracing::warn!(
-            target: "resilient",
-            function = self.setup.site.function,
-            breaker = self.breaker.map(Breaker::name),
+        let cause = self.ending.kind().name();
+        log!(
+            WARN,
+            self,
             retries = self.retried,
             wait_ms = wait / MILLISECOND,
+            cause,
             "still trying"
         );
     }

@@ -3,12 +3,14 @@
 use super::attempt::Attempt;
 use super::judge::{Judgement, Seen, judge};
 use super::next::Next;
-use super::{Call, Output};
-use crate::base::time::Tick;
+use super::{Call, Output, Stage, log};
+use crate::base::time::{MILLISECOND, Tick};
 use crate::context::findings::{Effect, When};
 use crate::context::notes;
 use crate::outcome::ending::{Ending, EndingKind};
+use crate::outcome::error::Stop;
 use crate::outcome::verdict::Verdict;
+use crate::registry::function::Tally;
 
 #[doc(hidden)]
 pub enum Step<T, E> {
@@ -75,7 +77,7 @@ impl<'a> Call<'a> {
     #[inline(always)] // An attempt that never suspended takes no time, and much then folds away.
     fn succeed(&mut self, attempt: &mut Attempt<'a>) {
         attempt.record_success();
-        self.ending = Ending::Answered;
+        (self.ending, self.stage) = (Ending::Answered, Stage::Succeeded);
         if attempt.frame.findings.is_some()
             || self.retried > 0
             || notes::are_about(&attempt.frame.notes)
@@ -87,6 +89,7 @@ impl<'a> Call<'a> {
     /// The attempt succeeded, so whatever failed before it or inside it has been handled.
     #[cold]
     fn forgive(&mut self, attempt: &mut Attempt<'a>) {
+        self.stage = Stage::Ended;
         self.findings =
             Some(self.findings().with(attempt.frame.findings.unwrap_or_default()).handled());
         // In this order, since nested calls on the same budget may have failed first.
@@ -108,6 +111,8 @@ impl<'a> Call<'a> {
             Seen::Error(verdict) if nested.out_of_time == When::JustNow => {
                 (Seen::ErrorForLackOfTime(verdict), Tick::now())
             }
+            #[cfg(feature = "chaos")]
+            Seen::Nothing if attempt.injection.has_struck() => (Seen::Injected, Tick::now()),
             // A timer may fire a moment before the clock says so.
             Seen::Nothing => (seen, Tick::now().max(attempt.frame.deadline)),
             _ => (seen, Tick::now()),
@@ -131,9 +136,24 @@ impl<'a> Call<'a> {
             nested.gave_up = When::JustNow;
         }
         self.ending = judgement.ending;
+        self.note_any_timeout(now);
         nested.effect = nested.effect.max(self.effect_of(&judgement));
         self.findings = Some(nested);
         (judgement, now)
+    }
+
+    /// A warning now and then names the function, without a line for every call of an outage.
+    fn note_any_timeout(&self, now: Tick) {
+        let Ending::Stopped(Stop::Timeout(limit) | Stop::OwnDeadline(limit)) = self.ending else {
+            return;
+        };
+        let (cause, limit_ms) = (self.ending.kind().name(), limit / MILLISECOND);
+        self.setup.function.count(Tally::AttemptTimedOut);
+        if self.setup.function.timeout_warnings.allows(now) {
+            log!(WARN, self, cause, limit_ms, "timed out");
+        } else {
+            log!(DEBUG, self, cause, limit_ms, "timed out");
+        }
     }
 
     /// That of this attempt and the earlier ones.

@@ -8,7 +8,7 @@ use pin_project_lite::pin_project;
 
 use super::admit::Admitted;
 use super::attempt::Attempt;
-use super::{Call, Output};
+use super::{Call, Output, Stage};
 use crate::outcome::ending::Ending;
 use crate::outcome::error::{Refusal, Stop};
 
@@ -60,8 +60,11 @@ impl<'a> Call<'a> {
         };
         if admitted.is_some() {
             *last = None;
-        } else if is_first && self.ending == Ending::Answered {
-            self.ending = Ending::Stopped(Stop::Refused(Refusal::StoppedWaiting));
+        } else {
+            self.stage = Stage::Ended;
+            if is_first && self.ending == Ending::Answered {
+                self.ending = Ending::Stopped(Stop::Refused(Refusal::StoppedWaiting));
+            }
         }
         admitted.unwrap_or(Admitted::No)
     }

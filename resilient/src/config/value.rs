@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use super::Read;
 use super::echo::Echo;
+use crate::breaker::state::Mode;
+use crate::retry::hedge::Hedge;
 
 const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -67,6 +69,35 @@ impl Value {
         }
     }
 
+    pub(super) fn mode(&self) -> Result<Mode, &'static str> {
+        let is_named = |mode: &Mode| letters(&mode.to_string()) == letters(self.text());
+        let found = [Mode::Automatic, Mode::ForcedOpen, Mode::Observe].into_iter().find(is_named);
+        found.ok_or("write \"forced-open\", \"observe\" or \"automatic\"")
+    }
+
+    pub(super) fn factor(&self) -> Result<f64, &'static str> {
+        let factor = self.text().parse().ok().filter(|factor| (1.0..=10.0).contains(factor));
+        factor.ok_or("write a number from 1 to 10")
+    }
+
+    pub(super) fn hedge(&self) -> Result<Hedge, &'static str> {
+        match self.text().to_lowercase().as_str() {
+            "p90" => Ok(Hedge::P90),
+            "p95" => Ok(Hedge::P95),
+            "p99" => Ok(Hedge::P99),
+            _ => self
+                .limit()
+                .map(Hedge::After)
+                .or(Err("write \"p90\", \"p95\", \"p99\" or a time such as \"50ms\"")),
+        }
+    }
+
+    pub(super) fn limit(&self) -> Result<Duration, &'static str> {
+        Some(self.duration()?)
+            .filter(|limit| !limit.is_zero())
+            .ok_or("write a time above zero, or remove the key")
+    }
+
     /// So many in so long, as in "50/s" or "10/250ms".
     pub(super) fn quota(&self) -> Result<(u32, Duration), &'static str> {
         const FIX: &str = "write a whole number, a slash and a time of at most a day, such as \"50/s\" or \"10/250ms\"";
@@ -91,14 +122,28 @@ impl Value {
     }
 }
 
+/// What all the usual spellings of a word have in common.
+pub(super) fn letters(word: &str) -> String {
+    word.replace(['-', '_', ' '], "").to_lowercase()
+}
+
 fn advice(unknown: &str, value: &Value, known: &[&'static str]) -> String {
     let choices = known.join(", ");
     match (unknown, crate::base::spelling::nearest(unknown, known.iter().copied()), value) {
         ("timeout" | "deadline" | "retries" | "backoff" | "max_backoff", ..) => {
-            format!("`{unknown}` belongs to a function, so set it in `#[resilient(..)]`")
+            format!(
+                "`{unknown}` belongs to a function, so set it under `functions`, or in `#[resilient(..)]`"
+            )
         }
         ("ratio" | "reserve", None, _) => format!("`{unknown}` belongs to a name under `budgets`"),
-        ("mode", ..) => "a mode is not a setting, so call `Breaker::set_mode`".into(),
+        ("mode", ..) => "`mode` belongs to a name under `breakers`".into(),
+        (
+            "idempotent" | "persist" | "retry_nested" | "breaker" | "budget" | "priority",
+            None,
+            _,
+        ) => {
+            format!("only the code can set `{unknown}`")
+        }
         (_, Some(meant), _) => format!("did you mean `{meant}`?"),
         (.., Value::Table(_)) if !known.contains(&"breakers") => format!(
             "if it is part of a name with dots, quote the whole name, or else use one of: {choices}"
@@ -114,8 +159,8 @@ impl Table {
     pub(super) fn new(value: Value, known: &[&'static str]) -> Read<Self> {
         let mut table = BTreeMap::new();
         for (written, value) in value.entries()? {
-            let key = written.replace('-', "_");
-            let Some(key) = known.iter().find(|known| **known == key) else {
+            let (key, folded) = (written.replace('-', "_"), letters(&written));
+            let Some(key) = known.iter().find(|known| letters(known) == folded) else {
                 return Err(format!(
                     "unknown key {}; {}",
                     Echo(&written),
@@ -128,6 +173,10 @@ impl Table {
         }
         table.retain(|_, value| !matches!(value, Value::Absent));
         Ok(Self(table))
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub(super) fn has(&self, key: &str) -> bool {

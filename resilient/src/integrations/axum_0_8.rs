@@ -127,6 +127,8 @@ impl IntoResponse for Error {
         match self.kind() {
             ErrorKind::Timeout | ErrorKind::DeadlineExceeded => plain(StatusCode::GATEWAY_TIMEOUT),
             ErrorKind::Open | ErrorKind::Busy => unavailable_for(retry_delay(&self)),
+            #[cfg(feature = "chaos")]
+            ErrorKind::Injected => relay(crate::outcome::classify::Classify::classify(&self)),
         }
     }
 }

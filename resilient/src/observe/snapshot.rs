@@ -1,20 +1,31 @@
-//! Every breaker and budget at one moment.
+//! Every breaker, budget and function at one moment.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
+use super::function_stats::FunctionStats;
 use crate::breaker::state::Mode;
 use crate::breaker::stats::{Counts, Stats};
 use crate::registry;
 use crate::retry::budget::BudgetStats;
 
-/// Reads every named breaker and budget.
+/// Reads every named breaker and budget, and every function that has been called.
 ///
 /// Print it for a table. With the feature `serde` it is also `Serialize`.
 pub fn snapshot() -> Snapshot {
-    let (breakers, budgets) = registry::current().all();
+    let registry = registry::current();
+    let (breakers, budgets) = registry.all();
+    let mut functions = BTreeMap::<_, FunctionStats>::new();
+    for (_, function) in registry.functions.all() {
+        functions.entry(function.name()).or_default().add(function.counts.all());
+    }
     Snapshot {
+        functions,
+        #[cfg(feature = "chaos")]
+        faults: (registry.faults.active().iter())
+            .map(|each| (each.target.clone(), each.fault.to_string()))
+            .collect(),
         breakers: breakers.iter().map(|each| (each.name().to_owned(), each.stats())).collect(),
         budgets: budgets.iter().map(|each| (each.name().to_owned(), each.stats())).collect(),
     }
@@ -26,12 +37,26 @@ pub fn snapshot() -> Snapshot {
 pub struct Snapshot {
     breakers: BTreeMap<String, Stats>,
     budgets: BTreeMap<String, BudgetStats>,
+    functions: BTreeMap<&'static str, FunctionStats>,
+    #[cfg(feature = "chaos")]
+    faults: Vec<(String, String)>,
 }
 
 impl Snapshot {
     /// The breakers, in order of name.
     pub fn breakers(&self) -> impl Iterator<Item = (&str, &Stats)> {
         self.breakers.iter().map(|(name, stats)| (name.as_str(), stats))
+    }
+
+    /// The annotated functions and named policies, in order of name. Those with one name count as one.
+    pub fn functions(&self) -> impl Iterator<Item = (&str, &FunctionStats)> {
+        self.functions.iter().map(|(name, stats)| (*name, stats))
+    }
+
+    /// The injected faults that may still strike: the name that each was given, and what it does.
+    #[cfg(feature = "chaos")]
+    pub fn faults(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.faults.iter().map(|(name, fault)| (name.as_str(), fault.as_str()))
     }
 
     /// The budgets, in order of name.
@@ -76,7 +101,26 @@ impl fmt::Display for Snapshot {
             ];
             (name, figures.map(|figure| figure.to_string()).into())
         });
-        table(f, "budget", heads, budgets)
+        table(f, "budget", heads, budgets)?;
+
+        if !self.functions.is_empty() {
+            writeln!(f)?;
+            let heads = FunctionStats::default().named().map(|(name, _)| name);
+            let cells = |stats: &FunctionStats| stats.named().map(|(_, n)| n.to_string()).collect();
+            table(
+                f,
+                "function",
+                heads,
+                self.functions().map(|(name, stats)| (name, cells(stats))),
+            )?;
+        }
+        #[cfg(feature = "chaos")]
+        if !self.faults.is_empty() {
+            writeln!(f)?;
+            let faults = self.faults().map(|(name, fault)| (name, vec![fault.into()]));
+            table(f, "injected into", ["fault"], faults)?;
+        }
+        Ok(())
     }
 }
 

@@ -42,6 +42,8 @@ impl Classify for Error {
     fn classify(&self) -> Verdict {
         match self.kind() {
             ErrorKind::Timeout => Verdict::failure().retry(),
+            #[cfg(feature = "chaos")]
+            ErrorKind::Injected => Verdict::failure().retry(),
             ErrorKind::DeadlineExceeded => {
                 Verdict { retry: Retry::IfPersisting, ..Verdict::ignored() }
             }

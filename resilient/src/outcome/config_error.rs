@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// A setting is out of range. Nothing was changed.
+/// A setting is out of range, or does not fit what it names. Nothing was changed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConfigError {
     message: String,
@@ -19,6 +19,11 @@ impl ConfigError {
             return Ok(());
         }
         Err(Self { message: format!("`{setting}` is {value:?}, but must be {range}") })
+    }
+
+    #[cfg(feature = "serde")]
+    pub(crate) fn new(message: String) -> Self {
+        Self { message }
     }
 
     /// Says whose setting it is, as in `breaker "orders"`.

@@ -30,6 +30,8 @@ impl Ending {
                 ErrorKind::DeadlineExceeded => EndingKind::Deadline,
                 ErrorKind::Open => EndingKind::Open,
                 ErrorKind::Busy => EndingKind::Busy,
+                #[cfg(feature = "chaos")]
+                ErrorKind::Injected => EndingKind::Failure,
             },
         }
     }

@@ -18,11 +18,14 @@ pub enum ErrorKind {
     Open,
     /// The breaker's `max_concurrent`, `max_rate` or adaptive limit was reached. The body did not run.
     Busy,
+    /// A [fault](crate::chaos) that was injected ended the last attempt.
+    #[cfg(feature = "chaos")]
+    Injected,
 }
 
 /// A breaker's name. Registered names live for good, so a refusal touches no reference count.
 ///
-/// The pointers are thin, which keeps an `Error` small enough to travel in registers.
+/// The pointers are thin, which keeps an `Error` small.
 #[derive(Clone)]
 pub(crate) enum Name {
     Static(&'static String),
@@ -85,6 +88,8 @@ pub(crate) enum Stop {
     OwnDeadline(Nanos),
     CallersDeadline,
     Refused(Refusal),
+    #[cfg(feature = "chaos")]
+    Injected,
 }
 
 impl Stop {
@@ -95,6 +100,8 @@ impl Stop {
             Self::OwnDeadline(_) | Self::CallersDeadline => ErrorKind::DeadlineExceeded,
             Self::Refused(Refusal::Open { .. } | Refusal::ForcedOpen) => ErrorKind::Open,
             Self::Refused(_) => ErrorKind::Busy,
+            #[cfg(feature = "chaos")]
+            Self::Injected => ErrorKind::Injected,
         }
     }
 }
@@ -106,12 +113,23 @@ impl Stop {
 pub struct Error {
     stop: Stop,
     breaker: Option<Name>,
+    function: Option<&'static String>,
 }
 
 impl Error {
     #[inline]
     pub(crate) fn new(stop: Stop, breaker: Option<Name>) -> Self {
-        Self { stop, breaker }
+        Self { stop, breaker, function: None }
+    }
+
+    #[inline]
+    pub(crate) fn in_function(self, function: Option<&'static String>) -> Self {
+        Self { function, ..self }
+    }
+
+    /// The name of the annotated function or the named [`Policy`](crate::Policy) whose call it ended.
+    pub fn function(&self) -> Option<&str> {
+        self.function.map(String::as_str)
     }
 
     /// What happened.
@@ -143,6 +161,8 @@ impl fmt::Display for Error {
             Stop::Timeout(limit) => write!(f, "timed out after {:?}", time(limit)),
             Stop::OwnDeadline(limit) => write!(f, "deadline of {:?} exceeded", time(limit)),
             Stop::CallersDeadline => write!(f, "the caller's deadline was exceeded"),
+            #[cfg(feature = "chaos")]
+            Stop::Injected => write!(f, "a fault was injected"),
             Stop::Refused(refusal) => {
                 write!(f, "breaker {:?} is {refusal}", self.breaker().unwrap_or_default())
             }
@@ -183,7 +203,7 @@ impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
         let kind = match error.kind() {
             ErrorKind::Timeout | ErrorKind::DeadlineExceeded => io::ErrorKind::TimedOut,
-            ErrorKind::Open | ErrorKind::Busy => io::ErrorKind::Other,
+            _ => io::ErrorKind::Other,
         };
         Self::new(kind, error)
     }

@@ -3,6 +3,7 @@
 #![allow(missing_docs)]
 
 mod argument;
+mod conversion;
 mod judge;
 mod labelled;
 mod returns;
@@ -10,11 +11,31 @@ mod returns;
 mod stale;
 
 pub use argument::{Argument, CloneArgument, Repeatable, clone_argument};
+pub use conversion::{Conversion, Converts, DoesNotConvert};
 pub use judge::{ByClassify, ByDefault, ByDeref, Delegate, Judge, classified, record_if, retry_if};
 pub use labelled::{IsError, IsNoError, Labelled};
 pub use returns::{Answer, Answers, Fallible, Returns, TakesError, never, returns};
 
 pub use inventory::submit;
+
+pub use crate::__list_site as list_site;
+
+/// Only a file needs the list, so other builds are spared a start-up hook for each function.
+#[cfg(feature = "serde")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __list_site {
+    ($site:ident) => {
+        $crate::__private::submit!($crate::__private::Listed(&$site));
+    };
+}
+
+#[cfg(not(feature = "serde"))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __list_site {
+    ($site:ident) => {};
+}
 
 pub use crate::call::Call;
 pub use crate::call::admit::Admitted;
@@ -22,6 +43,10 @@ pub use crate::call::settle::Step;
 pub use crate::call::until::Until;
 pub use crate::outcome::ending::EndingKind;
 pub use crate::outcome::recognize::Known;
+pub use crate::registry::tuning::{Declared, Given};
+#[cfg(feature = "serde")]
+pub use crate::site::Listed;
 pub use crate::site::Site;
+pub use crate::site::name::Naming;
 pub use crate::site::plan::Plan;
 pub use crate::site::setup::Setup;

@@ -125,12 +125,6 @@ impl<R, T, E> Returns<R, T, E> {
         E::take(error)
     }
 
-    /// For a function that has no limit and no breaker, or whose fallbacks answer for all of them.
-    #[inline]
-    pub fn never_stopped(&self) -> fn(Error) -> E {
-        |error| unreachable!("a fallback should have answered: {error}")
-    }
-
     #[inline]
     pub fn with_cause<A>(
         &self,

@@ -22,7 +22,7 @@ use crate::breaker::keys::{Evictable, KeyId, KeyText, Keys};
 use crate::breaker::latency::Latency;
 use crate::breaker::machine::{Change, Machine};
 use crate::breaker::meter::{Event, Meter};
-use crate::breaker::state::{Mode, State};
+use crate::breaker::state::{Mode, Modes, State};
 use crate::breaker::stats::{Counts, Stats};
 use crate::breaker::tally::Lane;
 use crate::context::notes;
@@ -54,7 +54,16 @@ pub(super) struct Shared {
     /// Taken before any circuit's lock, never after.
     keys: RwLock<Keys<Breaker>>,
     keyed: Option<Keyed>,
+    modes: RwLock<Modes>,
     spell_check: SpellCheck,
+    tenancy: Tenancy,
+}
+
+/// A key has that of the breaker that it came from.
+#[derive(Clone, Copy, PartialEq)]
+enum Tenancy {
+    Registered,
+    Owned,
 }
 
 struct Keyed {
@@ -83,7 +92,9 @@ impl Shared {
             budget: OnceCell::new(),
             keys: RwLock::new(Keys::new()),
             keyed: None,
+            modes: RwLock::default(),
             spell_check: SpellCheck::needless(),
+            tenancy: Tenancy::Owned,
         }
     }
 
@@ -110,8 +121,12 @@ impl Breaker {
     }
 
     pub(super) fn registered(name: Name, home: &Arc<Registry>) -> Self {
-        let shared = Shared::named(name, BreakerConfig::new(), home);
-        Self(Arc::new(Shared { spell_check: SpellCheck::due(), ..shared }))
+        let shared = Shared::named(name, BreakerConfig::new().over(&home.defaults.read()), home);
+        Self(Arc::new(Shared {
+            spell_check: SpellCheck::due(),
+            tenancy: Tenancy::Registered,
+            ..shared
+        }))
     }
 
     /// Its name. A keyed breaker has the name of the one that it came from.
@@ -122,17 +137,31 @@ impl Breaker {
 
     /// Replaces the settings, its keys' too, and keeps the state. Calls already running obey them.
     ///
-    /// The window keeps what fits in the new one, unless it changes between time and count.
+    /// The window keeps what fits in the new one, unless it changes between time and count. A named
+    /// breaker takes the settings that `config` leaves out from a file's `[defaults]`, if there are any.
     pub fn configure(&self, config: BreakerConfig) -> Result<(), ConfigError> {
-        config.validate().map_err(|error| error.of("breaker", self.name()))?;
+        let in_force = config.over(&self.defaults());
+        in_force.validate().map_err(|error| error.of("breaker", self.name()))?;
         current().breakers.note_configured(self.name(), &self.0);
-        self.0.keys.write().shrink_to(config.max_keys as usize, Tick::now());
+        self.reconfigure(in_force.max_keys, |_| config.clone());
+        Ok(())
+    }
+
+    /// `own` gets what this breaker or one of its keys has now.
+    pub(crate) fn reconfigure(&self, max_keys: u32, own: impl Fn(&BreakerConfig) -> BreakerConfig) {
+        self.0.keys.write().shrink_to(max_keys as usize, Tick::now());
         self.change_all(|breaker, machine, now| {
+            // Read under the lock, so that of two racing changes the later has the newer defaults.
+            let config = own(machine.config()).over(&self.defaults());
             machine.configure(config.clone(), now);
             breaker.0.meter.resize(config.step(), now);
             breaker.0.limiter.configure(&config, machine.mode(), now)
         });
-        Ok(())
+    }
+
+    fn defaults(&self) -> BreakerConfig {
+        let home = self.0.home.upgrade().filter(|_| self.0.tenancy == Tenancy::Registered);
+        home.map(|home| home.defaults.read().clone()).unwrap_or_default()
     }
 
     /// Its settings.
@@ -149,8 +178,21 @@ impl Breaker {
     }
 
     /// Overrides it, and its keys, until the mode is set again.
+    ///
+    /// A file may hold a mode of its own, which this does not undo. `ForcedOpen` from either wins.
     pub fn set_mode(&self, mode: Mode) {
+        self.change_modes(|modes| modes.from_code = mode);
+    }
+
+    #[cfg(feature = "serde")]
+    pub(crate) fn modes(&self) -> Modes {
+        *self.0.modes.read()
+    }
+
+    pub(crate) fn change_modes(&self, change: impl Fn(&mut Modes)) {
         self.change_all(|breaker, machine, now| {
+            change(&mut breaker.0.modes.write());
+            let mode = breaker.0.modes.read().in_force();
             machine.set_mode(mode, now);
             breaker.0.limiter.configure(machine.config(), mode, now)
         });
@@ -313,7 +355,12 @@ impl Breaker {
             Keyed { key: String::from_utf8_lossy(text).into(), parent_meter: meter.clone() };
         let shared =
             Shared::new(name.clone(), settings, Spread::Single, feed.clone(), home.clone());
-        let new = Self(Arc::new(Shared { keyed: Some(keyed), ..shared }));
+        let new = Self(Arc::new(Shared {
+            keyed: Some(keyed),
+            tenancy: self.0.tenancy,
+            modes: RwLock::new(*self.0.modes.read()),
+            ..shared
+        }));
         keys.insert(key, new.clone(), now);
         new
     }

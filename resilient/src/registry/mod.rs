@@ -1,15 +1,19 @@
-//! The public handles of breakers and budgets, and the names that they go by.
+//! Breakers, budgets and functions, and the names that they go by.
 
 pub(crate) mod admission;
 pub(crate) mod breaker;
 pub(crate) mod budget;
 pub(crate) mod by_name;
+#[cfg(feature = "chaos")]
+pub(crate) mod faults;
+pub(crate) mod function;
 #[cfg(feature = "testing")]
 pub(crate) mod isolation;
 pub(crate) mod permit;
 #[cfg(all(test, resilient_loom))]
 mod races;
 mod shelf;
+pub(crate) mod tuning;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -18,7 +22,10 @@ use once_cell::sync::Lazy;
 
 use self::breaker::Breaker;
 use self::budget::Budget;
+use self::function::Functions;
 use self::shelf::{Shelf, Tenure};
+use crate::base::sync::RwLock;
+use crate::breaker::config::BreakerConfig;
 use crate::breaker::feed::Feed;
 use crate::outcome::error::Name;
 
@@ -26,6 +33,11 @@ use crate::outcome::error::Name;
 pub(crate) struct Registry {
     breakers: Shelf<breaker::Shared>,
     budgets: Shelf<budget::Shared>,
+    pub(crate) functions: Functions,
+    /// From a file's `[defaults]`.
+    pub(crate) defaults: RwLock<BreakerConfig>,
+    #[cfg(feature = "chaos")]
+    pub(crate) faults: faults::Faults,
     pub(crate) feed: Feed,
 }
 

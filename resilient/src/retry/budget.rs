@@ -29,6 +29,12 @@ impl Default for BudgetConfig {
 }
 
 impl BudgetConfig {
+    /// Each setting, for the log.
+    #[cfg(feature = "serde")]
+    pub(crate) fn described(&self) -> Vec<(&'static str, String)> {
+        vec![("ratio", self.ratio.to_string()), ("reserve", self.reserve.to_string())]
+    }
+
     /// The defaults, which each method states.
     pub const fn new() -> Self {
         Self { ratio: 0.1, reserve: 20 }

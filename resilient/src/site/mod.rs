@@ -1,27 +1,34 @@
 //! One place in the user's code, and the handles that it has looked up.
 
 pub(crate) mod choice;
+pub(crate) mod name;
 pub(crate) mod plan;
 pub(crate) mod setup;
 
 use std::borrow::Cow;
 use std::panic::Location;
+use std::sync::Arc;
 
 use once_cell::sync::OnceCell;
 
 use self::choice::Choice;
+use self::name::Naming;
 use crate::base::throttle::Throttle;
 use crate::registry::breaker::Breaker;
 use crate::registry::budget::Budget;
-use crate::registry::{by_name, isolated};
+use crate::registry::function::{Function, Origin};
+use crate::registry::tuning::Declared;
+use crate::registry::{by_name, current, isolated};
 
 /// It remembers the first name of each kind. An expression that gives another name later is looked
 /// up each time.
 #[doc(hidden)]
 #[derive(Clone, Debug)]
 pub struct Site {
-    pub(crate) function: &'static str,
-    location: &'static Location<'static>,
+    naming: Naming,
+    pub(crate) declared: Declared,
+    function: OnceCell<Arc<Function>>,
+    pub(crate) location: &'static Location<'static>,
     breaker: OnceCell<(&'static str, Breaker)>,
     budget: OnceCell<Budget>,
     unnamed_budget: OnceCell<Budget>,
@@ -29,17 +36,68 @@ pub struct Site {
     pub(crate) persistence_warnings: Throttle,
 }
 
+/// The linker collects these, so that a file can name a function that has not been called yet.
+#[cfg(feature = "serde")]
+#[doc(hidden)]
+pub struct Listed(pub &'static Site);
+
+#[cfg(feature = "serde")]
+inventory::collect!(Listed);
+
+/// Only an isolated test's function is owned, so other builds pay nothing for that case.
+#[cfg(feature = "testing")]
+pub(crate) type FunctionRef<'a> = Cow<'a, Arc<Function>>;
+#[cfg(not(feature = "testing"))]
+pub(crate) type FunctionRef<'a> = &'a Function;
+
 impl Site {
     #[track_caller]
-    pub const fn new(function: &'static str) -> Self {
+    pub const fn new(naming: Naming, declared: Declared) -> Self {
         Self {
-            function,
+            naming,
+            declared,
+            function: OnceCell::new(),
             location: Location::caller(),
             breaker: OnceCell::new(),
             budget: OnceCell::new(),
             unnamed_budget: OnceCell::new(),
             warned_of_no_time_limit: OnceCell::new(),
             persistence_warnings: Throttle::new(),
+        }
+    }
+
+    pub(crate) fn name(&self) -> Option<(Origin, Cow<'static, str>)> {
+        Some(match self.naming {
+            Naming::ByPath { module, type_in_body } => {
+                (Origin::Attribute, name::from_path(module, type_in_body()).into())
+            }
+            Naming::Function(name) => (Origin::Attribute, name.into()),
+            Naming::Policy(name) => (Origin::Policy, name?.into()),
+        })
+    }
+
+    pub(crate) fn rename_policy(&mut self, name: &'static str) {
+        self.naming = Naming::Policy(Some(name));
+        self.function.take();
+    }
+
+    #[inline]
+    pub(crate) fn function(&self) -> FunctionRef<'_> {
+        let remembered = || self.function.get_or_init(|| self.look_up_function());
+        #[cfg(feature = "testing")]
+        return match isolated() {
+            Some(_) => Cow::Owned(self.look_up_function()),
+            None => Cow::Borrowed(remembered()),
+        };
+        #[cfg(not(feature = "testing"))]
+        remembered()
+    }
+
+    #[cold]
+    fn look_up_function(&self) -> Arc<Function> {
+        match self.name() {
+            Some((origin, name)) => current().functions.get_or_create(origin, &name),
+            None => Function::unnamed(),
         }
     }
 
@@ -118,7 +176,7 @@ impl Site {
         if warned.get().is_none() && breaker.needs_a_time_limit() && warned.set(()).is_ok() {
             tracing::warn!(
                 target: "resilient",
-                function = self.function,
+                function = self.function().name(),
                 breaker = breaker.name(),
                 "an adaptive breaker can't see overload in calls that have no time limit: give this function a `timeout`, or the breaker `slow_calls`"
             );

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use crate::base::time::{Nanos, nanos};
 use crate::outcome::priority::Priority;
+use crate::registry::tuning::Tuning;
 use crate::retry::decision::Retries;
+use crate::retry::hedge::Hedge;
 
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug)]
@@ -14,6 +16,8 @@ pub struct Plan {
     pub(crate) retries: Retries,
     pub(crate) priority: Option<Priority>,
     is_hedged: bool,
+    /// In place of the one that the code gives.
+    pub(crate) tuned_hedge: Option<Hedge>,
 }
 
 impl Plan {
@@ -23,6 +27,7 @@ impl Plan {
         retries: Retries::NONE,
         priority: None,
         is_hedged: false,
+        tuned_hedge: None,
     };
 
     #[inline]
@@ -104,6 +109,14 @@ impl Plan {
     pub fn hedged(mut self) -> Self {
         self.is_hedged = true;
         self
+    }
+
+    pub(crate) fn tuned(mut self, tuning: Tuning) -> Self {
+        macro_rules! set {
+            ($($key:ident),*) => { $(self = tuning.$key.map_or(self, |value| self.$key(value));)* };
+        }
+        set!(timeout, deadline, retries, backoff, max_backoff, backoff_factor, jitter);
+        Self { tuned_hedge: tuning.hedge, ..self }
     }
 
     #[inline]

@@ -25,6 +25,8 @@ impl From<Error> for Status {
             ErrorKind::Timeout | ErrorKind::DeadlineExceeded => {
                 Self::deadline_exceeded("deadline exceeded")
             }
+            #[cfg(feature = "chaos")]
+            ErrorKind::Injected => Self::unavailable("service unavailable"),
             ErrorKind::Open | ErrorKind::Busy => {
                 let mut status = Self::unavailable("service unavailable");
                 let delay = headers::whole_units(retry_delay(&error), Duration::from_millis(1));

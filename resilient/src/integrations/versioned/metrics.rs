@@ -4,7 +4,7 @@ use super::metrics::{Label, counter, describe_counter, describe_gauge, gauge};
 use crate::breaker::state::State;
 use crate::observe::snapshot::snapshot;
 
-/// Hands the current figures of every named breaker and budget to the recorder.
+/// Hands the current figures of every named breaker, budget and function to the recorder.
 ///
 /// Calls emit no metrics themselves. Call this just before you render `/metrics`, or on an interval
 /// if your exporter pushes or listens by itself. It keeps no handles, so the recorder may be
@@ -22,6 +22,8 @@ use crate::observe::snapshot::snapshot;
 /// | `resilient_breaker_latency_p50_seconds`, `resilient_breaker_latency_p99_seconds` | `breaker` | of recent healthy attempts |
 /// | `resilient_budget_available_retries` | `budget` | retries that it would grant now |
 /// | `resilient_budget_retries_total`, `resilient_budget_denied_total` | `budget` | retries granted, and denied |
+/// | `resilient_function_calls_total` | `function`, `ending` | calls, by the endings of [`FunctionStats`](crate::FunctionStats) |
+/// | `resilient_function_events_total` | `function`, `event` | `attempt_timeouts`, `retries`, `hedges` and `fallbacks` |
 pub fn publish() {
     let snapshot = snapshot();
     for (name, stats) in snapshot.breakers() {
@@ -89,6 +91,25 @@ pub fn publish() {
             if let Some(value) = value {
                 set(metric, help, vec![breaker.clone()], value);
             }
+        }
+    }
+    for (name, stats) in snapshot.functions() {
+        let with = |key, value| vec![label("function", name), label(key, value)];
+        for (ending, calls) in stats.endings() {
+            count(
+                "resilient_function_calls_total",
+                "Calls, by how they ended",
+                with("ending", ending),
+                calls,
+            );
+        }
+        for (event, total) in stats.events() {
+            count(
+                "resilient_function_events_total",
+                "Events since the start",
+                with("event", event),
+                total,
+            );
         }
     }
     for (name, stats) in snapshot.budgets() {

@@ -1,0 +1,182 @@
+//! The attribute's compile-time checks, carried on to the file.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::setting::Setting;
+use crate::base::spelling::nearest;
+use crate::outcome::config_error::ConfigError;
+use crate::registry::current;
+use crate::registry::function::{Origin, ends_with};
+use crate::registry::tuning::{Declared, Given, Tuning};
+use crate::retry::hedge::Hedge;
+use crate::site::{Listed, Site};
+
+/// Every breaker must be valid over the defaults that it is about to have, listed or not.
+pub(super) fn ranges<'a>(settings: impl Iterator<Item = &'a Setting>) -> Result<(), ConfigError> {
+    let (registry, mut breakers) = (current(), BTreeMap::new());
+    let mut defaults = registry.defaults.read().clone();
+    for setting in settings {
+        match setting {
+            Setting::Defaults(new) => {
+                new.validate().map_err(|error| ConfigError::new(format!("`defaults`: {error}")))?;
+                defaults = new.clone();
+                for breaker in registry.all().0 {
+                    breakers.entry(breaker.name().to_owned()).or_insert_with(|| breaker.config());
+                }
+            }
+            Setting::Breaker(name, config) => drop(breakers.insert(name.clone(), config.clone())),
+            Setting::Budget(name, config) => {
+                config.validate().map_err(|error| error.of("budget", name))?
+            }
+            Setting::Mode(..) | Setting::Tuning(..) => {}
+        }
+    }
+    breakers.iter().try_for_each(|(name, own)| {
+        own.over(&defaults).validate().map_err(|error| error.of("breaker", name))
+    })
+}
+
+/// Gives each entry under its function's whole name.
+pub(super) fn functions(
+    entries: &BTreeMap<String, Tuning>,
+) -> Result<BTreeMap<String, Tuning>, ConfigError> {
+    let named = |Listed(site): &Listed| Some((site.name()?.1.into_owned(), *site));
+    let mut sites: Vec<_> = inventory::iter::<Listed>().filter_map(named).collect();
+    sites.sort_by(|a, b| a.0.cmp(&b.0));
+    let mut tunings = BTreeMap::new();
+    for (end, tuning) in entries {
+        let refuse = |problem| ConfigError::new(problem).of("function", end);
+        let (name, site) = find(end, &sites).map_err(refuse)?;
+        fits(tuning, &site.declared).map_err(refuse)?;
+        if tunings.insert(name.clone(), *tuning).is_some() {
+            return Err(refuse(format!("another entry is for {name:?} too; merge the two")));
+        }
+    }
+    Ok(tunings)
+}
+
+fn find<'a>(
+    end: &str,
+    sites: &'a [(String, &'static Site)],
+) -> Result<&'a (String, &'static Site), String> {
+    let mut found: Vec<_> = sites.iter().filter(|(name, _)| ends_with(name, end)).collect();
+    if found.iter().any(|(name, _)| name == end) {
+        found.retain(|(name, _)| name == end);
+    }
+    match found[..] {
+        [only] => Ok(only),
+        [] => {
+            let ends = sites.iter().flat_map(|(name, _)| {
+                name.match_indices("::").map(|(at, _)| &name[at + 2..]).chain([name.as_str()])
+            });
+            Err(match nearest(end, ends) {
+                Some(meant) => format!("no function has this name; did you mean {meant:?}?"),
+                None => {
+                    "no function has this name; write it as the logs do, or any end of that".into()
+                }
+            })
+        }
+        _ => {
+            let all: Vec<_> =
+                found.iter().map(|(name, site)| format!("{name:?} at {}", site.location)).collect();
+            Err(format!(
+                "it matches {}; write more of the name, or give one a `name`",
+                all.join(" and ")
+            ))
+        }
+    }
+}
+
+/// A policy is made at run time, often after the file is applied, so an unknown one is not refused.
+pub(super) fn policies(entries: &BTreeMap<String, Tuning>) -> Result<(), ConfigError> {
+    let all = current().functions.all().into_iter().filter(|(origin, _)| *origin == Origin::Policy);
+    let known: BTreeMap<_, _> =
+        all.filter_map(|(_, policy)| Some((policy.name(), (*policy.declared.read())?))).collect();
+    for (name, tuning) in entries {
+        let refuse = |problem| ConfigError::new(problem).of("policy", name);
+        match (known.get(name.as_str()), nearest(name, known.keys().copied())) {
+            (Some(declared), _) => fits(tuning, declared).map_err(refuse)?,
+            (None, Some(meant)) => {
+                return Err(refuse(format!("no policy has this name; did you mean {meant:?}?")));
+            }
+            (None, None) => {
+                tracing::warn!(target: "resilient", name, "no policy has this name yet, so its entry can't be checked: build it before you apply the file");
+            }
+        }
+    }
+    Ok(())
+}
+
+fn fits(tuning: &Tuning, code: &Declared) -> Result<(), String> {
+    let allowed = tuning.within(code).described();
+    if let Some((key, _)) = tuning.described().into_iter().find(|key| !allowed.contains(key)) {
+        let lacks = if key.contains("backoff") || key == "jitter" { "retries" } else { key };
+        return Err(format!(
+            "its code has no `{lacks}`, and a file can't add one; remove `{key}`, or add `{lacks}` to the code"
+        ));
+    }
+    if tuning.hedge.is_some_and(|hedge| !matches!(hedge, Hedge::After(_)))
+        && code.breaker == Given::No
+    {
+        return Err(
+            "a percentile for `hedge` needs a `breaker`; write a time, such as \"50ms\"".into()
+        );
+    }
+    let hedge = if let Some(Hedge::After(delay)) = tuning.hedge { Some(delay) } else { None };
+    let (timeout, deadline) =
+        (("timeout", tuning.timeout, code.timeout), ("deadline", tuning.deadline, code.deadline));
+    at_most(timeout, deadline)?;
+    at_most(("hedge", hedge, Given::No), timeout)?;
+    at_most(
+        ("backoff", tuning.backoff, code.backoff),
+        ("max_backoff", tuning.max_backoff, code.max_backoff),
+    )
+}
+
+/// A key's name, what the file says, and what the code says.
+type Length = (&'static str, Option<Duration>, Given);
+
+fn at_most(shorter: Length, longer: Length) -> Result<(), String> {
+    let in_force = |(_, file, code): Length| {
+        file.or(if let Given::As(nanos) = code { Some(Duration::from_nanos(nanos)) } else { None })
+    };
+    match in_force(shorter).zip(in_force(longer)) {
+        Some((short, long)) if short > long && shorter.1.or(longer.1).is_some() => Err(format!(
+            "`{}` would be {short:?}, which is longer than `{}` at {long:?}; set both",
+            shorter.0, longer.0
+        )),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn warn_of_names<'a>(
+    breakers: impl Iterator<Item = &'a String>,
+    budgets: impl Iterator<Item = &'a String>,
+) {
+    let (known_breakers, known_budgets) = current().all();
+    let breakers = breakers.inspect(|name| {
+        if ["default", "defaults"].contains(&name.to_lowercase().as_str()) {
+            tracing::warn!(target: "resilient", name, "this is one breaker's name, and sets no defaults: move its keys to `[defaults]`");
+        }
+    });
+    warn_of_twins("breaker", known_breakers.iter().map(|known| known.name()), breakers);
+    warn_of_twins("budget", known_budgets.iter().map(|known| known.name()), budgets);
+}
+
+fn warn_of_twins<'a, 'b: 'a>(
+    kind: &str,
+    known: impl Iterator<Item = &'a str>,
+    named: impl Iterator<Item = &'b String>,
+) {
+    let mut by_letters = BTreeMap::new();
+    for name in known {
+        by_letters.entry(super::value::letters(name)).or_insert(name);
+    }
+    for name in named {
+        let twin = *by_letters.entry(super::value::letters(name)).or_insert(name);
+        if twin != name {
+            tracing::warn!(target: "resilient", name, twin, "these names are two {kind}s: if they are meant as one, spell both alike");
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! What a file changes of a function's keys, and the keys that the function has.
+
+use std::time::Duration;
+
+use crate::base::time::Nanos;
+use crate::retry::hedge::Hedge;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Tuning {
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) deadline: Option<Duration>,
+    pub(crate) retries: Option<u32>,
+    pub(crate) backoff: Option<Duration>,
+    pub(crate) max_backoff: Option<Duration>,
+    pub(crate) backoff_factor: Option<f64>,
+    pub(crate) jitter: Option<bool>,
+    pub(crate) hedge: Option<Hedge>,
+}
+
+/// What the code says of one key.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Given {
+    No,
+    /// As something other than a duration that is known beforehand.
+    Yes,
+    As(Nanos),
+}
+
+/// The keys that decide what a file may change. It can't add a key: the code may have no way to
+/// return a timeout, or to run its body twice.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Declared {
+    pub timeout: Given,
+    pub deadline: Given,
+    pub retries: Given,
+    pub persist: Given,
+    pub backoff: Given,
+    pub max_backoff: Given,
+    pub hedge: Given,
+    pub breaker: Given,
+}
+
+impl Declared {
+    pub const NOTHING: Self = Self {
+        timeout: Given::No,
+        deadline: Given::No,
+        retries: Given::No,
+        persist: Given::No,
+        backoff: Given::No,
+        max_backoff: Given::No,
+        hedge: Given::No,
+        breaker: Given::No,
+    };
+
+    fn waits(&self) -> bool {
+        self.retries != Given::No || self.persist != Given::No
+    }
+}
+
+impl Tuning {
+    /// Without the keys that the code lacks.
+    pub(crate) fn within(self, code: &Declared) -> Self {
+        Self {
+            timeout: self.timeout.filter(|_| code.timeout != Given::No),
+            deadline: self.deadline.filter(|_| code.deadline != Given::No),
+            retries: self.retries.filter(|_| code.retries != Given::No),
+            backoff: self.backoff.filter(|_| code.waits()),
+            max_backoff: self.max_backoff.filter(|_| code.waits()),
+            backoff_factor: self.backoff_factor.filter(|_| code.waits()),
+            jitter: self.jitter.filter(|_| code.waits()),
+            hedge: self.hedge.filter(|_| code.hedge != Given::No),
+        }
+    }
+
+    /// Each key that it sets, for the log and for messages.
+    #[cfg(feature = "serde")]
+    pub(crate) fn described(&self) -> Vec<(&'static str, String)> {
+        macro_rules! each {
+            ($($key:ident),*) => { [$(self.$key.map(|value| (stringify!($key), format!("{value:?}")))),*] };
+        }
+        let all =
+            each!(timeout, deadline, retries, backoff, max_backoff, backoff_factor, jitter, hedge);
+        all.into_iter().flatten().collect()
+    }
+}

@@ -16,7 +16,8 @@ use crate::policy::Policy;
 /// Feature `stream`.
 ///
 /// `timeout` bounds the opening and each wait for an item, but not the time that the consumer takes.
-/// `deadline` bounds the whole stream. It holds its place in the breaker until it ends or is dropped.
+/// `deadline` bounds the whole stream. It holds its place in the breaker until it ends or is dropped,
+/// also while it waits to reopen.
 /// Its first item is a success for the breaker, and a later stall or error is a failure. After it has
 /// yielded an error, it ends. A stream is never hedged.
 ///

@@ -36,6 +36,18 @@ impl<'a, F: Future> Runner<'a, F> {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Option<F::Output>> {
         self.attempt.poll(self.body.as_mut(), self.attempt.frame.deadline, &mut self.timer, cx)
     }
+
+    /// Drops the other attempt, which counts against nothing.
+    fn outrun(&mut self, mut other: Self) {
+        let now = Tick::now();
+        other.attempt.abandon(|| other.body.set(None));
+        other.attempt.record(End::Outrun, now);
+        self.attempt.frame.notes.merge(std::mem::take(&mut other.attempt.frame.notes));
+    }
+}
+
+fn began_a_write(attempt: &Attempt<'_>) -> bool {
+    attempt.frame.findings.is_some_and(|nested| nested.began_a_write)
 }
 
 impl<F> Drop for Runner<'_, F> {
@@ -60,13 +72,21 @@ impl<'a> Call<'a> {
             (Runner::start(first, &mut body), None, Timer::default());
         poll_fn(|cx| {
             loop {
-                let output = if let Poll::Ready(output) = older.poll(cx) {
-                    output
-                } else if let Some(hedge) = &mut newer {
-                    let output = std::task::ready!(Runner::poll(hedge, cx));
-                    std::mem::swap(&mut older, hedge);
-                    output
-                } else {
+                let mut polled = older.poll(cx);
+                if polled.is_pending() && !began_a_write(&older.attempt) {
+                    if let Some(hedge) = &mut newer {
+                        polled = Runner::poll(hedge, cx);
+                        if polled.is_pending() && !began_a_write(&hedge.attempt) {
+                            return Poll::Pending;
+                        }
+                        std::mem::swap(&mut older, hedge);
+                    }
+                }
+                // The other attempt would come to the same write, so it is never polled again.
+                if let Some(other) = newer.take_if(|_| began_a_write(&older.attempt)) {
+                    older.outrun(other);
+                }
+                let Poll::Ready(output) = polled else {
                     std::task::ready!(timer.poll_until(due, cx));
                     due = Tick::NEVER;
                     newer = self
@@ -86,7 +106,7 @@ impl<'a> Call<'a> {
     }
 
     /// `None` if it failed while the other is running, which then takes its position.
-    fn settle_one_of_two<T, E, F>(
+    fn settle_one_of_two<T, E, F: Future>(
         &mut self,
         ended: &mut Runner<'a, F>,
         other: &mut Option<Runner<'a, F>>,
@@ -103,16 +123,12 @@ impl<'a> Call<'a> {
                 *ended = other;
                 return None;
             }
-            let now = Tick::now();
-            other.attempt.abandon(|| other.body.set(None));
-            other.attempt.record(End::Outrun, now);
-            ended.attempt.frame.notes.merge(std::mem::take(&mut other.attempt.frame.notes));
-            if let Some(latency) = self
-                .breaker
-                .and_then(Breaker::latency)
-                .filter(|_| other.attempt.started < ended.attempt.started)
+            let started = other.attempt.started;
+            ended.outrun(other);
+            if let Some(latency) =
+                self.breaker.and_then(Breaker::latency).filter(|_| started < ended.attempt.started)
             {
-                latency.add_outrun(now.since(other.attempt.started));
+                latency.add_outrun(Tick::now().since(started));
             }
         }
         Some(self.settle_as(&mut ended.attempt, output, seen))
@@ -132,8 +148,9 @@ impl<'a> Call<'a> {
 
     fn admit_hedge(&self, first: &mut Attempt<'a>) -> Option<Attempt<'a>> {
         let now = Tick::now();
-        let would_write_again = first.frame.findings.is_some_and(|nested| nested.began_a_write);
-        if now >= self.deadline || would_write_again || self.retrier().is_some_and(notes::is_spent)
+        if now >= self.deadline
+            || began_a_write(first)
+            || self.retrier().is_some_and(notes::is_spent)
         {
             return None;
         }

@@ -16,9 +16,11 @@ use crate::base::timer::Timer;
 use crate::breaker::machine::Finished;
 use crate::breaker::window::End;
 use crate::context::findings::Effect;
+use crate::context::holds;
 use crate::outcome::classify::Classify;
 use crate::outcome::error::Error;
 use crate::outcome::verdict::Verdict;
+use crate::registry::admission::KeptPlace;
 use crate::retry::decision::Cost;
 
 /// Where a stream's items come from, and where they go.
@@ -54,9 +56,11 @@ impl<'a> Call<'a> {
         let classify = |result: &Result<(), S::Error>| {
             result.as_ref().err().map_or(Verdict::healthy(), Classify::classify)
         };
+        // Or another call could take the place during a backoff, and so end the stream.
+        let mut place = None;
         loop {
             let mut flow = Flow { attempt: self.attempt(), stream: None, items: 0 };
-            if self.admit(&mut flow.attempt).await == Admitted::No {
+            if self.admit_in(place.as_ref(), &mut flow.attempt).await == Admitted::No {
                 return self.finish(None, Into::into);
             }
             let output = self.flow(&mut flow, source).await;
@@ -72,10 +76,25 @@ impl<'a> Call<'a> {
                 self.end(Next::Done);
                 return self.finish(self.own_error_or(output), Into::into);
             }
+            place =
+                place.or_else(|| KeptPlace::take(self.breaker?, flow.attempt.admission.as_mut()?));
             if let Step::Done(output) = self.settle(&mut flow.attempt, output, classify) {
                 return self.finish(output, Into::into);
             }
         }
+    }
+
+    async fn admit_in(
+        &mut self,
+        place: Option<&KeptPlace<'a>>,
+        attempt: &mut Attempt<'a>,
+    ) -> Admitted {
+        let mut admit = pin!(async { self.admit(attempt).await });
+        poll_fn(|cx| {
+            let _hold = holds::show(place.map(KeptPlace::hold));
+            admit.as_mut().poll(cx)
+        })
+        .await
     }
 
     /// `None` if a wait ran out of time.

@@ -31,6 +31,8 @@ struct Page {
     spent_earlier: Vec<Retrier>,
     priority: Option<Priority>,
     identity: Identity,
+    /// The `earlier_attempts` of the last hedge beside it, which the next attempt counts on from.
+    last_hedge: u32,
     /// While its attempt is polled: the next page further out, and how deep that one is nested.
     outer: Option<Box<Page>>,
     outer_depth: usize,
@@ -70,7 +72,8 @@ impl Notes {
     pub(crate) fn next_attempt(&mut self) {
         let page = self.0.get_or_insert_default();
         page.spent_now.drain(..).for_each(|retrier| keep(&mut page.spent_earlier, retrier));
-        page.identity.earlier_attempts = page.identity.earlier_attempts.saturating_add(1);
+        page.identity.earlier_attempts =
+            page.identity.earlier_attempts.max(page.last_hedge).saturating_add(1);
         page.identity.is_hedge = false;
     }
 
@@ -80,7 +83,10 @@ impl Notes {
         page.identity.call_id.get_or_insert_with(new_call_id);
         let mut copy = Self(ManuallyDrop::new(Some(page.clone())));
         copy.next_attempt();
-        copy.0.iter_mut().for_each(|page| page.identity.is_hedge = true);
+        if let Some(hedge) = &mut *copy.0 {
+            hedge.identity.is_hedge = true;
+            page.last_hedge = hedge.identity.earlier_attempts;
+        }
         copy
     }
 
@@ -88,8 +94,6 @@ impl Notes {
     pub(crate) fn merge(&mut self, mut other: Self) {
         if let (Some(page), Some(other)) = (&mut *self.0, other.0.take()) {
             other.spent_now.into_iter().for_each(|retrier| keep(&mut page.spent_now, retrier));
-            page.identity.earlier_attempts =
-                page.identity.earlier_attempts.max(other.identity.earlier_attempts);
         }
     }
 

@@ -46,6 +46,35 @@ impl Admission {
     }
 }
 
+/// A stream's place, which outlasts the attempt that was given it.
+#[cfg(feature = "stream")]
+pub(crate) struct KeptPlace<'a> {
+    breaker: &'a Breaker,
+    number: u64,
+}
+
+#[cfg(feature = "stream")]
+impl<'a> KeptPlace<'a> {
+    /// From now on the attempt only borrows its place.
+    pub(crate) fn take(breaker: &'a Breaker, admission: &mut Admission) -> Option<Self> {
+        let Place::Own { number } = admission.place else { return None };
+        admission.place = Place::Borrowed { number, lender: number };
+        Some(Self { breaker, number })
+    }
+
+    /// An attempt that is admitted under this hold needs no place of its own.
+    pub(crate) fn hold(&self) -> Hold {
+        Hold { breaker: self.breaker.0.id, place: self.number, probe: None }
+    }
+}
+
+#[cfg(feature = "stream")]
+impl Drop for KeptPlace<'_> {
+    fn drop(&mut self) {
+        self.breaker.0.limiter.leave(Place::Own { number: self.number }, None, Tick::now());
+    }
+}
+
 pub(crate) enum Asked<'a> {
     Answered(Result<Admission, Refusal>),
     Queued(Queued<'a>),

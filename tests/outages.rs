@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use resilient::BreakerConfig;
-use resilient_workspace::simulation::{Kind, Scenario, run_with};
+use resilient::{BreakerConfig, Hedge};
+use resilient_workspace::simulation::{Kind, Scenario, run_adjusted, run_with};
 
 async fn check(scenario: &Scenario, seed: u64) {
     let record = run_with(scenario, seed, Some(BreakerConfig::new().adaptive(true))).await;
@@ -66,3 +66,35 @@ macro_rules! kinds {
 }
 
 kinds!(overload: Overload, flaky: Flaky, healthy: Healthy, down: Down);
+
+mod hedging {
+    use super::*;
+
+    async fn costs_under_three_points(is_chosen: impl Fn(usize) -> bool) {
+        let overloads = Scenario::table().into_iter().filter(|each| each.kind == Kind::Overload);
+        let mut costs = Vec::new();
+        for (_, scenario) in overloads.enumerate().filter(|(index, _)| is_chosen(*index)) {
+            for adaptive in [true, false] {
+                let config = || Some(BreakerConfig::new().adaptive(adaptive));
+                let plain = run_with(&scenario, 1, config()).await.success();
+                let hedged =
+                    run_adjusted(&scenario, 1, config(), |policy| policy.hedge(Hedge::P95));
+                let hedged = hedged.await.success();
+                println!("{}, adaptive {adaptive}: {plain:.3}, hedged {hedged:.3}", scenario.name);
+                costs.push(plain - hedged);
+            }
+        }
+        assert!(!costs.is_empty() && costs.iter().all(|cost| *cost < 0.03), "{costs:.3?}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn in_a_few_overloads() {
+        costs_under_three_points(|index| [0, 2].contains(&index)).await;
+    }
+
+    #[tokio::test(start_paused = true)]
+    #[ignore = "slow: use .ci/run"]
+    async fn in_every_overload() {
+        costs_under_three_points(|_| true).await;
+    }
+}

@@ -4,6 +4,7 @@
 
 #[cfg(feature = "operate")]
 mod config;
+mod events;
 #[cfg(feature = "grpc")]
 mod foreign_clients;
 #[cfg(feature = "grpc")]

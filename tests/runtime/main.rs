@@ -7,6 +7,7 @@ mod concurrency;
 mod deadlines;
 mod errors;
 mod executor;
+mod hedge;
 mod keys;
 mod layout;
 mod model;
@@ -14,6 +15,7 @@ mod nesting;
 mod observing;
 mod opening;
 mod peers;
+mod persist;
 mod probes;
 mod rates;
 mod recognizing;
@@ -22,8 +24,10 @@ mod settings;
 mod slow_successes;
 mod stale;
 mod statistics;
+mod streams;
 mod threads;
 mod waiting;
+mod work;
 
 mod prelude {
     pub use std::time::Duration;

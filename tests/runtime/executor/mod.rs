@@ -13,6 +13,7 @@ struct Run<'a> {
     policies: Vec<Policy>,
     clock: Attempts,
     starts: std::cell::RefCell<Vec<(usize, u64)>>,
+    hedges: std::cell::Cell<usize>,
 }
 
 impl Run<'_> {
@@ -23,6 +24,7 @@ impl Run<'_> {
     async fn attempt(&self, depth: usize) -> Result<(), Fault> {
         let earlier = self.starts.borrow().iter().filter(|(layer, _)| *layer == depth).count();
         self.starts.borrow_mut().push((depth, self.clock.elapsed_ms()));
+        self.hedges.set(self.hedges.get() + usize::from(resilient::attempt().unwrap().is_hedge()));
         let body = self.script.layers[depth].body(earlier);
         pause(body.before).await;
         let nested =
@@ -52,7 +54,9 @@ fn policy(layer: &Layer, name: &'static str) -> Policy {
         .max_backoff(ms(layer.max_backoff))
         .jitter(false)
         .idempotent(layer.idempotent)
-        .retry_nested(layer.retry_nested);
+        .retry_nested(layer.retry_nested)
+        .persist(layer.persist);
+    policy = layer.hedge.map(ms).into_iter().fold(policy, Policy::hedge);
     policy = layer.timeout.map(ms).into_iter().fold(policy, Policy::timeout);
     policy = layer.deadline.map(ms).into_iter().fold(policy, Policy::deadline);
     layer.opens_after.into_iter().fold(policy, |policy, failures| {
@@ -68,10 +72,21 @@ async fn by_the_library(script: &Script) -> Trace {
     let names = ["outer", "middle", "inner"];
     let policies =
         script.layers.iter().zip(names).map(|(layer, name)| policy(layer, name)).collect();
-    let run = Run { script, policies, clock: Attempts::default(), starts: Default::default() };
+    let run = Run {
+        script,
+        policies,
+        clock: Attempts::default(),
+        starts: Default::default(),
+        hedges: 0.into(),
+    };
     let result = tokio::time::timeout(ms(script.dropped_at), run.call(0)).await.ok();
     assert!(resilient::snapshot().breakers().all(|(_, stats)| stats.in_flight() == 0));
-    Trace { result, ended_at: run.clock.elapsed_ms(), starts: run.starts.take() }
+    Trace {
+        result,
+        ended_at: run.clock.elapsed_ms(),
+        starts: run.starts.take(),
+        hedges: run.hedges.get(),
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -85,4 +100,22 @@ async fn the_executor_agrees_with_the_model() {
         endings.insert(trace.result.map(|result| (result.is_ok(), stopped(result))));
     }
     assert!(endings.len() >= 6 && attempts > 12_000, "too tame: {attempts} attempts, {endings:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn they_agree_on_hedges_and_persist_wherever_the_call_is_dropped() {
+    let (mut hedges, mut drops_while_persisting) = (0, 0);
+    for seed in 4_000..4_400 {
+        let mut script = Script::random(&mut Rng::with_seed(seed));
+        // Every await ends on a whole millisecond.
+        for dropped_at in 1..=model::run(&script).ended_at.min(100) {
+            script.dropped_at = dropped_at;
+            let trace = by_the_library(&script).await;
+            assert_eq!(trace, model::run(&script), "seed {seed}: {script:#?}");
+            hedges += trace.hedges;
+            drops_while_persisting += usize::from(script.layers.iter().any(|layer| layer.persist));
+        }
+    }
+    println!("{hedges} hedges, {drops_while_persisting} drops under persist");
+    assert!(hedges > 2_000 && drops_while_persisting > 2_000, "too tame");
 }

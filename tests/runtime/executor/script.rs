@@ -20,6 +20,9 @@ pub struct Layer {
     pub max_backoff: u64,
     pub idempotent: bool,
     pub retry_nested: bool,
+    pub persist: bool,
+    /// Only the innermost layer has one.
+    pub hedge: Option<u64>,
     pub budget: u32,
     /// The failures in a row that open its breaker, if it has one.
     pub opens_after: Option<u32>,
@@ -46,6 +49,7 @@ pub struct Trace {
     pub ended_at: u64,
     /// Each attempt's layer and time.
     pub starts: Vec<(usize, u64)>,
+    pub hedges: usize,
 }
 
 fn sometimes<T>(rng: &mut Rng, one_in: u8, make: impl FnOnce(&mut Rng) -> T) -> Option<T> {
@@ -71,6 +75,8 @@ impl Layer {
             max_backoff: backoff + rng.u64(..8),
             idempotent: rng.u8(..5) > 0,
             retry_nested: rng.u8(..4) == 0,
+            persist: rng.u8(..5) == 0,
+            hedge: sometimes(rng, 2, |rng| rng.u64(1..7)).filter(|_| layers_below == 0),
             budget: sometimes(rng, 4, |rng| rng.u32(..4)).unwrap_or(99),
             opens_after: sometimes(rng, 3, |rng| rng.u32(1..6)),
             bodies: (0..7).map(|_| Body::random(rng, layers_below > 0)).collect(),

@@ -54,6 +54,16 @@ where
 
 /// Runs a scenario with `retries = 3` and its timeout, through a breaker for each client, or none.
 pub async fn run_with(scenario: &Scenario, seed: u64, config: Option<BreakerConfig>) -> Record {
+    run_adjusted(scenario, seed, config, |policy| policy).await
+}
+
+/// Like `run_with`, with a change to each client's policy.
+pub async fn run_adjusted(
+    scenario: &Scenario,
+    seed: u64,
+    config: Option<BreakerConfig>,
+    adjust: impl Fn(Policy) -> Policy,
+) -> Record {
     let mut number = 0;
     run(scenario, seed, |dependency| {
         number += 1;
@@ -61,7 +71,7 @@ pub async fn run_with(scenario: &Scenario, seed: u64, config: Option<BreakerConf
         // The name is also the budget's, which nothing else running at the same time may share.
         let name = format!("{:p} {number}", &*dependency);
         let breaker = config.clone().map(|config| Breaker::new(name, config).unwrap());
-        let policy = Arc::new(breaker.into_iter().fold(policy, Policy::breaker));
+        let policy = Arc::new(breaker.into_iter().fold(adjust(policy), Policy::breaker));
         move || {
             let (policy, dependency) = (policy.clone(), dependency.clone());
             async move { policy.call(|| dependency.request()).await.is_ok() }

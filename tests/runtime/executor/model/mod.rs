@@ -1,11 +1,15 @@
 //! The manual's rules as straight-line code, on a clock that is just a number.
 
+mod hedge;
+
 use resilient::Classify;
 
 use super::script::{Answer, Layer, Script, Trace};
 use crate::prelude::*;
 
 const NEVER: u64 = u64::MAX;
+/// How long `persist` waits for a breaker that stays open.
+const LONGEST_DELAY: u64 = 300_000;
 
 /// Something further out has dropped this call.
 struct Dropped;
@@ -44,13 +48,14 @@ struct World<'a> {
     now: u64,
     layers: Vec<LayerState>,
     starts: Vec<(usize, u64)>,
+    hedges: usize,
 }
 
 pub fn run(script: &Script) -> Trace {
     let layers = vec![LayerState::default(); script.layers.len()];
-    let mut world = World { script, now: 0, layers, starts: Vec::new() };
+    let mut world = World { script, now: 0, layers, starts: Vec::new(), hedges: 0 };
     let result = world.call(0, NEVER, script.dropped_at).ok().map(|returned| returned.result);
-    Trace { result, ended_at: world.now, starts: world.starts }
+    Trace { result, ended_at: world.now, starts: world.starts, hedges: world.hedges }
 }
 
 fn stopped_by(kind: ErrorKind) -> Returned {
@@ -77,6 +82,16 @@ enum Obstacle {
     NestedGaveUp,
     Budget,
     Other,
+}
+
+impl Layer {
+    fn until(&self, started: u64, deadline: u64) -> u64 {
+        self.timeout.map_or(NEVER, |limit| started + limit).min(deadline)
+    }
+
+    fn was_hung(&self, ran: u64) -> bool {
+        self.timeout.or(self.deadline).is_some_and(|limit| 10 * ran >= 9 * limit)
+    }
 }
 
 impl World<'_> {
@@ -111,8 +126,8 @@ impl World<'_> {
         callers_deadline: u64,
         dropped_at: u64,
     ) -> Result<Returned, Dropped> {
-        let mut retried = 0;
-        let ended = self.attempts(depth, callers_deadline, dropped_at, &mut retried);
+        let mut has_paid = false;
+        let ended = self.attempts(depth, callers_deadline, dropped_at, &mut has_paid);
         let is_well = ended.as_ref().is_ok_and(|returned| match &returned.result {
             Ok(()) => true,
             Err(fault) => {
@@ -127,7 +142,7 @@ impl World<'_> {
         if let Some(caller) = self.layers[..depth].last_mut() {
             caller.nested_effect = effect;
             (0..3).for_each(|layer| caller.spent_now[layer] |= own[layer] || earlier[layer]);
-            caller.spent_now[depth] |= retried > 0;
+            caller.spent_now[depth] |= has_paid && !self.script.layers[depth].persist;
         }
         for caller in self.layers[..depth].iter_mut().filter(|_| is_well) {
             (caller.spent_now[depth], caller.spent_earlier[depth]) = (false, false);
@@ -140,33 +155,39 @@ impl World<'_> {
         depth: usize,
         callers_deadline: u64,
         dropped_at: u64,
-        retried: &mut u32,
+        has_paid: &mut bool,
     ) -> Result<Returned, Dropped> {
         let layer = &self.script.layers[depth];
         let own_deadline = layer.deadline.map_or(NEVER, |limit| self.now + limit);
         let deadline = own_deadline.min(callers_deadline);
         let own_limit = layer.timeout.or(layer.deadline);
-        let missed_deadline = |retried: u32| Returned {
-            gave_up: retried > 0 && own_deadline < callers_deadline,
+        let missed_deadline = |has_paid: bool| Returned {
+            gave_up: has_paid && own_deadline < callers_deadline,
             ..stopped_by(ErrorKind::DeadlineExceeded)
         };
+        let (mut retried, mut waits) = (0, 0);
         loop {
             if self.now >= deadline && (own_limit.is_some() || layer.opens_after.is_some()) {
-                return Ok(missed_deadline(*retried));
+                return Ok(missed_deadline(*has_paid));
             }
             if self.layers[depth].is_open {
-                return Ok(Returned { gave_up: *retried > 0, ..stopped_by(ErrorKind::Open) });
+                if layer.persist && self.now + LONGEST_DELAY < deadline {
+                    self.sleep(LONGEST_DELAY, dropped_at)?;
+                }
+                return Ok(Returned { gave_up: *has_paid, ..stopped_by(ErrorKind::Open) });
             }
-            let started = self.now;
-            let until = layer.timeout.map_or(NEVER, |limit| started + limit).min(deadline);
-            let body = self.body(
-                depth,
-                until,
-                if own_limit.is_some() { until.min(dropped_at) } else { dropped_at },
-            );
+            let (started, body) = match layer.hedge.filter(|_| layer.idempotent) {
+                Some(delay) => self.race(depth, delay, deadline, dropped_at),
+                None => {
+                    let until = layer.until(self.now, deadline);
+                    let cut = if own_limit.is_some() { until.min(dropped_at) } else { dropped_at };
+                    (self.now, self.body(depth, until, cut))
+                }
+            };
+            let until = layer.until(started, deadline);
             let lacked_time = self.now >= until
                 && body.as_ref().map_or(true, |body| body.out_of_time && body.result.is_err());
-            let was_hung = own_limit.is_some_and(|limit| 10 * (self.now - started) >= 9 * limit);
+            let was_hung = layer.was_hung(self.now - started);
             let state = &mut self.layers[depth];
             let nested_effect = std::mem::take(&mut state.nested_effect);
             let result = body
@@ -199,7 +220,7 @@ impl World<'_> {
                         depth,
                         if was_hung { Verdict::failure() } else { Verdict::ignored() },
                     );
-                    let missed = missed_deadline(*retried);
+                    let missed = missed_deadline(*has_paid);
                     return Ok(Returned { gave_up: missed.gave_up || nested_gave_up, ..missed });
                 }
                 _ if lacked_time && own_limit.is_some() => {
@@ -220,30 +241,42 @@ impl World<'_> {
             };
             let is_cut_short = lacked_time && own_limit.is_none();
             self.record(depth, if is_cut_short { Verdict::ignored() } else { verdict });
-            if !verdict.is_retryable() || layer.retries == 0 {
+            let stop = stopped(returned.result.clone());
+            let is_free = stop == Some(ErrorKind::Open) && (layer.retry_nested || layer.persist);
+            let outlasts_a_deadline = stop == Some(ErrorKind::DeadlineExceeded) && layer.persist;
+            if !(verdict.is_retryable() || is_free || outlasts_a_deadline) || layer.retries == 0 {
                 return Ok(returned);
             }
 
-            let wait = (layer.backoff << *retried).min(layer.max_backoff).max(delay_of(verdict));
+            if layer.persist && self.now - started > layer.max_backoff {
+                waits = 0;
+            }
+            let delay = if is_free && layer.persist { LONGEST_DELAY } else { delay_of(verdict) };
+            let wait = (layer.backoff << waits).min(layer.max_backoff).max(delay);
+            let has_budget = !is_free && !layer.persist;
             let obstacle = if is_cut_short {
                 Some(Obstacle::Other)
-            } else if returned.gave_up && !layer.retry_nested {
+            } else if returned.gave_up && !layer.retry_nested && !layer.persist {
                 Some(Obstacle::NestedGaveUp)
             } else if !(layer.idempotent || had_no_effect)
-                || !self.may_retry(depth, layer, verdict, *retried)
+                || retried >= layer.retries
+                || (has_budget && self.is_spent(depth))
+                || (!layer.persist && (self.layers[depth].is_open || delay > layer.max_backoff))
                 || self.now + wait >= deadline
             {
                 Some(Obstacle::Other)
             } else {
-                (self.layers[depth].retries_paid >= layer.budget).then_some(Obstacle::Budget)
+                (has_budget && self.layers[depth].retries_paid >= layer.budget)
+                    .then_some(Obstacle::Budget)
             };
             if let Some(obstacle) = obstacle {
-                returned.gave_up |= *retried > 0 || obstacle != Obstacle::Other;
+                returned.gave_up |= !is_free && (*has_paid || obstacle != Obstacle::Other);
                 return Ok(returned);
             }
-            *retried += 1;
+            (retried, waits) = (retried + 1, waits + 1);
+            *has_paid |= !is_free;
             let state = &mut self.layers[depth];
-            state.retries_paid += 1;
+            state.retries_paid += u32::from(has_budget);
             (0..3).for_each(|below| {
                 state.spent_earlier[below] |= std::mem::take(&mut state.spent_now[below])
             });
@@ -251,11 +284,8 @@ impl World<'_> {
         }
     }
 
-    fn may_retry(&self, depth: usize, layer: &Layer, verdict: Verdict, retried: u32) -> bool {
-        retried < layer.retries
-            && !self.layers[..depth].iter().any(|caller| caller.spent_earlier[depth])
-            && !self.layers[depth].is_open
-            && delay_of(verdict) <= layer.max_backoff
+    fn is_spent(&self, depth: usize) -> bool {
+        self.layers[..depth].iter().any(|caller| caller.spent_earlier[depth])
     }
 
     fn record(&mut self, depth: usize, verdict: Verdict) {

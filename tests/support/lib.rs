@@ -155,6 +155,8 @@ mod manual {
     #[cfg(feature = "pools")]
     #[doc = include_str!("../../docs/pools.md")]
     mod pools {}
+    #[doc = include_str!("../../docs/recipes.md")]
+    mod recipes {}
     #[cfg(feature = "grpc")]
     #[doc = include_str!("../../docs/services.md")]
     mod services {}

@@ -89,7 +89,7 @@ mod hedging {
 
     #[tokio::test(start_paused = true)]
     async fn in_a_few_overloads() {
-        costs_under_three_points(|index| [0, 2].contains(&index)).await;
+        costs_under_three_points(|index| [0, 7].contains(&index)).await;
     }
 
     #[tokio::test(start_paused = true)]

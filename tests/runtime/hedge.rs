@@ -163,3 +163,21 @@ async fn p95_cuts_a_slow_tail_tenfold_for_under_a_tenth_more_attempts() {
     println!("p99 goes from {before} ms to {after} ms, at {attempts} attempts for each call");
     assert!(after * 10 <= before && attempts < 1.1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_percentile_hedges_once_a_second_while_its_hedges_keep_losing() {
+    let (_guard, breaker) = (isolate(), owned(BreakerConfig::new()));
+    let policy = Policy::new().breaker(&breaker).hedge(Hedge::P90).no_budget();
+    for _ in 0..900 {
+        race(&policy, &[(2, Ok(()))]).await.0.unwrap();
+    }
+    let mut hedges = 0;
+    for _ in 0..30 {
+        hedges += race(&policy, &[(9, Ok(())), (9, Ok(()))]).await.1.len() - 1;
+    }
+    assert_eq!(hedges, 16);
+    advance(secs(1)).await;
+    for _ in 0..2 {
+        assert_eq!(race(&policy, &SLOW_THEN_FAST).await.0, Ok(2));
+    }
+}

@@ -37,6 +37,9 @@ fn middle_of(bucket: usize) -> Duration {
 const HEDGE_GENERATION_AGE: Nanos = 2 * SECOND;
 const HEDGE_GENERATION_CALLS: u64 = 500;
 const CALLS_FOR_A_HEDGE: u64 = 100;
+/// After this many hedges without a win, one is sent in each gap until one wins.
+const FRUITLESS_HEDGES: u32 = 16;
+const FRUITLESS_HEDGE_GAP: Nanos = SECOND;
 const HEDGE_REFRESH: Nanos = SECOND / 10;
 
 /// The counts as they stood when each of the last two generations began.
@@ -82,6 +85,9 @@ impl Recent {
 
 #[derive(Debug)]
 struct ForHedges {
+    /// The hedges sent since one last won, and when the last was.
+    fruitless: u32,
+    last_sent: Tick,
     /// Attempts that lost would have taken at least this long. Without them, hedging would hide the
     /// slow tail, the percentile would fall, and ever more calls would be hedged.
     outrun: [u64; BUCKETS],
@@ -128,7 +134,24 @@ impl Latency {
     }
 
     pub(crate) fn add_outrun(&self, latency: Nanos) {
-        self.with_hedges(|hedges| hedges.outrun[bucket_of(latency)] += 1);
+        self.with_hedges(|hedges| {
+            hedges.outrun[bucket_of(latency)] += 1;
+            hedges.fruitless = 0;
+        });
+    }
+
+    /// Behind a queue a hedge never wins, and only makes the queue grow faster.
+    pub(crate) fn is_hedging_futile(&self, now: Tick) -> bool {
+        self.with_hedges(|hedges| {
+            hedges.fruitless >= FRUITLESS_HEDGES
+                && now.since(hedges.last_sent) < FRUITLESS_HEDGE_GAP
+        })
+    }
+
+    pub(crate) fn add_hedge(&self, now: Tick) {
+        self.with_hedges(|hedges| {
+            (hedges.fruitless, hedges.last_sent) = (hedges.fruitless.saturating_add(1), now)
+        });
     }
 
     /// The end of the percentile's bucket, so that a dependency with one steady latency is not hedged.
@@ -157,6 +180,8 @@ impl Latency {
         act(hedges.get_or_insert_with(|| {
             let (outrun, recent) = ([0; BUCKETS], Recent([0; BUCKETS]));
             Box::new(ForHedges {
+                fruitless: 0,
+                last_sent: Tick(0),
                 outrun,
                 generations: Generations::default(),
                 recent,

@@ -90,7 +90,7 @@ impl<'a> Call<'a> {
                     std::task::ready!(timer.poll_until(due, cx));
                     due = Tick::NEVER;
                     newer = self
-                        .admit_hedge(&mut older.attempt)
+                        .admit_hedge(hedge, &mut older.attempt)
                         .map(|attempt| Runner::start(attempt, &mut body));
                     continue;
                 };
@@ -146,12 +146,17 @@ impl<'a> Call<'a> {
         delay.map_or(Tick::NEVER, |delay| started.after(delay))
     }
 
-    fn admit_hedge(&self, first: &mut Attempt<'a>) -> Option<Attempt<'a>> {
+    fn admit_hedge(&self, hedge: Hedge, first: &mut Attempt<'a>) -> Option<Attempt<'a>> {
         let now = Tick::now();
         if now >= self.deadline
             || began_a_write(first)
             || self.retrier().is_some_and(notes::is_spent)
         {
+            return None;
+        }
+        let latency =
+            self.breaker.and_then(Breaker::latency).filter(|_| !matches!(hedge, Hedge::After(_)));
+        if latency.is_some_and(|latency| latency.is_hedging_futile(now)) {
             return None;
         }
         let pay = || self.pay(Claim::Optional, now);
@@ -167,6 +172,7 @@ impl<'a> Call<'a> {
             first.frame.notes.for_hedge(),
         );
         hedge.admission = admission;
+        latency.into_iter().for_each(|latency| latency.add_hedge(now));
         self.count(Event::Hedged, now);
         log!(self, "hedging");
         Some(hedge)

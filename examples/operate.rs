@@ -2,7 +2,8 @@
 //!
 //! `cargo run --features operate --example operate [-- settings.toml [port]]`
 //!
-//! It calls its own database 50 times a second, and ends after two minutes.
+//! It calls its own database 50 times a second, reloads its file when that changes, and ends after
+//! two minutes.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -35,12 +36,26 @@ impl App {
 
     fn load_settings(&self) -> anyhow::Result<()> {
         let load = || {
-            anyhow::Ok(
-                toml::from_str::<resilient::Config>(&std::fs::read_to_string(&self.settings)?)?
-                    .apply()?,
-            )
+            let text = std::fs::read_to_string(&self.settings)?;
+            anyhow::Ok(toml::from_str::<resilient::Config>(&text)?.reload()?)
         };
         load().with_context(|| format!("{} was not applied", self.settings.display()))
+    }
+}
+
+/// An editor may empty the file before it writes, so a change must last two looks to be loaded.
+async fn watch_settings(app: Arc<App>) {
+    let (mut loaded, mut seen) = (None, None);
+    loop {
+        sleep(Duration::from_millis(250)).await;
+        let now = std::fs::read(&app.settings).ok();
+        if now == seen && now != loaded {
+            loaded.clone_from(&now);
+            if let Err(error) = app.load_settings() {
+                eprintln!("{error:#}");
+            }
+        }
+        seen = now;
     }
 }
 
@@ -81,6 +96,7 @@ async fn main() -> anyhow::Result<()> {
         prometheus: PrometheusBuilder::new().install_recorder()?,
     });
     app.load_settings()?;
+    tokio::spawn(watch_settings(app.clone()));
 
     let port: u16 =
         arguments.next().map_or(Ok(0), |port| port.parse()).context("the port must be a number")?;
@@ -89,7 +105,10 @@ async fn main() -> anyhow::Result<()> {
     println!("curl {url}/                  the snapshot");
     println!("curl {url}/metrics           for Prometheus");
     println!("curl -X POST {url}/stall     stall the database, or bring it back");
-    println!("curl -X POST {url}/reload    apply {} again", app.settings.display());
+    println!(
+        "curl -X POST {url}/reload    reload {} now, and show any mistake",
+        app.settings.display()
+    );
 
     let routes = axum::Router::new()
         .route("/", get(async || resilient::snapshot().to_string()))

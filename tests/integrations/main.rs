@@ -27,6 +27,8 @@ mod pgbouncer;
 mod postgres;
 #[cfg(all(feature = "redis", unix))]
 mod redis;
+#[cfg(feature = "operate")]
+mod reload;
 mod reqwest_versions;
 #[cfg(feature = "pools")]
 mod sqlite;

@@ -17,6 +17,10 @@ fn exposition() -> String {
     }
     feed(&resilient::breaker("orders").for_key("secret-host"), "S");
     resilient::budget("orders");
+    let policy = Policy::new().name("search");
+    futures_util::FutureExt::now_or_never(policy.call(|| async { std::io::Result::Ok(()) }))
+        .unwrap()
+        .unwrap();
     resilient::metrics_0_25::publish();
 
     let recorder = PrometheusBuilder::new().build_recorder();
@@ -34,6 +38,8 @@ fn a_late_recorder_gets_every_count_once_and_names_stay_text() {
         r#"resilient_breaker_state{breaker="orders",state="closed"} 0"#,
         r#"resilient_breaker_events_total{breaker="orders",event="succeeded"} 3"#,
         r#"resilient_breaker_window_events{breaker="orders",event="failed"} 2"#,
+        r#"resilient_function_calls_total{function="search",ending="succeeded"} 1"#,
+        r#"resilient_function_events_total{function="search",event="retries"} 0"#,
         r#"resilient_breaker_limit{breaker="orders"} 0"#,
         r#"resilient_breaker_waiting{breaker="orders"} 0"#,
         r#"resilient_breaker_keys{breaker="orders"} 1"#,
@@ -61,7 +67,7 @@ async fn promtool_accepts_the_metrics_and_the_rules() {
 
 #[tokio::test]
 #[ignore = "needs Prometheus, and `cargo build --all-features --examples`: use .ci/run"]
-async fn prometheus_scrapes_the_example_and_sees_the_breaker_open() {
+async fn prometheus_sees_the_example_follow_its_file_and_answers_every_query_of_the_dashboard() {
     let (folder, service, server) = (tempfile::tempdir().unwrap(), free_port(), free_port());
     let settings = folder.path().join("settings.toml");
     let odd_names = ODD_NAMES.map(|name| format!("[breakers.{name:?}]\n")).concat();
@@ -117,6 +123,36 @@ async fn prometheus_scrapes_the_example_and_sees_the_breaker_open() {
         std::fs::write(&settings, format!("[breakers.orders]\n{setting}")).unwrap();
         assert_eq!(post("reload").await.unwrap(), status);
     }
+    let timeouts = r#"resilient_function_calls_total{function="operate::App::count_orders",ending="timed_out"}"#;
+    let successes = r#"rate(resilient_function_calls_total{ending="succeeded"}[1s]) > 0"#;
+    assert_eq!(query(&format!("{timeouts} > 0")).await, None);
+    for (edit, sign) in [
+        (
+            "[breakers.orders]\nmin_calls = 9999\n[functions.count_orders]\ntimeout = '2ms'\nretries = 0",
+            format!("{timeouts} > 0"),
+        ),
+        ("[breakers.orders]\nmode = 'forced-open'", open.into()),
+        ("", successes.into()),
+    ] {
+        std::fs::write(&settings, edit).unwrap();
+        eventually(&sign, async || query(&sign).await.is_some()).await;
+        eventually("the successes stop", async || {
+            edit.is_empty() || query(successes).await.is_none()
+        })
+        .await;
+    }
+
+    let dashboard: serde_json::Value =
+        serde_json::from_str(include_str!("../../docs/dashboard.json")).unwrap();
+    let panels = dashboard["panels"].as_array().unwrap();
+    let queries =
+        Vec::from_iter(panels.iter().flat_map(|panel| panel["targets"].as_array().unwrap()));
+    assert!(queries.len() >= 10);
+    for target in queries {
+        let expression = target["expr"].as_str().unwrap();
+        eventually(expression, async || query(expression).await.is_some()).await;
+    }
+
     assert_eq!(post("stall").await.unwrap(), 200);
     eventually("Prometheus has it open", async || query(open).await.is_some()).await;
 

@@ -3,10 +3,12 @@
 mod adaptive;
 mod budget;
 mod cancellation;
+mod chaos;
 mod concurrency;
 mod deadlines;
 mod errors;
 mod executor;
+mod functions;
 mod hedge;
 mod keys;
 mod layout;

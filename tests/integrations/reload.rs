@@ -1,0 +1,179 @@
+//! Changing functions, modes and defaults from a file.
+
+use std::io;
+
+use resilient::Config;
+use tokio::time::Instant;
+
+use crate::prelude::*;
+
+fn file(text: &str) -> Config {
+    toml::from_str(text).unwrap()
+}
+
+struct Users;
+struct Carts;
+
+impl Users {
+    #[resilient(retries = 1)]
+    async fn fetch(&self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Carts {
+    #[resilient(timeout = "1s", deadline = "1m", retries = 1, jitter = false)]
+    async fn fetch(&self) -> io::Result<()> {
+        std::future::pending().await
+    }
+}
+
+async fn time_of<T>(call: impl Future<Output = T>) -> Duration {
+    let start = Instant::now();
+    call.await;
+    start.elapsed()
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_entry_changes_a_function_until_a_reload_leaves_it_out() {
+    let (_guard, logs) = (isolate(), Logs::capture());
+    file("[functions.'Carts::fetch']\ntimeout = '2s'\nretries = 2\nbackoff = '1s'\nbackoffFactor = 3").reload().unwrap();
+    assert_eq!(time_of(Carts.fetch()).await, secs(2 + 1 + 2 + 3 + 2));
+    file("").apply().unwrap();
+    let under_way = tokio::spawn(time_of(Carts.fetch()));
+    sleep(ms(1)).await;
+    file("").reload().unwrap();
+    assert_eq!((time_of(Carts.fetch()).await, under_way.await.unwrap()), (ms(2_100), secs(10)));
+    let changes = logs.with(r#"name="integrations::reload::Carts::fetch" key="timeout""#);
+    assert!(
+        changes[0].ends_with(r#"from="unset" to="2s""#)
+            && changes[1].ends_with(r#"from="2s" to="unset""#)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wrong_entry_is_refused_with_the_fix_and_changes_nothing() {
+    let (_guard, _search) = (isolate(), Policy::new().name("search").retries(1));
+    for (entry, fix) in [
+        ("[functions.fetch]", "Carts::fetch\" at tests/integrations/reload.rs"),
+        ("[functions.'Cart::fetch']", "did you mean \"Carts::fetch\"?"),
+        ("[functions.nothing_like_it]", "no function has this name"),
+        ("[functions.'Users::fetch']\ntimeout = '1s'", "its code has no `timeout`"),
+        ("[functions.'Users::fetch']\nhedge = '1s'", "its code has no `hedge`"),
+        ("[functions.'Users::fetch']\nidempotent = true", "only the code can set `idempotent`"),
+        ("[functions.'Users::fetch']\n[functions.'reload::Users::fetch']", "merge the two"),
+        ("[functions.'Carts::fetch']\ntimeout = '2m'", "longer than `deadline` at 60s"),
+        ("[functions.'Carts::fetch']\ntimeout = '0s'", "above zero"),
+        ("[functions.'Carts::fetch']\nbackoff_factor = 11", "from 1 to 10"),
+        ("[policies.search]\ndeadline = '1s'", "its code has no `deadline`"),
+        ("[policies.serach]", "did you mean \"search\"?"),
+        ("[defaults]\nprobes = 0", "`defaults`: `probes` is 0"),
+        (
+            "[defaults]\nmax_cooldown = '6s'\n[breakers.b]\ncooldown = '7s'",
+            "breaker \"b\": `max_cooldown`",
+        ),
+    ] {
+        let config =
+            toml::from_str::<Config>(&format!("[breakers.a]\nmode = 'forced-open'\n{entry}"));
+        let error = config.map_or_else(
+            |error| error.to_string(),
+            |config| config.reload().unwrap_err().to_string(),
+        );
+        assert!(error.contains(fix), "{entry}: {error}");
+        assert_eq!(resilient::breaker("a").state(), State::Closed);
+    }
+    Users.fetch().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_policy_made_after_the_file_takes_only_the_keys_that_it_has() {
+    let (_guard, logs) = (isolate(), Logs::capture());
+    file("[policies.search]\ntimeout = '3s'\nretries = 5\nhedge = '2s'").apply().unwrap();
+    let (policy, starts) =
+        (Policy::new().name("search").timeout(secs(1)).hedge(ms(1)), AtomicUsize::new(0));
+    let call = policy.call(|| {
+        starts.fetch_add(1, Relaxed);
+        std::future::pending::<io::Result<()>>()
+    });
+    assert_eq!((time_of(call).await, starts.load(Relaxed)), (secs(5), 2));
+    assert_eq!(logs.with("no policy has this name yet").len(), 1);
+}
+
+#[test]
+fn code_and_the_file_each_undo_only_their_own_mode() {
+    let (_guard, own) = (isolate(), BreakerConfig::new().max_concurrent(3));
+    let (breaker, forced) =
+        (configured("orders", own.clone()), file("[breakers.orders]\nmode = 'FORCED_OPEN'"));
+    forced.reload().unwrap();
+    breaker.set_mode(Mode::Observe);
+    assert_eq!([breaker.state(), breaker.for_key("new").state()], [State::Open; 2]);
+    assert_eq!(breaker.config(), own);
+    file("").reload().unwrap();
+    assert_eq!([breaker.stats().mode(), breaker.for_key("new").stats().mode()], [Mode::Observe; 2]);
+
+    breaker.set_mode(Mode::ForcedOpen);
+    forced.reload().unwrap();
+    file("[breakers.orders]\nmode = 'observe'").reload().unwrap();
+    assert_eq!(breaker.state(), State::Open);
+}
+
+#[test]
+fn defaults_lie_under_every_named_breaker_s_own_settings() {
+    let (_guard, new) = (isolate(), BreakerConfig::new);
+    let (early, owned) = (
+        configured("early", new().min_calls(20)),
+        resilient::Breaker::new("early", new()).unwrap(),
+    );
+    let key = early.for_key("host");
+    file("[defaults]\nadaptive = true\nmin_calls = 5\n[breakers.listed]\nadaptive = false")
+        .reload()
+        .unwrap();
+    owned.configure(new()).unwrap();
+    assert_eq!(
+        [early.config(), key.config(), owned.config()],
+        [new().adaptive(true), new().adaptive(true), new()]
+    );
+    assert_eq!(resilient::breaker("late").config(), new().adaptive(true).min_calls(5));
+    assert_eq!(resilient::breaker("listed").config(), new().min_calls(5));
+    assert_eq!(
+        configured("late", new().probes(2)).config(),
+        new().adaptive(true).min_calls(5).probes(2)
+    );
+
+    file("").reload().unwrap();
+    assert_eq!([key.config(), resilient::breaker("listed").config()], [new(), new()]);
+    assert_eq!(resilient::breaker("late").config(), new().probes(2));
+}
+
+#[test]
+fn a_reload_puts_back_what_code_had_set_unless_code_has_set_more_since() {
+    let (_guard, probes) = (isolate(), |count| BreakerConfig::new().probes(count));
+    let (a, b) = (configured("a", probes(1)), configured("b", probes(1)));
+    for count in [7, 8] {
+        file(&format!(
+            "breakers.a.probes = {count}\nbreakers.b.probes = {count}\nbudgets.a.reserve = 1"
+        ))
+        .reload()
+        .unwrap();
+    }
+    b.configure(probes(2)).unwrap();
+    drop((isolate(), file("").reload()));
+    assert_eq!(a.config(), probes(8));
+    file("").reload().unwrap();
+    assert_eq!([a.config(), b.config()], [probes(1), probes(2)]);
+    assert_eq!(resilient::budget("a").config(), resilient::BudgetConfig::new());
+}
+
+#[test]
+fn any_usual_spelling_of_a_key_works_and_doubtful_names_get_a_warning() {
+    let (_guard, logs) = (isolate(), Logs::capture());
+    for key in ["failureRate", "FAILURE_RATE", "Failure-Rate", "failurerate"] {
+        assert_eq!(file(&format!("Breakers.a.{key} = 0.3")), file("breakers.a.failure_rate = 0.3"));
+    }
+    resilient::breaker("userDb");
+    file("[breakers.default]\n[breakers.USER_DB]\n[breakers.userDb]").apply().unwrap();
+    assert_eq!(
+        [logs.with("move its keys to `[defaults]`").len(), logs.with("spell both alike").len()],
+        [1, 1]
+    );
+}

@@ -237,6 +237,7 @@ impl Policy {
         let by_default = if self.plan.retries.persist { u32::MAX } else { 0 };
         let plan = self.plan.retries(self.retries.unwrap_or(by_default));
         let mut setup = Setup::new(&self.site, plan, self.breaker.clone(), self.budget);
+        setup.tune();
         if let Some(key) = &self.key {
             setup.use_key(key);
         }

@@ -46,7 +46,7 @@ async fn a_limit_is_logged_once_refuses_as_busy_and_is_lifted() {
     }
     assert_eq!(breaker.stats().limit(), None);
     assert_eq!(
-        logs.with("limit"),
+        [logs.with("limiting"), logs.with("lifted")].concat(),
         [
             " WARN resilient: overloaded: limiting attempts breaker=\"orders\" limit=1 keyed=false",
             " INFO resilient: limit lifted breaker=\"orders\" keyed=false",

@@ -57,8 +57,10 @@ async fn a_healthy_call_logs_nothing_and_a_failing_one_no_secrets() {
     assert_eq!(
         logs.with(call),
         [
-            format!("DEBUG resilient: retrying {call} retry=1 wait_ms=100"),
-            format!("DEBUG resilient: giving up {call} retries=1 reason=\"no retries left\""),
+            format!("DEBUG resilient: retrying {call} retry=1 wait_ms=100 cause=\"failure\""),
+            format!(
+                "DEBUG resilient: giving up {call} retries=1 reason=\"no retries left\" cause=\"failure\""
+            ),
             format!("DEBUG resilient: falling back {call} cause=\"failure\""),
         ]
     );

@@ -27,8 +27,11 @@ fn keys(count: usize, _: usize) {
 fn nested_calls(count: usize, _: usize) {
     let inner = Policy::new().retries(1).backoff(Duration::ZERO).budget("ample");
     resilient::budget("ample").configure(resilient::BudgetConfig::new().ratio(2.0)).unwrap();
-    let failing = || inner.call_with(|_| Verdict::failure().retry(), || async { Err::<(), _>(Fault::Down) });
-    let side_by_side = || async { Ok::<_, Fault>(futures_util::future::join_all((0..count).map(|_| failing())).await) };
+    let failing =
+        || inner.call_with(|_| Verdict::failure().retry(), || async { Err::<(), _>(Fault::Down) });
+    let side_by_side = || async {
+        Ok::<_, Fault>(futures_util::future::join_all((0..count).map(|_| failing())).await)
+    };
     runtime(1).block_on(Policy::new().call_with(|_| Verdict::healthy(), side_by_side)).unwrap();
 }
 
@@ -36,7 +39,9 @@ fn waiters(count: usize, _: usize) {
     let config = BreakerConfig::new().max_concurrent(2).max_wait(Duration::from_secs(999));
     let policy = std::sync::Arc::new(Policy::new().breaker(Breaker::new("queue", config).unwrap()));
     runtime(1).block_on(async {
-        let held = [(); 2].map(|()| policy.call_with(|_| Verdict::healthy(), std::future::pending::<Result<(), ()>>));
+        let held = [(); 2].map(|()| {
+            policy.call_with(|_| Verdict::healthy(), std::future::pending::<Result<(), ()>>)
+        });
         let mut held = Box::pin(futures_util::future::join_all(held));
         assert!(futures_util::poll!(held.as_mut()).is_pending());
         let wait = |policy: std::sync::Arc<Policy>| async move {
@@ -52,8 +57,12 @@ fn waiters(count: usize, _: usize) {
 
 fn main() {
     println!("| µs each | usual number | at that | at ten times that |\n|---|--:|--:|--:|");
-    let kinds: [(_, _, fn(usize, usize)); 4] =
-        [("names", 200, names), ("keys", 10_000, keys), ("failing calls in one attempt", 10_000, nested_calls), ("waiters", 10_000, waiters)];
+    let kinds: [(_, _, fn(usize, usize)); 4] = [
+        ("names", 200, names),
+        ("keys", 10_000, keys),
+        ("failing calls in one attempt", 10_000, nested_calls),
+        ("waiters", 10_000, waiters),
+    ];
     for (kind, usual, work) in kinds {
         let [few, many] = [usual, usual * 10].map(|count| {
             let time = |round| {

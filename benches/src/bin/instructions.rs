@@ -8,7 +8,8 @@ use resilient_benches::runtime;
 use resilient_benches::stacks::{Backon, Body, Keyed, Ours, Stack, our_layer, tower};
 
 /// A name, and the most that ours may take.
-const SHAPES: [(&str, u64); 3] = [("Ready at once", 520), ("Suspends once", 1_620), ("Ready, with `key`", 950)];
+const SHAPES: [(&str, u64); 3] =
+    [("Ready at once", 520), ("Suspends once", 1_620), ("Ready, with `key`", 950)];
 
 /// The difference between two runs leaves out start-up and warming.
 const CALLS: [u64; 2] = [10_000, 60_000];
@@ -27,18 +28,23 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
 
-    println!("| Instructions per call | resilient | backon + timeout + recloser | our limit |\n|---|--:|--:|--:|");
+    println!(
+        "| Instructions per call | resilient | backon + timeout + recloser | our limit |\n|---|--:|--:|--:|"
+    );
     let mut code = ExitCode::SUCCESS;
     for (shape, limit) in SHAPES {
         let ours = per_call(shape, "ours");
-        let peer = if shape == SHAPES[2].0 { "-".into() } else { per_call(shape, "peer").to_string() };
+        let peer =
+            if shape == SHAPES[2].0 { "-".into() } else { per_call(shape, "peer").to_string() };
         println!("| {shape} | {ours} | {peer} | {limit} |");
         if ours > limit {
             code = ExitCode::FAILURE;
         }
     }
 
-    println!("\n| Instructions per call | `PolicyLayer` | tower + tower-resilience |\n|---|--:|--:|");
+    println!(
+        "\n| Instructions per call | `PolicyLayer` | tower + tower-resilience |\n|---|--:|--:|"
+    );
     for (shape, _) in &SHAPES[..2] {
         let [ours, peer] = ["layer", "tower"].map(|stack| per_call(shape, stack));
         println!("| {shape} | {ours} | {peer} |");

@@ -33,6 +33,8 @@ impl Expansion<'_> {
                 )
             }
         };
+        let at_once =
+            (!keys.has(Key::RetryUntil)).then(|| quote!(!__call.admits_at_once(&mut __attempt) &&));
         let notify = self.callable(Key::OnRetry, &quote!(observer), evaluated_first);
         let notify =
             notify.map(|on_retry| quote!(__returns.notify(&__call, &__output, #on_retry);));
@@ -59,9 +61,9 @@ impl Expansion<'_> {
             #before
             loop {
                 let mut __attempt = __call.attempt();
-                let #private::Admitted::Yes = __call.#admit.await else {
+                if #at_once __call.#admit.await == #private::Admitted::No {
                     break #refused;
-                };
+                }
                 #run
                 #step
             }

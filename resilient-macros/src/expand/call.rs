@@ -48,6 +48,7 @@ impl Expansion<'_> {
         quote! {
             let __site = #site;
             let mut __setup = #private::Setup::new(__site, #private::Plan::NOTHING #(#plan)*, #breaker, #budget);
+            __setup.tune();
             #key
             #can_fail
             let mut __call = #private::Call::new(&__setup);

@@ -94,6 +94,7 @@ impl Meter {
         self.increment(event);
     }
 
+    #[inline]
     pub(crate) fn increment(&self, event: Event) {
         let spread = if self.latency.is_some() { Spread::PerThread } else { Spread::Single };
         self.counts.get_or_init(|| Counters::new(spread)).increment(event as usize);

@@ -59,19 +59,21 @@ impl<'a> Call<'a> {
         Attempt::new(&self.setup.plan, self.breaker, self.due, until, notes)
     }
 
+    /// The usual case, without the cost of an await. If it says no, `admit` has the answer.
     #[inline(always)]
-    pub fn admit<'c>(&'c mut self, attempt: &'c mut Attempt<'a>) -> Admit<'c> {
-        if self.retried == 0 && self.due < self.deadline {
-            attempt.admission = self.breaker.and_then(|breaker| breaker.admit_quickly(self.due));
-            if attempt.admission.is_some() || self.breaker.is_none() {
-                return Admit::Decided(self.begin(attempt));
-            }
+    pub fn admits_at_once(&mut self, attempt: &mut Attempt<'a>) -> bool {
+        if self.retried != 0 || self.due >= self.deadline {
+            return false;
         }
-        self.admit_with_care(attempt)
+        if let Some(breaker) = self.breaker {
+            let Some(admission) = breaker.admit_quickly(self.due) else { return false };
+            attempt.admission = Some(admission);
+        }
+        self.begin(attempt) == Admitted::Yes
     }
 
     #[cold]
-    fn admit_with_care<'c>(&'c mut self, attempt: &'c mut Attempt<'a>) -> Admit<'c> {
+    pub fn admit<'c>(&'c mut self, attempt: &'c mut Attempt<'a>) -> Admit<'c> {
         let mut progress =
             if self.retried == 0 { self.ask(attempt, self.due) } else { Progress::BackingOff };
         if let Progress::Over(admitted) = progress {

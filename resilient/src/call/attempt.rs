@@ -112,8 +112,7 @@ impl<'a> Attempt<'a> {
     #[inline(always)]
     pub(super) fn run_user_code<R>(&mut self, code: impl FnOnce() -> R) -> R {
         self.end_if_dropped = End::Failed;
-        let _frame = self.enter();
-        code()
+        self.enter(code)
     }
 
     #[inline]
@@ -125,18 +124,18 @@ impl<'a> Attempt<'a> {
     /// has still happened.
     #[cold]
     pub(super) fn abandon(&mut self, drop_body: impl FnOnce()) {
-        let frame = self.enter();
-        drop_body();
-        drop(frame);
+        self.enter(drop_body);
         if self.frame.findings.is_some_and(|nested| nested.effect == Effect::OfWrite) {
             Findings { effect: Effect::OfWrite, ..Findings::default() }.send();
         }
     }
 
-    #[inline]
-    fn enter(&mut self) -> impl Sized {
-        self.frame
-            .enter(self.admission.as_ref().and_then(|admission| admission.hold(self.breaker?)))
+    #[inline(always)]
+    fn enter<R>(&mut self, code: impl FnOnce() -> R) -> R {
+        self.frame.enter(
+            self.admission.as_ref().and_then(|admission| admission.hold(self.breaker?)),
+            code,
+        )
     }
 
     #[inline(always)]

@@ -121,12 +121,11 @@ impl Call<'_> {
 
     #[cold]
     fn report(&self) {
-        let is_dropped = self.stage == Stage::Running;
-        self.setup.function.count(if is_dropped {
-            Tally::Dropped
-        } else {
-            self.ending.kind().into()
-        });
+        match self.stage {
+            Stage::Running => self.setup.function.count(Tally::Dropped),
+            Stage::Ended => self.setup.function.count(self.ending.kind().into()),
+            Stage::Succeeded => {}
+        }
         self.findings.into_iter().for_each(Findings::send);
         // Also for a call that is dropped while it retries: its ending is still its last failure.
         if let Some(retrier) = self
@@ -141,9 +140,7 @@ impl Call<'_> {
 impl Drop for Call<'_> {
     #[inline]
     fn drop(&mut self) {
-        if self.stage == Stage::Succeeded && self.findings.is_none() {
-            self.setup.function.count(Tally::Succeeded);
-        } else {
+        if self.stage != Stage::Succeeded || self.findings.is_some() {
             self.report();
         }
     }

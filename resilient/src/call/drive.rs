@@ -22,7 +22,8 @@ impl<'a> Call<'a> {
     ) -> Output<T, E> {
         loop {
             let mut attempt = self.attempt();
-            if self.admit(&mut attempt).await == Admitted::No {
+            if !self.admits_at_once(&mut attempt) && self.admit(&mut attempt).await == Admitted::No
+            {
                 return None;
             }
             let step = if let Some(hedge) = hedge {

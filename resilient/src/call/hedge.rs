@@ -145,7 +145,7 @@ impl<'a> Call<'a> {
 
     fn hedge_due(&self, hedge: Hedge, started: Tick) -> Tick {
         let recent = |percent| self.breaker?.latency()?.hedge_delay(percent, started);
-        let delay = match self.setup.plan.tuned_hedge.unwrap_or(hedge) {
+        let delay = match self.setup.tuned_hedge.unwrap_or(hedge) {
             _ if !self.setup.plan.retries.idempotent => None,
             Hedge::After(delay) => Some(nanos(delay)),
             Hedge::P90 => recent(90),

@@ -6,7 +6,9 @@
 //! ```text
 //! let output = loop {
 //!     let mut attempt = call.attempt();
-//!     if call.admit(&mut attempt).await == Admitted::No { break None }
+//!     if !call.admits_at_once(&mut attempt) && call.admit(&mut attempt).await == Admitted::No {
+//!         break None;
+//!     }
 //!     let output = attempt.run(pin!(Some(body))).await;
 //!     if let Step::Done(output) = call.settle(&mut attempt, output, classify) { break output }
 //! };
@@ -52,7 +54,7 @@ enum Owner {
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
     Running,
-    /// At its first attempt, with nothing to report.
+    /// It has been counted already.
     Succeeded,
     Ended,
 }
@@ -82,7 +84,7 @@ pub struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn new(setup: &'a Setup<'a>) -> Self {
         let own_deadline =
             setup.plan.deadline.map_or(Tick::NEVER, |limit| setup.started.after(limit));

@@ -77,11 +77,10 @@ impl<'a> Call<'a> {
     #[inline(always)] // An attempt that never suspended takes no time, and much then folds away.
     fn succeed(&mut self, attempt: &mut Attempt<'a>) {
         attempt.record_success();
+        self.setup.function.count(Tally::Succeeded);
         (self.ending, self.stage) = (Ending::Answered, Stage::Succeeded);
-        if attempt.frame.findings.is_some()
-            || self.retried > 0
-            || notes::are_about(&attempt.frame.notes)
-        {
+        // A retry always has notes.
+        if attempt.frame.findings.is_some() || notes::are_about(&attempt.frame.notes) {
             self.forgive(attempt);
         }
     }
@@ -89,7 +88,6 @@ impl<'a> Call<'a> {
     /// The attempt succeeded, so whatever failed before it or inside it has been handled.
     #[cold]
     fn forgive(&mut self, attempt: &mut Attempt<'a>) {
-        self.stage = Stage::Ended;
         self.findings =
             Some(self.findings().with(attempt.frame.findings.unwrap_or_default()).handled());
         // In this order, since nested calls on the same budget may have failed first.

@@ -88,7 +88,9 @@ impl<'a> Call<'a> {
         place: Option<&KeptPlace<'a>>,
         attempt: &mut Attempt<'a>,
     ) -> Admitted {
-        let mut admit = pin!(async { self.admit(attempt).await });
+        let mut admit = pin!(async {
+            if self.admits_at_once(attempt) { Admitted::Yes } else { self.admit(attempt).await }
+        });
         poll_fn(|cx| {
             let _hold = holds::show(place.map(KeptPlace::hold));
             admit.as_mut().poll(cx)

@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 
 use pin_project_lite::pin_project;
 
-use super::admit::Admitted;
+use super::admit::{Admit, Admitted};
 use super::attempt::Attempt;
 use super::{Call, Output, Stage};
 use crate::outcome::ending::Ending;
@@ -45,7 +45,11 @@ impl<'a> Call<'a> {
     ) -> Admitted {
         let is_first = self.retried == 0;
         let admitted = {
-            let mut admit = self.admit(attempt);
+            let mut admit = if self.admits_at_once(attempt) {
+                Admit::Decided(Admitted::Yes)
+            } else {
+                self.admit(attempt)
+            };
             poll_fn(|cx| {
                 // Also before the first attempt, since a signal's future listens only once it is polled.
                 let has_come = until.as_mut().has_come(cx);

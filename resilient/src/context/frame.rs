@@ -14,14 +14,13 @@ pub(crate) struct Frame {
 }
 
 impl Frame {
-    /// The frame is in place, for polling or dropping the attempt's body, until the guard is dropped.
-    #[inline]
-    pub(crate) fn enter(&mut self, hold: Option<Hold>) -> impl Sized {
-        (
-            time_left::show(self.deadline),
-            holds::show(hold),
-            self.notes.open(),
-            findings::listen(&mut self.findings),
-        )
+    /// The frame is in place while `code` polls or drops the attempt's body.
+    #[inline(always)] // With a guard each, since the compiler would not inline one that drops all four.
+    pub(crate) fn enter<R>(&mut self, hold: Option<Hold>, code: impl FnOnce() -> R) -> R {
+        let _findings = findings::listen(&mut self.findings);
+        let _notes = self.notes.open();
+        let _hold = holds::show(hold);
+        let _deadline = time_left::show(self.deadline);
+        code()
     }
 }

@@ -293,13 +293,13 @@ impl Breaker {
         ran: Nanos,
     ) {
         let ended = Tick(started.0 + ran);
-        let attempt = || Finished { started, ended, limit: None, end: End::Succeeded };
+        let attempt = move || Finished { started, ended, limit: None, end: End::Succeeded };
         let Some(Admission { pass: Pass { period, .. }, place: Place::Unlimited, .. }) = *admission
         else {
-            return admission
-                .take()
-                .into_iter()
-                .for_each(|admission| self.record(admission, attempt(), until));
+            if let Some(admission) = admission.take() {
+                self.record(admission, attempt(), until);
+            }
+            return;
         };
         *admission = None;
         let local = self.0.circuit.tally.end(Lane::Unlimited);

@@ -107,7 +107,7 @@ impl Site {
         self.budget.take();
     }
 
-    #[inline]
+    #[inline(always)]
     fn breaker(&self, choice: Choice) -> Cow<'_, Breaker> {
         match (choice, self.breaker.get()) {
             (Choice::Named(name), Some((first, breaker)))
@@ -115,21 +115,20 @@ impl Site {
             {
                 Cow::Borrowed(breaker)
             }
-            (choice, _) => self.look_up_breaker(choice),
+            (Choice::Named(name), _) => self.look_up_breaker(name),
+            (Choice::Given(breaker), _) => {
+                breaker.check_spelling(self.location);
+                Cow::Owned(breaker)
+            }
         }
     }
 
     #[cold]
-    fn look_up_breaker(&self, choice: Choice) -> Cow<'_, Breaker> {
-        let breaker = match choice {
-            Choice::Given(breaker) => Cow::Owned(breaker),
-            Choice::Named(name) if isolated().is_some() => Cow::Owned(by_name::breaker(name)),
-            Choice::Named(name) => {
-                match self.breaker.get_or_init(|| (name, by_name::breaker(name))) {
-                    (first, breaker) if *first == name => Cow::Borrowed(breaker),
-                    _ => Cow::Owned(by_name::breaker(name)),
-                }
-            }
+    fn look_up_breaker(&self, name: &'static str) -> Cow<'_, Breaker> {
+        let remember = || self.breaker.get_or_init(|| (name, by_name::breaker(name)));
+        let breaker = match isolated().is_none().then(remember) {
+            Some((first, breaker)) if *first == name => Cow::Borrowed(breaker),
+            _ => Cow::Owned(by_name::breaker(name)),
         };
         breaker.check_spelling(self.location);
         breaker

@@ -6,7 +6,6 @@ use crate::base::time::{Nanos, nanos};
 use crate::outcome::priority::Priority;
 use crate::registry::tuning::Tuning;
 use crate::retry::decision::Retries;
-use crate::retry::hedge::Hedge;
 
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug)]
@@ -16,8 +15,6 @@ pub struct Plan {
     pub(crate) retries: Retries,
     pub(crate) priority: Option<Priority>,
     is_hedged: bool,
-    /// In place of the one that the code gives.
-    pub(crate) tuned_hedge: Option<Hedge>,
 }
 
 impl Plan {
@@ -27,7 +24,6 @@ impl Plan {
         retries: Retries::NONE,
         priority: None,
         is_hedged: false,
-        tuned_hedge: None,
     };
 
     #[inline]
@@ -116,12 +112,18 @@ impl Plan {
             ($($key:ident),*) => { $(self = tuning.$key.map_or(self, |value| self.$key(value));)* };
         }
         set!(timeout, deadline, retries, backoff, max_backoff, backoff_factor, jitter);
-        Self { tuned_hedge: tuning.hedge, ..self }
+        self
     }
 
     #[inline]
     pub(crate) fn needs_a_budget(&self) -> bool {
-        (self.retries.max > 0 || self.is_hedged) && self.retries.has_budget && !self.retries.persist
+        (self.retries.max > 0 || self.is_hedged) && self.would_need_a_budget()
+    }
+
+    /// Whether it would, if it had retries.
+    #[inline]
+    pub(crate) fn would_need_a_budget(&self) -> bool {
+        self.retries.has_budget && !self.retries.persist
     }
 
     /// The limit that the breaker measures a cut-short attempt against. Only a call that has one

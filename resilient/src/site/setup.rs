@@ -9,6 +9,8 @@ use super::{FunctionRef, Site};
 use crate::base::time::Tick;
 use crate::registry::breaker::Breaker;
 use crate::registry::budget::Budget;
+use crate::registry::tuning::Given;
+use crate::retry::hedge::Hedge;
 
 /// It outlives the call and its attempts, which borrow from it.
 #[doc(hidden)]
@@ -16,6 +18,8 @@ pub struct Setup<'a> {
     pub(crate) site: &'a Site,
     pub(crate) function: FunctionRef<'a>,
     pub(crate) plan: Plan,
+    /// In place of the one that the code gives.
+    pub(crate) tuned_hedge: Option<Hedge>,
     pub(crate) breaker: Option<Cow<'a, Breaker>>,
     pub(crate) budget: Option<Cow<'a, Budget>>,
     pub(crate) started: Tick,
@@ -26,34 +30,39 @@ pub struct Setup<'a> {
 impl<'a> Setup<'a> {
     #[inline(always)] // Most of it folds away where the plan is constant.
     pub fn new(site: &'a Site, plan: Plan, breaker: Option<Choice>, budget: Option<&str>) -> Self {
-        let started = Tick::now();
+        let (started, function) = (Tick::now(), site.function());
         let breaker = breaker.map(|choice| site.breaker(choice));
-        let mut setup = Self {
+        // A file may give retries to a function that has `retries = 0`.
+        let has_budget = plan.needs_a_budget()
+            || (site.declared.retries != Given::No && plan.would_need_a_budget());
+        let budget = if has_budget { Some(site.budget(budget, breaker.as_ref())) } else { None };
+        Self {
             site,
-            function: site.function(),
+            function,
             plan,
-            budget: if plan.needs_a_budget() {
-                Some(site.budget(budget, breaker.as_ref()))
-            } else {
-                None
-            },
+            tuned_hedge: None,
             breaker,
+            budget,
             started,
             #[cfg(feature = "chaos")]
             can_return_our_error: true,
-        };
-        if setup.function.is_tuned() {
-            setup.tune(budget);
         }
-        setup
+    }
+
+    /// Call it before anything reads the plan. It is apart from `new` so that the plan is built in
+    /// place, and not copied there.
+    #[inline(always)]
+    pub fn tune(&mut self) {
+        if self.function.is_tuned() {
+            self.apply_tuning();
+        }
     }
 
     /// The tuning is read once, so a call has all of a change or none of it.
     #[cold]
-    fn tune(&mut self, budget: Option<&str>) {
-        self.plan = self.plan.tuned(self.function.tuning().within(&self.site.declared));
-        self.budget =
-            self.plan.needs_a_budget().then(|| self.site.budget(budget, self.breaker.as_ref()));
+    fn apply_tuning(&mut self) {
+        let tuning = self.function.tuning().within(&self.site.declared);
+        (self.plan, self.tuned_hedge) = (self.plan.tuned(tuning), tuning.hedge);
     }
 
     /// For a function whose keys and fallbacks never make it return an error of ours.

@@ -62,7 +62,8 @@ fn check_keys(keys: &Keys, errors: &mut Errors) {
 
     for Given { key, ident, .. } in keys.given.iter().filter(|given| given.value.is_some()) {
         let problem = match key.spec().needs {
-            Prerequisite::Retries | Prerequisite::SecondAttempt if !keys.retry() && !(matches!(key.spec().needs, Prerequisite::SecondAttempt) && keys.has(Key::Hedge)) => {
+            Prerequisite::SecondAttempt if keys.has(Key::Hedge) => continue,
+            Prerequisite::Retries | Prerequisite::SecondAttempt if !keys.retry() => {
                 format!("`{key}` does nothing without retries; add `retries = 3`, or remove it")
             }
             Prerequisite::Breaker if !keys.has(Key::Breaker) => format!(

@@ -115,6 +115,25 @@ async fn a_function_above_the_client_does_not_multiply_its_retries() {
 }
 
 #[tokio::test]
+async fn a_function_above_the_client_repeats_nothing_that_the_client_would_not() {
+    #[resilient(retries = 3, backoff = "1ms")]
+    async fn above(client: &ClientWithMiddleware, method: Method, url: &str) -> anyhow::Result<()> {
+        Ok(client.request(method, url).send().await?.error_for_status().map(drop)?)
+    }
+
+    for (method, policy, retry_after, sent) in [
+        (Method::POST, policy(), "0", 1),
+        (Method::GET, policy(), "86400", 1),
+        (Method::GET, Policy::new().timeout(secs(20)), "0", 4),
+    ] {
+        let (_guard, (url, seen)) =
+            (isolate(), failing(ms(0), &[("retry-after", retry_after)]).await);
+        above(&client(policy), method, &url).await.unwrap_err();
+        assert_eq!(seen.lock().unwrap().len(), sent);
+    }
+}
+
+#[tokio::test]
 async fn three_services_with_only_the_layers_send_four_requests() {
     let (_guard, (mut url, seen)) = (isolate(), failing(ms(0), &[]).await);
     for _ in 0..2 {

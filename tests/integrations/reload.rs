@@ -97,6 +97,13 @@ async fn a_policy_made_after_the_file_takes_only_the_keys_that_it_has() {
     });
     assert_eq!((time_of(call).await, starts.load(Relaxed)), (secs(5), 2));
     assert_eq!(logs.with("no policy has this name yet").len(), 1);
+
+    resilient::breaker("recommendations");
+    let urgent = "breakers.recomendations.mode = 'forced-open'";
+    file(&format!("{urgent}\n[policies.search]\ntimeout = '3s'\nretries = 5\nhedge = '2s'"))
+        .reload()
+        .unwrap();
+    assert!(logs.with("is it misspelt?")[0].contains(r#"similar="recommendations""#));
 }
 
 #[test]

@@ -32,6 +32,17 @@ impl Call<'_> {
         }
     }
 
+    /// For a layer, which has had the last word on retrying if it has retries at all. A function
+    /// above it can't see that a request was a write, or that the peer asked for a long wait.
+    #[cfg(any(feature = "reqwest-middleware-0_5", feature = "tonic-0_14", feature = "tower-0_5"))]
+    pub(crate) fn give_up_if_failed(&mut self) {
+        let has_failed = self.ending.kind() == EndingKind::Failure
+            || matches!(self.ending, Ending::Stopped(Stop::Timeout(_) | Stop::OwnDeadline(_)));
+        if has_failed && self.setup.site.declared.waits() {
+            self.findings().gave_up = When::JustNow;
+        }
+    }
+
     #[inline]
     pub(crate) fn ending(&self) -> Ending {
         self.ending

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use super::setting::{Setting, Slot};
 use super::{Config, check};
 use crate::breaker::config::BreakerConfig;
+use crate::breaker::state::Mode;
 use crate::outcome::config_error::ConfigError;
 use crate::registry::function::Origin;
 use crate::registry::{Registry, current};
@@ -85,6 +86,8 @@ impl Config {
         for (name, tuning) in &self.policies {
             all.push(Setting::Tuning(Origin::Policy, name.clone(), *tuning));
         }
+        let overridden = self.breakers.iter().filter(|(_, entry)| entry.mode != Mode::Automatic);
+        check::warn_of_unknown(overridden.map(|(name, _)| name));
         check::warn_of_names(self.breakers.keys(), self.budgets.keys());
         Ok(all.into_iter().map(|setting| (setting.slot(), setting)).collect())
     }

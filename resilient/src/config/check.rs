@@ -10,7 +10,7 @@ use crate::registry::current;
 use crate::registry::function::{Origin, ends_with};
 use crate::registry::tuning::{Declared, Given, Tuning};
 use crate::retry::hedge::Hedge;
-use crate::site::{Listed, Site};
+use crate::site::{RESILIENT_SITES, Site};
 
 /// Every breaker must be valid over the defaults that it is about to have, listed or not.
 pub(super) fn ranges<'a>(settings: impl Iterator<Item = &'a Setting>) -> Result<(), ConfigError> {
@@ -41,8 +41,8 @@ pub(super) fn ranges<'a>(settings: impl Iterator<Item = &'a Setting>) -> Result<
 pub(super) fn functions(
     entries: &BTreeMap<String, Tuning>,
 ) -> Result<BTreeMap<String, Tuning>, ConfigError> {
-    let named = |Listed(site): &Listed| Some((site.name()?.1.into_owned(), *site));
-    let mut sites: Vec<_> = inventory::iter::<Listed>().filter_map(named).collect();
+    let named = |site: &&'static Site| Some((site.name()?.1.into_owned(), *site));
+    let mut sites: Vec<_> = RESILIENT_SITES.iter().filter_map(named).collect();
     sites.sort_by(|a, b| a.0.cmp(&b.0));
     let mut tunings = BTreeMap::new();
     for (end, tuning) in entries {
@@ -91,9 +91,18 @@ fn find<'a>(
 /// A policy is made at run time, often after the file is applied, so an unknown one is not refused.
 pub(super) fn policies(entries: &BTreeMap<String, Tuning>) -> Result<(), ConfigError> {
     let all = current().functions.all().into_iter().filter(|(origin, _)| *origin == Origin::Policy);
-    let known: BTreeMap<_, _> =
-        all.filter_map(|(_, policy)| Some((policy.name(), (*policy.declared.read())?))).collect();
+    let policies: Vec<_> = all.map(|(_, policy)| policy).collect();
+    let known: BTreeMap<_, _> = policies
+        .iter()
+        .filter_map(|policy| Some((policy.name(), (*policy.declared.read())?)))
+        .collect();
+    // An entry that was taken before its policy was built must not block a later, urgent change.
+    let in_force: BTreeMap<_, _> =
+        policies.iter().map(|policy| (policy.name(), policy.tuning())).collect();
     for (name, tuning) in entries {
+        if *tuning != Tuning::default() && in_force.get(name.as_str()) == Some(tuning) {
+            continue;
+        }
         let refuse = |problem| ConfigError::new(problem).of("policy", name);
         match (known.get(name.as_str()), nearest(name, known.keys().copied())) {
             (Some(declared), _) => fits(tuning, declared).map_err(refuse)?,
@@ -162,6 +171,18 @@ pub(super) fn warn_of_names<'a>(
     });
     warn_of_twins("breaker", known_breakers.iter().map(|known| known.name()), breakers);
     warn_of_twins("budget", known_budgets.iter().map(|known| known.name()), budgets);
+}
+
+/// Forcing a misspelt breaker open looks like success, while the real one goes on.
+pub(super) fn warn_of_unknown<'a>(overridden: impl Iterator<Item = &'a String>) {
+    const MOST_CHECKED: usize = 100;
+    let known = current().all().0;
+    for name in
+        overridden.take(MOST_CHECKED).filter(|name| known.iter().all(|known| known.name() != *name))
+    {
+        let similar = nearest(name, known.iter().map(|known| known.name()));
+        tracing::warn!(target: "resilient", name, similar, "nothing has used this breaker yet, so its mode stops no call: is it misspelt?");
+    }
 }
 
 fn warn_of_twins<'a, 'b: 'a>(

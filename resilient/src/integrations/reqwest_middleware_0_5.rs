@@ -96,6 +96,7 @@ impl Middleware for PolicyMiddleware {
         };
         let mut call = Call::new(&setup);
         let output = call.drive(hedge, attempt, classify, Call::settle_as).await;
+        call.give_up_if_failed();
         let response;
         (response, *extensions) = call.finish(output, Error::from)?;
         Ok(response)

@@ -18,7 +18,11 @@ pub fn snapshot() -> Snapshot {
     let (breakers, budgets) = registry.all();
     let mut functions = BTreeMap::<_, FunctionStats>::new();
     for (_, function) in registry.functions.all() {
-        functions.entry(function.name()).or_default().add(function.counts.all());
+        let counts = function.counts.all();
+        // A file's entry may be all that has named it.
+        if counts.iter().any(|count| *count > 0) {
+            functions.entry(function.name()).or_default().add(counts);
+        }
     }
     Snapshot {
         functions,

@@ -17,16 +17,20 @@ pub use labelled::{IsError, IsNoError, Labelled};
 pub use returns::{Answer, Answers, Fallible, Returns, TakesError, never, returns};
 
 pub use inventory::submit;
+#[cfg(feature = "serde")]
+pub use linkme;
 
 pub use crate::__list_site as list_site;
 
-/// Only a file needs the list, so other builds are spared a start-up hook for each function.
+/// Only a file needs the list.
 #[cfg(feature = "serde")]
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __list_site {
     ($site:ident) => {
-        $crate::__private::submit!($crate::__private::Listed(&$site));
+        #[$crate::__private::linkme::distributed_slice($crate::__private::RESILIENT_SITES)]
+        #[linkme(crate = $crate::__private::linkme)]
+        static LISTED: &$crate::__private::Site = &$site;
     };
 }
 
@@ -45,7 +49,7 @@ pub use crate::outcome::ending::EndingKind;
 pub use crate::outcome::recognize::Known;
 pub use crate::registry::tuning::{Declared, Given};
 #[cfg(feature = "serde")]
-pub use crate::site::Listed;
+pub use crate::site::RESILIENT_SITES;
 pub use crate::site::Site;
 pub use crate::site::name::Naming;
 pub use crate::site::plan::Plan;

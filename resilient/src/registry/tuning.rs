@@ -54,7 +54,7 @@ impl Declared {
         breaker: Given::No,
     };
 
-    fn waits(&self) -> bool {
+    pub(crate) fn waits(&self) -> bool {
         self.retries != Given::No || self.persist != Given::No
     }
 }

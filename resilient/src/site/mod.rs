@@ -37,12 +37,11 @@ pub struct Site {
 }
 
 /// The linker collects these, so that a file can name a function that has not been called yet.
+/// inventory would write an `allow` into the user's code, which is an error under `forbid`.
 #[cfg(feature = "serde")]
 #[doc(hidden)]
-pub struct Listed(pub &'static Site);
-
-#[cfg(feature = "serde")]
-inventory::collect!(Listed);
+#[linkme::distributed_slice]
+pub static RESILIENT_SITES: [&Site];
 
 /// Only an isolated test's function is owned, so other builds pay nothing for that case.
 #[cfg(feature = "testing")]

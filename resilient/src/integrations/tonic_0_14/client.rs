@@ -89,6 +89,7 @@ impl ClientLayer {
                 _ => Step::Done(call.settle_as_last(attempt, output, seen)),
             });
         let output = driving.await;
+        call.give_up_if_failed();
         call.finish(output, Status::from)
     }
 }

@@ -28,6 +28,8 @@ pub use crate::__list_site as list_site;
 #[macro_export]
 macro_rules! __list_site {
     ($site:ident) => {
+        // linkme allows two of clippy's lints, which the user may forbid. What clippy builds never runs.
+        #[cfg(not(clippy))]
         #[$crate::__private::linkme::distributed_slice($crate::__private::RESILIENT_SITES)]
         #[linkme(crate = $crate::__private::linkme)]
         static LISTED: &$crate::__private::Site = &$site;

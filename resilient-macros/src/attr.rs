@@ -44,6 +44,7 @@ const BREAKER_SETTINGS: &[&str] = &[
     "max_rate",
     "burst",
     "max_wait",
+    "shared",
 ];
 
 pub(crate) struct Given {

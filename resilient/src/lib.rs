@@ -53,6 +53,7 @@
 //! | `stream` | `Policy::stream` and `Policy::resume` |
 //! | `serde` | `Config`, and `Serialize` for the snapshot |
 //! | `chaos` | `chaos::inject`, for injected faults |
+//! | `fleet` | `fleet::Fleet`, for one quota and one switch across processes |
 //! | `testing` | `testing::isolate` |
 //! | `metrics-0_24`, `metrics-0_25` | `publish`, in the module of that name |
 //! | `sqlx-0_9`, `deadpool-0_13`, `bb8-0_9`, `tokio-postgres-0_7`, `redis-1` | verdicts for their errors |
@@ -86,6 +87,8 @@ pub mod chaos;
 #[cfg(feature = "serde")]
 mod config;
 mod fallback;
+#[cfg(feature = "fleet")]
+pub mod fleet;
 mod observe;
 mod policy;
 #[cfg(feature = "stream")]

@@ -1,6 +1,7 @@
 //! What the test binaries share.
 
 mod logs;
+mod member;
 #[cfg(unix)]
 pub mod mysql;
 #[cfg(unix)]
@@ -19,6 +20,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 pub use logs::Logs;
+pub use member::Member;
 use resilient::{Breaker, BreakerConfig, Classify, Error, ErrorKind, Verdict};
 use tokio::time::Instant;
 
@@ -150,6 +152,9 @@ mod manual {
     #[cfg(feature = "operate")]
     #[doc = include_str!("../../docs/operating.md")]
     mod operating {}
+    #[cfg(feature = "fleet")]
+    #[doc = include_str!("../../docs/fleet.md")]
+    mod fleet {}
     #[doc = include_str!("../../docs/overload.md")]
     mod overload {}
     #[cfg(feature = "pools")]

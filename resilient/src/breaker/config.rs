@@ -53,6 +53,7 @@ pub struct BreakerConfig {
     pub(crate) max_rate: Option<(u32, Duration)>,
     pub(crate) burst: Option<u32>,
     pub(crate) max_wait: Option<Duration>,
+    pub(crate) shared: bool,
     given: Given,
 }
 
@@ -99,7 +100,8 @@ settings!(
     adaptive,
     max_rate,
     burst,
-    max_wait
+    max_wait,
+    shared
 );
 
 /// `Debug`, without the `Some(..)`.
@@ -149,8 +151,8 @@ impl PartialEq for BreakerConfig {
         let limits = |c: &Self| {
             (c.max_concurrent, c.max_keys, c.adaptive, c.max_rate, c.burst.unwrap_or(1), c.max_wait)
         };
-        (opening(self), recovery(self), limits(self))
-            == (opening(other), recovery(other), limits(other))
+        (opening(self), recovery(self), limits(self), self.shared)
+            == (opening(other), recovery(other), limits(other), other.shared)
     }
 }
 
@@ -178,6 +180,7 @@ impl BreakerConfig {
             max_rate: None,
             burst: None,
             max_wait: None,
+            shared: false,
             given: Given::NONE,
         }
     }
@@ -302,6 +305,15 @@ impl BreakerConfig {
         self
     }
 
+    /// Makes `max_rate` the whole fleet's, and opens it when most of the fleet has. Default `false`.
+    ///
+    /// It is for a named breaker, and does nothing until the process joins a fleet (feature `fleet`).
+    pub const fn shared(mut self, shared: bool) -> Self {
+        self.shared = shared;
+        self.given.shared = true;
+        self
+    }
+
     pub(crate) fn validate(&self) -> Result<(), ConfigError> {
         let check_rate = |setting, rate: f64| {
             let range = "above 0 and at most 1 (for 50%, write 0.5)";
@@ -393,6 +405,11 @@ impl BreakerConfig {
             WindowSize::Time(length) => nanos(length) / STEPS,
             WindowSize::Calls(_) => nanos(DEFAULT_WINDOW) / STEPS,
         }
+    }
+
+    #[cfg(feature = "fleet")]
+    pub(crate) fn is_counted_in_calls(&self) -> bool {
+        matches!(self.window, WindowSize::Calls(_))
     }
 
     pub(crate) fn slow_threshold(&self) -> Nanos {

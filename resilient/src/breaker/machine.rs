@@ -311,6 +311,13 @@ impl Machine {
         }
     }
 
+    #[cfg(feature = "fleet")]
+    pub(crate) fn adopt_opening(&mut self, now: Tick) {
+        if self.state == State::Closed {
+            self.enter(State::Open, Reason::Fleet, now);
+        }
+    }
+
     pub(crate) fn reset(&mut self, now: Tick) {
         if self.mode == Mode::ForcedOpen {
             self.window.clear();

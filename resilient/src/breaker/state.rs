@@ -28,16 +28,18 @@ pub enum Mode {
     Observe,
 }
 
-/// Code and the file each hold a mode of their own, and undo only their own.
+/// Code, the file and the fleet each hold a mode of their own, and undo only their own.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Modes {
     pub(crate) from_code: Mode,
     pub(crate) from_file: Mode,
+    pub(crate) from_fleet: Mode,
 }
 
 impl Modes {
     pub(crate) fn in_force(self) -> Mode {
-        let is_held = |mode: &Mode| [self.from_code, self.from_file].contains(mode);
+        let is_held =
+            |mode: &Mode| [self.from_code, self.from_file, self.from_fleet].contains(mode);
         [Mode::ForcedOpen, Mode::Observe].into_iter().find(is_held).unwrap_or_default()
     }
 }
@@ -65,6 +67,9 @@ pub enum Reason {
     ModeChanged,
     /// [`Breaker::reset`](crate::Breaker::reset) was called.
     Reset,
+    /// Most of the [fleet](crate::fleet) has opened it.
+    #[cfg(feature = "fleet")]
+    Fleet,
 }
 
 impl fmt::Display for State {
@@ -99,6 +104,8 @@ impl fmt::Display for Reason {
             Self::ProbesSucceeded => "probes-succeeded",
             Self::ModeChanged => "mode-changed",
             Self::Reset => "reset",
+            #[cfg(feature = "fleet")]
+            Self::Fleet => "fleet",
         })
     }
 }

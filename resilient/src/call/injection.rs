@@ -37,6 +37,8 @@ impl<'a> Call<'a> {
             if !self.can_meet(&fault) || !fault.strikes(attempt.started) {
                 continue;
             }
+            #[cfg(feature = "fleet")]
+            self.breaker.into_iter().for_each(|breaker| breaker.note_injected(attempt.started));
             let active = attempt.injection.0.get_or_insert_with(|| {
                 let (delayed_until, timer) = (attempt.started, Timer::default());
                 Box::new(Active { delayed_until, timer, fate: Fate::Runs })

@@ -56,7 +56,7 @@ fn read_named<T>(
     Ok(named)
 }
 
-const BREAKER_KEYS: [&str; 15] = [
+const BREAKER_KEYS: [&str; 16] = [
     "failure_rate",
     "min_calls",
     "window",
@@ -72,6 +72,7 @@ const BREAKER_KEYS: [&str; 15] = [
     "max_rate",
     "burst",
     "max_wait",
+    "shared",
 ];
 
 fn read_breaker_entry(value: Value) -> Read<BreakerEntry> {
@@ -111,6 +112,7 @@ fn read_settings(mut table: Table) -> Read<BreakerConfig> {
     table.set("max_rate", Value::quota, &mut config, |config, (attempts, per)| {
         config.max_rate(attempts, per)
     })?;
+    table.set("shared", Value::flag, &mut config, BreakerConfig::shared)?;
     table.set("burst", Value::count, &mut config, BreakerConfig::burst)?;
     table.set("max_wait", Value::duration, &mut config, BreakerConfig::max_wait)?;
     match table.take("slow_calls") {

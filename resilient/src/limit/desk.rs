@@ -91,6 +91,8 @@ pub(super) struct Desk {
     window: Nanos,
     adaptive: Option<Adaptive>,
     rate: Option<Rate>,
+    /// The whole fleet's, of which `rate` has a share that can grow at any moment.
+    shared_quota: Option<Quota>,
     /// The rate as it was before the newest place took its turn.
     rate_before: Option<(u64, Rate)>,
     pub(super) queue: Queue,
@@ -103,15 +105,43 @@ pub(super) struct Desk {
 }
 
 impl Desk {
-    pub(super) fn configure(&mut self, config: &BreakerConfig, mode: Mode, now: Tick) {
+    /// `members` is the size of the fleet, if the process is in one.
+    pub(super) fn configure(
+        &mut self,
+        config: &BreakerConfig,
+        mode: Mode,
+        members: Option<u32>,
+        now: Tick,
+    ) {
         self.mode = mode;
         self.max_concurrent = config.max_concurrent;
         self.max_wait = config.max_wait.map(nanos);
         self.window = config.step().saturating_mul(10);
         self.adaptive = config.adaptive.then(|| self.adaptive.take().unwrap_or_default());
+        let burst = config.burst.unwrap_or(1);
+        let whole = config.max_rate.map(|(turns, per)| Quota { turns, per: nanos(per), burst });
+        let members = members.filter(|_| config.shared);
+        self.shared_quota = members.and(whole);
+        let own =
+            |whole: Quota| members.map_or(whole, |members| whole.share(1.0 / f64::from(members)));
+        self.set_quota(whole.map(own), now);
+    }
+
+    #[cfg(feature = "fleet")]
+    pub(super) fn set_share(&mut self, share: f64, now: Tick) {
+        if let Some(whole) = self.shared_quota {
+            self.set_quota(Some(whole.share(share)), now);
+        }
+    }
+
+    #[cfg(feature = "fleet")]
+    pub(super) fn arrivals(&self) -> u64 {
+        self.arrivals
+    }
+
+    fn set_quota(&mut self, quota: Option<Quota>, now: Tick) {
         self.rate_before = None;
-        self.rate = config.max_rate.map(|(turns, per)| {
-            let quota = Quota { turns, per: nanos(per), burst: config.burst.unwrap_or(1) };
+        self.rate = quota.map(|quota| {
             let mut rate = self.rate.unwrap_or(Rate::new(quota));
             rate.change(quota, now);
             rate
@@ -167,7 +197,19 @@ impl Desk {
         // A nested attempt takes nothing from those ahead of it, except a turn.
         let is_next = ahead == 0 || (self.rate.is_none() && self.lender(ticket.request).is_some());
         match room {
-            _ if turn > now && turn > turn_by => Decision::Refused(no_turn),
+            _ if turn > now && turn > turn_by => {
+                // The fleet may yet give this process a larger share.
+                let at_best =
+                    |whole: Quota| now.after(whole.interval().saturating_mul(ahead as u64));
+                wait_or(
+                    if self.shared_quota.is_some_and(|whole| at_best(whole) < turn_by) {
+                        turn_by
+                    } else {
+                        now
+                    },
+                    no_turn,
+                )
+            }
             _ if !is_next || now >= ticket.request.deadline => wait_or(
                 turn_by,
                 room.err().or(self.rate.map(|_| no_turn)).unwrap_or(self.tightest()),

@@ -58,15 +58,34 @@ impl Limiter {
     }
 
     /// It wakes nobody, since its caller holds a lock. Call `wake_all` afterwards.
-    pub(crate) fn configure(&self, config: &BreakerConfig, mode: Mode, now: Tick) -> Option<Shift> {
+    pub(crate) fn configure(
+        &self,
+        config: &BreakerConfig,
+        mode: Mode,
+        members: Option<u32>,
+        now: Tick,
+    ) -> Option<Shift> {
         let has_limits =
             config.max_concurrent.is_some() || config.max_rate.is_some() || config.adaptive;
         let mut desk = self.desk.lock();
         self.has_limits.store(has_limits, Relaxed);
         let desk = if has_limits { desk.get_or_insert_default() } else { desk.as_mut()? };
         let had_limit = desk.limit().is_some();
-        desk.configure(config, mode, now);
+        desk.configure(config, mode, members, now);
         (had_limit && desk.limit().is_none()).then_some(Shift::Lifted)
+    }
+
+    #[cfg(feature = "fleet")]
+    pub(crate) fn set_share(&self, share: f64, now: Tick) {
+        if self.has_limits() {
+            self.then_wake_first(now, |desk| desk.set_share(share, now));
+        }
+    }
+
+    /// The calls that have ever asked for a place or a turn.
+    #[cfg(feature = "fleet")]
+    pub(crate) fn arrivals(&self) -> u64 {
+        self.desk.lock().as_ref().map_or(0, |desk| desk.arrivals())
     }
 
     pub(crate) fn reset(&self) -> Option<Shift> {

@@ -22,7 +22,7 @@ fn places(count: u32) -> BreakerConfig {
 
 fn limiter(config: &BreakerConfig) -> Arc<Limiter> {
     let limiter = Arc::new(Limiter::new());
-    limiter.configure(config, Mode::Automatic, NOW);
+    limiter.configure(config, Mode::Automatic, None, NOW);
     limiter
 }
 
@@ -102,7 +102,7 @@ fn a_higher_limit_wakes_a_waiter() {
         let limiter = limiter(&places(1));
         let (_held, waiter, theirs) = (take(&limiter), queue(&limiter), limiter.clone());
         let raise = move || {
-            theirs.configure(&places(2), Mode::Automatic, NOW);
+            theirs.configure(&places(2), Mode::Automatic, None, NOW);
             theirs.wake_all();
         };
         gets_in_despite(&waiter, loom::thread::spawn(raise));

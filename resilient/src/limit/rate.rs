@@ -19,7 +19,14 @@ pub(crate) struct Quota {
 }
 
 impl Quota {
-    fn interval(self) -> Nanos {
+    /// A share of it, from 0 to 1.
+    pub(super) fn share(self, share: f64) -> Self {
+        const LONGEST: f64 = (Nanos::MAX / 8) as f64;
+        let burst = ((f64::from(self.burst) * share) as u32).max(1);
+        Self { per: (self.per as f64 / share).min(LONGEST) as Nanos, burst, ..self }
+    }
+
+    pub(super) fn interval(self) -> Nanos {
         self.per.div_ceil(self.turns.into())
     }
 

@@ -153,7 +153,7 @@ fn condition(stats: &Stats) -> Vec<String> {
     ]
 }
 
-fn table<'a>(
+pub(crate) fn table<'a>(
     f: &mut fmt::Formatter<'_>,
     corner: &'static str,
     heads: impl IntoIterator<Item = &'static str>,

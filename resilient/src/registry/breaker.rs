@@ -52,11 +52,14 @@ pub(super) struct Shared {
     /// The budget of its name, once a call with retries has used it.
     budget: OnceCell<Budget>,
     /// Taken before any circuit's lock, never after.
-    keys: RwLock<Keys<Breaker>>,
+    pub(super) keys: RwLock<Keys<Breaker>>,
     keyed: Option<Keyed>,
     modes: RwLock<Modes>,
     spell_check: SpellCheck,
     tenancy: Tenancy,
+    /// When an injected fault last struck one of its attempts.
+    #[cfg(feature = "fleet")]
+    pub(super) injected_at: RwLock<Option<Tick>>,
 }
 
 /// A key has that of the breaker that it came from.
@@ -75,12 +78,13 @@ impl Shared {
     fn new(
         name: Name,
         (config, mode): (BreakerConfig, Mode),
+        members: Option<u32>,
         spread: Spread,
         feed: Feed,
         home: Weak<Registry>,
     ) -> Self {
         let (now, limiter) = (Tick::now(), Limiter::new());
-        limiter.configure(&config, mode, now);
+        limiter.configure(&config, mode, members, now);
         Self {
             id: new_id(),
             name,
@@ -95,13 +99,21 @@ impl Shared {
             modes: RwLock::default(),
             spell_check: SpellCheck::needless(),
             tenancy: Tenancy::Owned,
+            #[cfg(feature = "fleet")]
+            injected_at: RwLock::default(),
         }
     }
 
-    fn named(name: Name, config: BreakerConfig, home: &Arc<Registry>) -> Self {
+    fn named(
+        name: Name,
+        config: BreakerConfig,
+        members: Option<u32>,
+        home: &Arc<Registry>,
+    ) -> Self {
         Self::new(
             name,
             (config, Mode::Automatic),
+            members,
             Spread::PerThread,
             home.feed.clone(),
             Arc::downgrade(home),
@@ -117,11 +129,21 @@ impl Breaker {
     pub fn new(name: impl AsRef<str>, config: BreakerConfig) -> Result<Self, ConfigError> {
         let name = name.as_ref();
         config.validate().map_err(|error| error.of("breaker", name))?;
-        Ok(Self(Arc::new(Shared::named(Name::Shared(name.to_owned().into()), config, &current()))))
+        Ok(Self(Arc::new(Shared::named(
+            Name::Shared(name.to_owned().into()),
+            config,
+            None,
+            &current(),
+        ))))
     }
 
     pub(super) fn registered(name: Name, home: &Arc<Registry>) -> Self {
-        let shared = Shared::named(name, BreakerConfig::new().over(&home.defaults.read()), home);
+        let shared = Shared::named(
+            name,
+            BreakerConfig::new().over(&home.defaults.read()),
+            *home.members.read(),
+            home,
+        );
         Self(Arc::new(Shared {
             spell_check: SpellCheck::due(),
             tenancy: Tenancy::Registered,
@@ -155,13 +177,21 @@ impl Breaker {
             let config = own(machine.config()).over(&self.defaults());
             machine.configure(config.clone(), now);
             breaker.0.meter.resize(config.step(), now);
-            breaker.0.limiter.configure(&config, machine.mode(), now)
+            breaker.0.limiter.configure(&config, machine.mode(), self.members(), now)
         });
     }
 
     fn defaults(&self) -> BreakerConfig {
-        let home = self.0.home.upgrade().filter(|_| self.0.tenancy == Tenancy::Registered);
-        home.map(|home| home.defaults.read().clone()).unwrap_or_default()
+        self.registry().map(|home| home.defaults.read().clone()).unwrap_or_default()
+    }
+
+    fn members(&self) -> Option<u32> {
+        *self.registry()?.members.read()
+    }
+
+    /// `None` for a breaker that its user owns.
+    fn registry(&self) -> Option<Arc<Registry>> {
+        self.0.home.upgrade().filter(|_| self.0.tenancy == Tenancy::Registered)
     }
 
     /// Its settings.
@@ -179,12 +209,12 @@ impl Breaker {
 
     /// Overrides it, and its keys, until the mode is set again.
     ///
-    /// A file may hold a mode of its own, which this does not undo. `ForcedOpen` from either wins.
+    /// A file and a fleet may hold modes of their own, which this does not undo. `ForcedOpen` from any wins.
     pub fn set_mode(&self, mode: Mode) {
         self.change_modes(|modes| modes.from_code = mode);
     }
 
-    #[cfg(feature = "serde")]
+    #[cfg(any(feature = "fleet", feature = "serde"))]
     pub(crate) fn modes(&self) -> Modes {
         *self.0.modes.read()
     }
@@ -194,7 +224,7 @@ impl Breaker {
             change(&mut breaker.0.modes.write());
             let mode = breaker.0.modes.read().in_force();
             machine.set_mode(mode, now);
-            breaker.0.limiter.configure(machine.config(), mode, now)
+            breaker.0.limiter.configure(machine.config(), mode, self.members(), now)
         });
     }
 
@@ -275,7 +305,7 @@ impl Breaker {
         }
     }
 
-    fn look<R>(&self, now: Tick, read: impl FnOnce(&Machine) -> R) -> R {
+    pub(super) fn look<R>(&self, now: Tick, read: impl FnOnce(&Machine) -> R) -> R {
         self.0.circuit.with_machine(now, self, |machine| read(machine))
     }
 
@@ -353,8 +383,14 @@ impl Breaker {
         }
         let keyed =
             Keyed { key: String::from_utf8_lossy(text).into(), parent_meter: meter.clone() };
-        let shared =
-            Shared::new(name.clone(), settings, Spread::Single, feed.clone(), home.clone());
+        let shared = Shared::new(
+            name.clone(),
+            settings,
+            self.members(),
+            Spread::Single,
+            feed.clone(),
+            home.clone(),
+        );
         let new = Self(Arc::new(Shared {
             keyed: Some(keyed),
             tenancy: self.0.tenancy,

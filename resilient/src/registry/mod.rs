@@ -9,6 +9,8 @@ pub(crate) mod faults;
 pub(crate) mod function;
 #[cfg(feature = "testing")]
 pub(crate) mod isolation;
+#[cfg(feature = "fleet")]
+pub(crate) mod membership;
 pub(crate) mod permit;
 #[cfg(all(test, resilient_loom))]
 mod races;
@@ -38,6 +40,8 @@ pub(crate) struct Registry {
     pub(crate) defaults: RwLock<BreakerConfig>,
     #[cfg(feature = "chaos")]
     pub(crate) faults: faults::Faults,
+    /// The size of the fleet, once the process has joined one. It stays after the process leaves.
+    pub(crate) members: RwLock<Option<u32>>,
     pub(crate) feed: Feed,
 }
 
@@ -63,7 +67,7 @@ fn new_id() -> u64 {
 }
 
 impl Registry {
-    fn breaker(self: &Arc<Self>, name: &str) -> Breaker {
+    pub(crate) fn breaker(self: &Arc<Self>, name: &str) -> Breaker {
         Breaker(self.breakers.get_or_create(name, Tenure::ForGood, || {
             let name = if Arc::ptr_eq(self, &GLOBAL) {
                 Name::Static(Box::leak(Box::new(name.to_owned())))

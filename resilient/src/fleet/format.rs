@@ -1,0 +1,68 @@
+//! What is stored, in format 1. A later release may add fields, and this one ignores them.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::breaker::state::{Mode, State};
+
+pub(super) const ROUND_MS: u64 = 500;
+
+pub(super) fn prefix(fleet: &str) -> String {
+    format!("resilient:1:{{{fleet}}}:")
+}
+
+/// A field of a round's `sums`, for one breaker.
+#[derive(Clone, Copy)]
+pub(super) enum Sum {
+    Demand,
+    Askers,
+    Voters,
+    Open,
+}
+
+impl Sum {
+    pub(super) fn field(self, breaker: &str) -> String {
+        let sum = match self {
+            Self::Demand => "demand",
+            Self::Askers => "askers",
+            Self::Voters => "voters",
+            Self::Open => "open",
+        };
+        format!("{sum}:{breaker}")
+    }
+}
+
+/// A value in a round's `members`.
+#[derive(Debug, Default, Deserialize, Serialize)]
+pub(super) struct Report {
+    pub(super) breakers: BTreeMap<String, Reported>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(super) struct Reported {
+    pub(super) state: String,
+    pub(super) mode: String,
+    pub(super) calls: u64,
+    pub(super) failed: u64,
+}
+
+/// A value in `modes`.
+#[derive(Debug, Deserialize)]
+pub(super) struct Override {
+    pub(super) mode: String,
+    /// On the server's clock.
+    pub(super) until_ms: u64,
+}
+
+pub(super) fn mode(word: &str) -> Option<Mode> {
+    [Mode::Automatic, Mode::ForcedOpen, Mode::Observe]
+        .into_iter()
+        .find(|mode| mode.to_string() == word)
+}
+
+pub(super) fn state(word: &str) -> Option<State> {
+    [State::Closed, State::Open, State::HalfOpen]
+        .into_iter()
+        .find(|state| state.to_string() == word)
+}

@@ -1,0 +1,183 @@
+//! This process's side of each round: what it reports, and what it does with the answer.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::format::{self, Report, Reported, Sum};
+use super::opening::{Opening, Vote};
+use super::share::{Census, Demands, demand, share};
+use super::store::{Answer, Standing};
+use crate::base::time::{MILLISECOND, Nanos, Tick, nanos};
+use crate::breaker::config::BreakerConfig;
+use crate::breaker::state::Mode;
+use crate::registry::Registry;
+use crate::registry::breaker::Breaker;
+
+pub(super) const LONGEST_OVERRIDE: std::time::Duration =
+    std::time::Duration::from_secs(7 * 24 * 60 * 60);
+pub(super) const LONGEST_NAME: usize = 256;
+const MOST_OVERRIDES: usize = 1_000;
+
+/// One shared breaker.
+struct Part {
+    breaker: Breaker,
+    opening: Opening,
+    arrivals: u64,
+    /// In the report that is on its way, and in the last one that was counted.
+    asking: Option<u64>,
+    asked: Option<u64>,
+}
+
+/// Dropping it lifts the fleet's overrides. Shared rates stay at an even share.
+pub(super) struct Member {
+    registry: Arc<Registry>,
+    census: Census,
+    parts: BTreeMap<String, Part>,
+    /// When each ends.
+    overrides: BTreeMap<String, Tick>,
+    reported_at: Tick,
+}
+
+impl Member {
+    pub(super) fn new(registry: Arc<Registry>, expected: u32) -> Self {
+        *registry.members.write() = Some(expected);
+        for breaker in registry.all().0.iter().filter(|breaker| breaker.config().shared) {
+            breaker.reconfigure(breaker.config().max_keys, BreakerConfig::clone);
+        }
+        let (parts, overrides) = Default::default();
+        Self {
+            registry,
+            census: Census::expecting(expected),
+            parts,
+            overrides,
+            reported_at: Tick::now(),
+        }
+    }
+
+    /// Every breaker's state, and what to add to the round's sums.
+    pub(super) fn report(&mut self, now: Tick) -> (Report, Vec<(String, u64)>) {
+        let elapsed = now.since(std::mem::replace(&mut self.reported_at, now));
+        let (mut report, mut sums) = (Report::default(), Vec::new());
+        for breaker in self.registry.all().0 {
+            let (name, reading) = (breaker.name().to_owned(), breaker.reading(now));
+            let (state, mode) = (reading.state.to_string(), reading.mode.to_string());
+            report.breakers.insert(
+                name.clone(),
+                Reported { state, mode, calls: reading.calls, failed: reading.failed },
+            );
+            if !reading.config.shared {
+                self.parts.remove(&name);
+                continue;
+            }
+            let new = || Part {
+                breaker,
+                opening: Opening::default(),
+                arrivals: reading.arrivals,
+                asking: None,
+                asked: None,
+            };
+            let part = self.parts.entry(name.clone()).or_insert_with(new);
+            let arrived =
+                reading.arrivals - std::mem::replace(&mut part.arrivals, reading.arrivals);
+            part.asking = reading.config.max_rate.map(|(turns, per)| {
+                demand(arrived, elapsed, reading.waiting, f64::from(turns) / per.as_secs_f64())
+            });
+            let vote = part.opening.vote(&reading, now);
+            let additions = [
+                (Sum::Demand, part.asking),
+                (Sum::Askers, part.asking.and(Some(1))),
+                (Sum::Voters, (vote != Vote::Abstains).then_some(1)),
+                (Sum::Open, (vote == Vote::Open).then_some(1)),
+            ];
+            sums.extend(
+                additions.into_iter().filter_map(|(sum, value)| Some((sum.field(&name), value?))),
+            );
+        }
+        (report, sums)
+    }
+
+    pub(super) fn heed(&mut self, answer: &Answer, now: Tick) {
+        for (name, entry) in answer.overrides.iter().take(MOST_OVERRIDES) {
+            let left = entry.until_ms.saturating_sub(answer.now_ms).saturating_mul(MILLISECOND);
+            let is_sane = left <= nanos(LONGEST_OVERRIDE) && name.len() <= LONGEST_NAME;
+            if let Some(mode) = format::mode(&entry.mode).filter(|_| is_sane) {
+                self.set_mode(name, mode, left, now);
+            }
+        }
+        match answer.standing {
+            Standing::Early => return,
+            Standing::Absent => self.go_alone(now),
+            Standing::Present => self.follow_last_round(answer, now),
+        }
+        self.parts.values_mut().for_each(|part| part.asked = part.asking);
+    }
+
+    fn follow_last_round(&mut self, answer: &Answer, now: Tick) {
+        self.census.note(answer.present);
+        let members = self.census.members();
+        let (even, before) =
+            (1.0 / f64::from(members), self.registry.members.write().replace(members));
+        for (name, part) in &mut self.parts {
+            let sum = |sum| answer.sum(sum, name);
+            let demands = || {
+                Some(Demands {
+                    own: part.asked?,
+                    sum: sum(Sum::Demand)?,
+                    askers: sum(Sum::Askers)?,
+                })
+            };
+            part.breaker.set_share(
+                demands().map_or(even, |demands| share(demands, answer.present, members)),
+                now,
+            );
+            if before != Some(members) {
+                part.breaker.set_keys_share(even, now);
+            }
+            let [open, voters] = [Sum::Open, Sum::Voters].map(|votes| sum(votes).unwrap_or(0));
+            if open <= answer.present.into()
+                && part.opening.adopts(&part.breaker.reading(now), open, voters, now)
+            {
+                part.breaker.adopt_opening(now);
+            }
+        }
+    }
+
+    pub(super) fn go_alone(&mut self, now: Tick) {
+        for part in self.parts.values_mut() {
+            part.asked = None;
+            part.breaker.set_share(1.0 / f64::from(self.census.members()), now);
+        }
+    }
+
+    pub(super) fn set_mode(&mut self, name: &str, mode: Mode, lasting: Nanos, now: Tick) {
+        if mode != Mode::Automatic && lasting > 0 {
+            self.overrides.insert(name.into(), now.after(lasting));
+            hold(&self.registry, name, mode);
+        } else if self.overrides.remove(name).is_some() {
+            hold(&self.registry, name, Mode::Automatic);
+        }
+    }
+
+    pub(super) fn expire_overrides(&mut self, now: Tick) {
+        self.overrides.retain(|name, ends| {
+            if *ends <= now {
+                hold(&self.registry, name, Mode::Automatic);
+            }
+            *ends > now
+        });
+    }
+}
+
+fn hold(registry: &Arc<Registry>, name: &str, mode: Mode) {
+    let breaker = registry.breaker(name);
+    if breaker.modes().from_fleet != mode {
+        breaker.change_modes(|modes| modes.from_fleet = mode);
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        self.go_alone(Tick::now());
+        self.expire_overrides(Tick::NEVER);
+    }
+}

@@ -1,0 +1,107 @@
+//! The one task that talks to Redis.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::error::FleetError;
+use super::format::{ROUND_MS, Report};
+use super::member::Member;
+use super::store::Store;
+use crate::base::time::{Tick, nanos};
+use crate::breaker::state::Mode;
+
+pub(super) type Reply<T> = oneshot::Sender<Result<T, FleetError>>;
+
+pub(super) enum Request {
+    SetMode { breaker: String, mode: Mode, lasting: Duration, reply: Reply<()> },
+    Reports(Reply<Vec<(String, Report)>>),
+}
+
+#[derive(PartialEq)]
+enum Contact {
+    /// Or not tried yet.
+    Made,
+    Lost,
+}
+
+pub(super) struct Task {
+    name: String,
+    member: Member,
+    store: Store,
+    /// When it reports within each round. Members spread out, and leave time for being late.
+    offset_ms: u64,
+    contact: Contact,
+}
+
+impl Task {
+    pub(super) fn new(name: String, member: Member, store: Store, random: u64) -> Self {
+        let offset_ms = ROUND_MS / 20 + random % (ROUND_MS / 2);
+        Self { name, member, store, offset_ms, contact: Contact::Made }
+    }
+
+    /// It ends when the `Fleet` is dropped.
+    pub(super) async fn run(mut self, mut requests: mpsc::Receiver<Request>) {
+        while !requests.is_closed() {
+            let wait = self.round().await;
+            let due = Instant::now() + wait;
+            while Instant::now() < due {
+                match minding(&mut self.member, timeout_at(due, requests.recv())).await {
+                    Ok(Some(request)) => self.serve(request).await,
+                    Ok(None) => return,
+                    Err(_) => break,
+                }
+            }
+        }
+    }
+
+    /// Gives the time until the next.
+    async fn round(&mut self) -> Duration {
+        let (report, sums) = self.member.report(Tick::now());
+        let answer = minding(&mut self.member, self.store.report(&self.name, &report, &sums)).await;
+        let contact = if answer.is_ok() { Contact::Made } else { Contact::Lost };
+        match (&answer, std::mem::replace(&mut self.contact, contact)) {
+            (Ok(_), Contact::Lost) => tracing::info!(target: "resilient", "back in the fleet"),
+            (Err(error), Contact::Made) => {
+                tracing::warn!(target: "resilient", %error, "cut off from the fleet: carrying on alone")
+            }
+            _ => {}
+        }
+        let Ok(answer) = answer else {
+            self.member.go_alone(Tick::now());
+            return Duration::from_millis(ROUND_MS);
+        };
+        self.member.heed(&answer, Tick::now());
+        Duration::from_millis(ROUND_MS - answer.now_ms % ROUND_MS + self.offset_ms)
+    }
+
+    async fn serve(&mut self, request: Request) {
+        match request {
+            Request::SetMode { reply, .. } if reply.is_closed() => {}
+            Request::SetMode { breaker, mode, lasting, reply } => {
+                let set =
+                    minding(&mut self.member, self.store.set_mode(&breaker, mode, lasting)).await;
+                if set.is_ok() {
+                    self.member.set_mode(&breaker, mode, nanos(lasting), Tick::now());
+                }
+                let _ = reply.send(set);
+            }
+            Request::Reports(reply) => {
+                let _ = reply.send(minding(&mut self.member, self.store.reports()).await);
+            }
+        }
+    }
+}
+
+/// Overrides expire on time, however long Redis takes.
+async fn minding<T>(member: &mut Member, future: impl Future<Output = T>) -> T {
+    let mut future = pin!(future);
+    loop {
+        member.expire_overrides(Tick::now());
+        if let Ok(output) = timeout(Duration::from_millis(200), &mut future).await {
+            return output;
+        }
+    }
+}

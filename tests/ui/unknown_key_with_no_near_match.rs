@@ -1,6 +1,6 @@
 use resilient::resilient;
 
-#[resilient(hedge = true)]
+#[resilient(shade = true)]
 async fn order(id: u64) -> std::io::Result<u64> {
     Ok(id)
 }

@@ -88,3 +88,73 @@ impl Opening {
         adopts
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::breaker::config::BreakerConfig;
+
+    const NOW: Tick = Tick(100 * SECOND);
+
+    fn reading(state: State, reason: Reason, seconds_ago: u64) -> Reading {
+        Reading {
+            config: BreakerConfig::new(),
+            state,
+            mode: Mode::Automatic,
+            last_change: Some((reason, Tick(NOW.0 - seconds_ago * SECOND))),
+            calls: 0,
+            failed: 0,
+            failures_in_a_row: 0,
+            injected_at: None,
+            arrivals: 0,
+            waiting: 0,
+        }
+    }
+
+    #[test]
+    fn only_current_evidence_of_its_own_is_a_vote_to_open() {
+        let (open, idle) =
+            (reading(State::Open, Reason::Outage, 9), reading(State::Closed, Reason::Reset, 9));
+        for (reading, vote) in [
+            (open.clone(), Vote::Open),
+            (reading(State::HalfOpen, Reason::CooldownOver, 1), Vote::Open),
+            (reading(State::HalfOpen, Reason::CooldownOver, 2), Vote::Abstains),
+            (reading(State::Open, Reason::Fleet, 1), Vote::NotOpen),
+            (Reading { mode: Mode::ForcedOpen, ..open.clone() }, Vote::Abstains),
+            (Reading { injected_at: Some(Tick(71 * SECOND)), ..open.clone() }, Vote::NotOpen),
+            (Reading { injected_at: Some(Tick(70 * SECOND)), ..open }, Vote::Open),
+            (idle.clone(), Vote::Abstains),
+            (Reading { calls: 1, ..idle }, Vote::NotOpen),
+        ] {
+            assert_eq!(Opening::default().vote(&reading, NOW), vote, "{reading:?}");
+        }
+    }
+
+    #[test]
+    fn it_follows_a_majority_of_at_least_two_once_for_each_opening() {
+        let (mut opening, idle) = (Opening::default(), reading(State::Closed, Reason::Reset, 9));
+        let votes = [(1, 1), (2, 4), (2, 3), (2, 3), (0, 3), (3, 5)];
+        let adopted = votes.map(|(open, voters)| opening.adopts(&idle, open, voters, NOW));
+        assert_eq!(adopted, [false, false, true, false, false, true]);
+        assert_eq!(opening.vote(&reading(State::Open, Reason::ProbeFailed, 0), NOW), Vote::NotOpen);
+    }
+
+    #[test]
+    fn it_does_not_follow_while_its_own_calls_succeed() {
+        for (failures_in_a_row, later, adopts) in
+            [(0, RECENT - 1, false), (0, RECENT, true), (1, 0, true)]
+        {
+            let own = Reading {
+                calls: 5,
+                failed: 1,
+                failures_in_a_row,
+                ..reading(State::Closed, Reason::Reset, 9)
+            };
+            let mut opening = Opening::default();
+            for now in [NOW, NOW.after(later)] {
+                assert_eq!(opening.vote(&own, now), Vote::NotOpen);
+            }
+            assert_eq!(opening.adopts(&own, 2, 3, NOW.after(later)), adopts);
+        }
+    }
+}

@@ -27,7 +27,7 @@ pub(crate) enum Role {
     /// It would have been refused but for `Mode::Observe`, and decides nothing.
     Bystander,
     /// A stream whose first item has been recorded. It never comes back to the machine.
-    #[cfg_attr(not(feature = "stream"), allow(dead_code))]
+    #[cfg_attr(not(any(feature = "stream", feature = "tonic-0_14")), allow(dead_code))]
     Streaming,
 }
 

@@ -292,7 +292,7 @@ impl Desk {
     }
 
     /// For an attempt that is running already, whatever the limits.
-    #[cfg(feature = "stream")]
+    #[cfg(any(feature = "stream", feature = "tonic-0_14"))]
     pub(super) fn add_place(&mut self) -> Place {
         (self.own, self.admissions) = (self.own + 1, self.admissions + 1);
         Place::Own { number: self.admissions - 1 }

@@ -149,7 +149,7 @@ impl Limiter {
     }
 
     /// For an attempt that has its result, and keeps its place. It gets one if it had none.
-    #[cfg(feature = "stream")]
+    #[cfg(any(feature = "stream", feature = "tonic-0_14"))]
     pub(crate) fn stay(
         &self,
         place: Place,

@@ -223,7 +223,7 @@ impl Breaker {
     }
 
     /// Records a stream's first item as a success. It keeps its place until `record`.
-    #[cfg(feature = "stream")]
+    #[cfg(any(feature = "stream", feature = "tonic-0_14"))]
     pub(crate) fn record_first_item(
         &self,
         admission: &mut Admission,

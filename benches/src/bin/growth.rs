@@ -55,9 +55,12 @@ fn waiters(count: usize, _: usize) {
     });
 }
 
+/// It takes a count and the round's number.
+type Work = fn(usize, usize);
+
 fn main() {
     println!("| µs each | usual number | at that | at ten times that |\n|---|--:|--:|--:|");
-    let kinds: [(_, _, fn(usize, usize)); 4] = [
+    let kinds: [(_, _, Work); 4] = [
         ("names", 200, names),
         ("keys", 10_000, keys),
         ("failing calls in one attempt", 10_000, nested_calls),

@@ -11,7 +11,8 @@ impl FleetError {
     pub(super) fn from_redis(error: redis::RedisError) -> Self {
         Self(match error.code() {
             _ if error.is_io_error() => format!("Redis can't be reached: {error}"),
-            Some(code) => format!("Redis answered {}", code.escape_debug()),
+            Some("ERR") => "Redis answered ERR: check the URL's password and database, and that it allows scripts".into(),
+Some(code) => format!("Redis answered {}", code.escape_debug()),
             None => format!("Redis can't be used: {}", error.category()),
         })
     }

@@ -177,6 +177,7 @@ fn hold(registry: &Arc<Registry>, name: &str, mode: Mode) {
 
 impl Drop for Member {
     fn drop(&mut self) {
+        tracing::info!(target: "resilient", "left the fleet: its overrides are lifted here");
         self.go_alone(Tick::now());
         self.expire_overrides(Tick::NEVER);
     }

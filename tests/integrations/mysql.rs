@@ -19,6 +19,7 @@ async fn real_errors_get_the_right_verdicts_and_an_outage_opens_the_breaker() {
         CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL CHECK (n >= 0));
         INSERT INTO t VALUES (1, 0), (2, 0);
         CREATE USER app; GRANT ALL ON shop.* TO app;
+        CREATE USER guarded IDENTIFIED BY 'secret';
         CREATE USER rationed WITH MAX_USER_CONNECTIONS 1; GRANT ALL ON shop.* TO rationed";
     root.execute(schema).await.unwrap();
 
@@ -106,7 +107,8 @@ async fn locks(server: &MySql) {
 }
 
 async fn logins(server: &MySql) {
-    assert_eq!(judged(connect(server, "missing").await), (1045, FAILURE));
+    // Not an unknown user: the server gives one a login method at random, and some need RSA.
+    assert_eq!(judged(connect(server, "guarded").await), (1045, FAILURE));
     assert_eq!(
         judged(MySqlConnection::connect(&server.url("root", "missing")).await),
         (1049, IGNORED)

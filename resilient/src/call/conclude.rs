@@ -10,7 +10,7 @@ use crate::outcome::cause::Cause;
 use crate::outcome::ending::{Ending, EndingKind};
 use crate::outcome::error::{Error, Stop};
 use crate::registry::breaker::Breaker;
-use crate::registry::function::Tally;
+use crate::registry::function::CallEvent;
 use crate::retry::decision::Cost;
 
 impl Call<'_> {
@@ -106,7 +106,7 @@ impl Call<'_> {
     pub(crate) fn fall_back(&self) {
         let now = Tick::now();
         self.count(Event::FellBack, now);
-        self.setup.function.count(Tally::FellBack);
+        self.setup.function.count(CallEvent::FellBack);
         if tracing::enabled!(target: "resilient", tracing::Level::DEBUG) {
             // Refusals come as fast as callers do.
             let is_refusal = matches!(self.ending, Ending::Stopped(Stop::Refused(_)));
@@ -133,7 +133,7 @@ impl Call<'_> {
     #[cold]
     fn report(&self) {
         match self.stage {
-            Stage::Running => self.setup.function.count(Tally::Dropped),
+            Stage::Running => self.setup.function.count(CallEvent::Dropped),
             Stage::Ended => self.setup.function.count(self.ending.kind().into()),
             Stage::Succeeded => {}
         }

@@ -16,7 +16,7 @@ use crate::context::findings::Findings;
 use crate::context::notes;
 use crate::outcome::verdict::Verdict;
 use crate::registry::breaker::Breaker;
-use crate::registry::function::Tally;
+use crate::registry::function::CallEvent;
 use crate::retry::budget::Claim;
 use crate::retry::hedge::Hedge;
 
@@ -185,7 +185,7 @@ impl<'a> Call<'a> {
         self.inject(&mut hedge);
         latency.into_iter().for_each(|latency| latency.add_hedge(now));
         self.count(Event::Hedged, now);
-        self.setup.function.count(Tally::Hedged);
+        self.setup.function.count(CallEvent::Hedged);
         log!(DEBUG, self, "hedging");
         Some(hedge)
     }

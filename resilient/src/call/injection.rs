@@ -7,7 +7,7 @@ use super::{Call, log};
 use crate::base::time::Tick;
 use crate::base::timer::Timer;
 use crate::registry::breaker::Breaker;
-use crate::registry::faults::{self, Effect, Injected};
+use crate::registry::faults::{self, FaultKind, Injected};
 
 /// Boxed, because few attempts have a fault.
 #[derive(Default)]
@@ -43,18 +43,18 @@ impl<'a> Call<'a> {
                 let (delayed_until, timer) = (attempt.started, Timer::default());
                 Box::new(Active { delayed_until, timer, fate: Fate::Runs })
             });
-            match fault.effect() {
-                Effect::Delay(delay) => active.delayed_until = active.delayed_until.after(delay),
-                Effect::Hang => active.delayed_until = Tick::NEVER,
-                Effect::Failure => active.fate = Fate::Fails,
-                Effect::LostReply => active.fate = active.fate.max(Fate::LosesItsReply),
+            match fault.kind() {
+                FaultKind::Delay(delay) => active.delayed_until = active.delayed_until.after(delay),
+                FaultKind::Hang => active.delayed_until = Tick::NEVER,
+                FaultKind::Failure => active.fate = Fate::Fails,
+                FaultKind::LostReply => active.fate = active.fate.max(Fate::LosesItsReply),
             }
         }
     }
 
     fn can_meet(&self, fault: &Injected) -> bool {
         let can = self.setup.can_return_our_error
-            || matches!(fault.effect(), Effect::Delay(_) | Effect::Hang);
+            || matches!(fault.kind(), FaultKind::Delay(_) | FaultKind::Hang);
         if !can && fault.is_first_to_skip(self.setup.function.name()) {
             log!(
                 WARN,

@@ -12,7 +12,7 @@ use crate::context::notes;
 use crate::outcome::cause::Cause;
 use crate::outcome::ending::Ending;
 use crate::outcome::error::{Refusal, Stop};
-use crate::registry::function::Tally;
+use crate::registry::function::CallEvent;
 use crate::retry::budget::Claim;
 use crate::retry::decision::{Cost, Halt, Situation};
 
@@ -68,7 +68,7 @@ impl Call<'_> {
         self.findings = self.findings.map(Findings::only_effect);
         self.notes.next_attempt();
         self.count(Event::Retried, now);
-        self.setup.function.count(Tally::Retried);
+        self.setup.function.count(CallEvent::Retried);
         let cause = self.ending.kind().name();
         log!(DEBUG, self, retry = self.retried, wait_ms = wait / MILLISECOND, cause, "retrying");
     }

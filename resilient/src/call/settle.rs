@@ -10,7 +10,7 @@ use crate::context::notes;
 use crate::outcome::ending::{Ending, EndingKind};
 use crate::outcome::error::Stop;
 use crate::outcome::verdict::Verdict;
-use crate::registry::function::Tally;
+use crate::registry::function::CallEvent;
 
 #[doc(hidden)]
 pub enum Step<T, E> {
@@ -77,7 +77,7 @@ impl<'a> Call<'a> {
     #[inline(always)] // An attempt that never suspended takes no time, and much then folds away.
     fn succeed(&mut self, attempt: &mut Attempt<'a>) {
         attempt.record_success();
-        self.setup.function.count(Tally::Succeeded);
+        self.setup.function.count(CallEvent::Succeeded);
         (self.ending, self.stage) = (Ending::Answered, Stage::Succeeded);
         // A retry always has notes.
         if attempt.frame.findings.is_some() || notes::are_about(&attempt.frame.notes) {
@@ -146,7 +146,7 @@ impl<'a> Call<'a> {
             return;
         };
         let (cause, limit_ms) = (self.ending.kind().name(), limit / MILLISECOND);
-        self.setup.function.count(Tally::AttemptTimedOut);
+        self.setup.function.count(CallEvent::AttemptTimedOut);
         if self.setup.function.timeout_warnings.allows(now) {
             log!(WARN, self, cause, limit_ms, "timed out");
         } else {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use super::setting::{Setting, Slot};
+use super::setting::{Phase, Setting, Slot};
 use super::{Config, check};
 use crate::breaker::config::BreakerConfig;
 use crate::breaker::state::Mode;
@@ -94,13 +94,14 @@ impl Config {
 }
 
 fn write(settings: &Settings) -> Result<(), ConfigError> {
-    let mut in_turn: Vec<_> = settings.values().collect();
-    in_turn.sort_by_key(|setting| setting.turn());
-    let (first, releases) = in_turn.split_at(in_turn.partition_point(|setting| setting.turn() < 3));
+    let mut in_order: Vec<_> = settings.values().collect();
+    in_order.sort_by_key(|setting| setting.phase());
+    let (first, releases) =
+        in_order.split_at(in_order.partition_point(|setting| setting.phase() < Phase::Release));
     first.iter().try_for_each(|setting| setting.write())?;
     for setting in first {
         if let Setting::Defaults(defaults) = setting {
-            for breaker in current().all().0 {
+            for breaker in current().all_breakers() {
                 breaker.reconfigure(breaker.config().over(defaults).max_keys, BreakerConfig::clone);
             }
         }

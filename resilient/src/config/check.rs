@@ -21,7 +21,7 @@ pub(super) fn ranges<'a>(settings: impl Iterator<Item = &'a Setting>) -> Result<
             Setting::Defaults(new) => {
                 new.validate().map_err(|error| ConfigError::new(format!("`defaults`: {error}")))?;
                 defaults = new.clone();
-                for breaker in registry.all().0 {
+                for breaker in registry.all_breakers() {
                     breakers.entry(breaker.name().to_owned()).or_insert_with(|| breaker.config());
                 }
             }
@@ -163,7 +163,7 @@ pub(super) fn warn_of_names<'a>(
     breakers: impl Iterator<Item = &'a String>,
     budgets: impl Iterator<Item = &'a String>,
 ) {
-    let (known_breakers, known_budgets) = current().all();
+    let (known_breakers, known_budgets) = (current().all_breakers(), current().all_budgets());
     let breakers = breakers.inspect(|name| {
         if ["default", "defaults"].contains(&name.to_lowercase().as_str()) {
             tracing::warn!(target: "resilient", name, "this is one breaker's name, and sets no defaults: move its keys to `[defaults]`");
@@ -176,7 +176,7 @@ pub(super) fn warn_of_names<'a>(
 /// Forcing a misspelt breaker open looks like success, while the real one goes on.
 pub(super) fn warn_of_unknown<'a>(overridden: impl Iterator<Item = &'a String>) {
     const MOST_CHECKED: usize = 100;
-    let known = current().all().0;
+    let known = current().all_breakers();
     for name in
         overridden.take(MOST_CHECKED).filter(|name| known.iter().all(|known| known.name() != *name))
     {

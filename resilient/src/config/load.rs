@@ -15,21 +15,21 @@ const DEEPEST: usize = 16;
 
 pub(super) fn load<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Value, D::Error> {
     let refusal = Cell::new(None);
-    let loaded = Place { key: None, depth: 1, refusal: &refusal }.deserialize(deserializer);
+    let loaded = Nesting { key: None, depth: 1, refusal: &refusal }.deserialize(deserializer);
     // On an error's way out, a loader may add whole keys or lines to it. So ours is made afresh.
     loaded.map_err(|error| refusal.take().map_or(error, de::Error::custom))
 }
 
 /// Where in the document a value is.
 #[derive(Clone, Copy)]
-struct Place<'a> {
+struct Nesting<'a> {
     /// The nearest key above it.
     key: Option<&'a str>,
     depth: usize,
     refusal: &'a Cell<Option<String>>,
 }
 
-impl Place<'_> {
+impl Nesting<'_> {
     /// Checks the table or list that is here, with the entries that it has shown so far.
     fn check<E: de::Error>(self, entries: usize) -> Result<(), E> {
         let problem = if self.depth > DEEPEST {
@@ -53,7 +53,7 @@ impl Place<'_> {
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Place<'_> {
+impl<'de> DeserializeSeed<'de> for Nesting<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
@@ -69,7 +69,7 @@ macro_rules! as_text {
     )*};
 }
 
-impl<'de> Visitor<'de> for Place<'_> {
+impl<'de> Visitor<'de> for Nesting<'_> {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -106,7 +106,7 @@ impl<'de> Visitor<'de> for Place<'_> {
         loop {
             self.check(entries.len())?;
             let Some(key) = map.next_key::<String>()? else { return Ok(Value::Table(entries)) };
-            let value = map.next_value_seed(Place { key: Some(&key), ..self.inside() })?;
+            let value = map.next_value_seed(Nesting { key: Some(&key), ..self.inside() })?;
             entries.push((key, value));
         }
     }

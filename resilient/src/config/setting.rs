@@ -27,6 +27,16 @@ pub(super) enum Part {
     Mode,
 }
 
+/// The order in which a file is written. A breaker is forced open first and let go last, so that no
+/// call gets through with half of the change. Defaults come before the breakers that read them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Phase {
+    ForceOpen,
+    Defaults,
+    Entries,
+    Release,
+}
+
 impl Setting {
     pub(super) fn slot(&self) -> Slot {
         match self {
@@ -67,14 +77,12 @@ impl Setting {
         Ok(())
     }
 
-    /// A breaker is forced open before anything else changes, and let go after, so that no call gets
-    /// through with half of the change. Defaults come before the breakers that read them.
-    pub(super) fn turn(&self) -> u8 {
+    pub(super) fn phase(&self) -> Phase {
         match self {
-            Self::Mode(_, Mode::ForcedOpen) => 0,
-            Self::Defaults(_) => 1,
-            Self::Breaker(..) | Self::Budget(..) | Self::Tuning(..) => 2,
-            Self::Mode(..) => 3,
+            Self::Mode(_, Mode::ForcedOpen) => Phase::ForceOpen,
+            Self::Defaults(_) => Phase::Defaults,
+            Self::Breaker(..) | Self::Budget(..) | Self::Tuning(..) => Phase::Entries,
+            Self::Mode(..) => Phase::Release,
         }
     }
 

@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+const BARE_ERR: &str =
+    "Redis answered ERR: check the URL's password and database, and that it allows scripts";
+
 /// An argument was wrong, or Redis could not be used. The message never holds the URL's password.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FleetError(pub(super) String);
@@ -11,8 +14,8 @@ impl FleetError {
     pub(super) fn from_redis(error: redis::RedisError) -> Self {
         Self(match error.code() {
             _ if error.is_io_error() => format!("Redis can't be reached: {error}"),
-            Some("ERR") => "Redis answered ERR: check the URL's password and database, and that it allows scripts".into(),
-Some(code) => format!("Redis answered {}", code.escape_debug()),
+            Some("ERR") => BARE_ERR.into(),
+            Some(code) => format!("Redis answered {}", code.escape_debug()),
             None => format!("Redis can't be used: {}", error.category()),
         })
     }

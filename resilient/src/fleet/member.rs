@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::format::{self, Report, Reported, Sum};
 use super::opening::{Opening, Vote};
 use super::share::{Census, Demands, demand, share};
-use super::store::{Answer, Standing};
+use super::store::{Answer, Attendance};
 use crate::base::time::{MILLISECOND, Nanos, Tick, nanos};
 use crate::breaker::config::BreakerConfig;
 use crate::breaker::state::Mode;
@@ -41,7 +41,7 @@ pub(super) struct Member {
 impl Member {
     pub(super) fn new(registry: Arc<Registry>, expected: u32) -> Self {
         *registry.members.write() = Some(expected);
-        for breaker in registry.all().0.iter().filter(|breaker| breaker.config().shared) {
+        for breaker in registry.all_breakers().iter().filter(|breaker| breaker.config().shared) {
             breaker.reconfigure(breaker.config().max_keys, BreakerConfig::clone);
         }
         let (parts, overrides) = Default::default();
@@ -58,7 +58,7 @@ impl Member {
     pub(super) fn report(&mut self, now: Tick) -> (Report, Vec<(String, u64)>) {
         let elapsed = now.since(std::mem::replace(&mut self.reported_at, now));
         let (mut report, mut sums) = (Report::default(), Vec::new());
-        for breaker in self.registry.all().0 {
+        for breaker in self.registry.all_breakers() {
             let (name, reading) = (breaker.name().to_owned(), breaker.reading(now));
             let (state, mode) = (reading.state.to_string(), reading.mode.to_string());
             report.breakers.insert(
@@ -104,10 +104,10 @@ impl Member {
                 self.set_mode(name, mode, left, now);
             }
         }
-        match answer.standing {
-            Standing::Early => return,
-            Standing::Absent => self.go_alone(now),
-            Standing::Present => self.follow_last_round(answer, now),
+        match answer.attendance {
+            Attendance::Early => return,
+            Attendance::Absent => self.go_alone(now),
+            Attendance::Present => self.follow_last_round(answer, now),
         }
         self.parts.values_mut().for_each(|part| part.asked = part.asking);
     }

@@ -37,7 +37,7 @@ pub(super) enum Vote {
 #[derive(Debug, Default)]
 pub(super) struct Opening {
     evidence: Evidence,
-    fleet_s: FleetOpening,
+    fleet_opening: FleetOpening,
     successes: u64,
     succeeded_at: Option<Tick>,
 }
@@ -72,18 +72,19 @@ impl Opening {
     /// Whether to open now, given the last round's votes.
     pub(super) fn adopts(&mut self, reading: &Reading, open: u64, voters: u64, now: Tick) -> bool {
         if open < 2 || open <= voters / 2 {
-            self.fleet_s = FleetOpening::Unheeded;
+            self.fleet_opening = FleetOpening::Unheeded;
             return false;
         }
         let succeeds = reading.failures_in_a_row == 0
             && self.succeeded_at.is_some_and(|at| now.since(at) < RECENT);
-        let adopts =
-            reading.state == State::Closed && self.fleet_s == FleetOpening::Unheeded && !succeeds;
+        let adopts = reading.state == State::Closed
+            && self.fleet_opening == FleetOpening::Unheeded
+            && !succeeds;
         if adopts {
             self.evidence = Evidence::NotOwn;
         }
         if adopts || reading.state != State::Closed {
-            self.fleet_s = FleetOpening::Heeded;
+            self.fleet_opening = FleetOpening::Heeded;
         }
         adopts
     }

@@ -22,7 +22,7 @@ type Hash = HashMap<Vec<u8>, Vec<u8>>;
 /// The answer to a member's report.
 pub(super) struct Answer {
     pub(super) now_ms: u64,
-    pub(super) standing: Standing,
+    pub(super) attendance: Attendance,
     /// In the last round.
     pub(super) present: u32,
     sums: Hash,
@@ -30,7 +30,7 @@ pub(super) struct Answer {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Standing {
+pub(super) enum Attendance {
     /// It has reported in this round before, and this report was not counted.
     Early,
     /// It is not among the last round's members.
@@ -67,12 +67,12 @@ impl Store {
             serde_json::to_string(report).map_err(|error| FleetError(error.to_string()))?;
         let (now_ms, is_first, was_present, present, sums, modes) =
             self.run("report", (member, report, sums)).await?;
-        let standing = match (is_first, was_present) {
-            (false, _) => Standing::Early,
-            (true, false) => Standing::Absent,
-            (true, true) => Standing::Present,
+        let attendance = match (is_first, was_present) {
+            (false, _) => Attendance::Early,
+            (true, false) => Attendance::Absent,
+            (true, true) => Attendance::Present,
         };
-        Ok(Answer { now_ms, standing, present, sums, overrides: readable(modes).collect() })
+        Ok(Answer { now_ms, attendance, present, sums, overrides: readable(modes).collect() })
     }
 
     pub(super) async fn set_mode(

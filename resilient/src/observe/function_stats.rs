@@ -1,19 +1,19 @@
 //! What one function's calls came to.
 
-use crate::registry::function::{TALLIES, Tally};
+use crate::registry::function::{CALL_EVENTS, CallEvent};
 
 /// The counts of one annotated function or named [`Policy`](crate::Policy), since the start.
 ///
 /// Each call has one ending, which is what it came to before any fallback.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct FunctionStats([u64; TALLIES]);
+pub struct FunctionStats([u64; CALL_EVENTS]);
 
 macro_rules! counts {
-    ($($list:ident { $($(#[$doc:meta])* $name:ident: $tally:ident,)* })*) => {
+    ($($list:ident { $($(#[$doc:meta])* $name:ident: $event:ident,)* })*) => {
         impl FunctionStats {$(
             $($(#[$doc])*
             pub fn $name(&self) -> u64 {
-                self.0[Tally::$tally as usize]
+                self.0[CallEvent::$event as usize]
             })*
 
             pub(crate) fn $list(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
@@ -60,7 +60,7 @@ impl FunctionStats {
         self.endings().map(|(_, count)| count).sum()
     }
 
-    pub(super) fn add(&mut self, counts: [u64; TALLIES]) {
+    pub(super) fn add(&mut self, counts: [u64; CALL_EVENTS]) {
         self.0.iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
     }
 

@@ -15,7 +15,7 @@ use crate::retry::budget::BudgetStats;
 /// Print it for a table. With the feature `serde` it is also `Serialize`.
 pub fn snapshot() -> Snapshot {
     let registry = registry::current();
-    let (breakers, budgets) = registry.all();
+    let (breakers, budgets) = (registry.all_breakers(), registry.all_budgets());
     let mut functions = BTreeMap::<_, FunctionStats>::new();
     for (_, function) in registry.functions.all() {
         let counts = function.counts.all();

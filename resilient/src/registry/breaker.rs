@@ -1,10 +1,9 @@
 //! A breaker's public handle, which joins its circuit, limits, statistics and keys.
 
 use std::borrow::Cow;
-use std::fmt::{self, Display};
+use std::fmt;
 use std::panic::Location;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
 use once_cell::sync::OnceCell;
 
@@ -14,26 +13,19 @@ use super::shelf::{SpellCheck, Tenure};
 use super::{Registry, current, isolated, new_id};
 use crate::base::counters::Spread;
 use crate::base::sync::RwLock;
-use crate::base::time::{Nanos, SECOND, Tick};
+use crate::base::time::Tick;
 use crate::breaker::circuit::{Circuit, Sink};
 use crate::breaker::config::BreakerConfig;
 use crate::breaker::feed::Feed;
-use crate::breaker::keys::{Evictable, KeyId, KeyText, Keys};
-use crate::breaker::latency::Latency;
+use crate::breaker::keys::Keys;
 use crate::breaker::machine::{Change, Machine};
-use crate::breaker::meter::{Event, Meter};
+use crate::breaker::meter::Meter;
 use crate::breaker::state::{Mode, Modes, State};
-use crate::breaker::stats::{Counts, Stats};
-use crate::breaker::tally::Lane;
 use crate::context::notes;
 use crate::limit::adaptive::Shift;
-use crate::limit::limiter::{Limiter, Load};
+use crate::limit::limiter::Limiter;
 use crate::outcome::config_error::ConfigError;
 use crate::outcome::error::{Error, Name, Stop};
-use crate::retry::budget::Claim;
-
-/// A key that nobody has asked for in this long may be evicted though it is open.
-const FORGOTTEN_AFTER: Nanos = 600 * SECOND;
 
 /// A handle to a circuit breaker. Clones are cheap, and share it.
 ///
@@ -43,20 +35,20 @@ pub struct Breaker(pub(super) Arc<Shared>);
 
 pub(super) struct Shared {
     pub(super) id: u64,
-    name: Name,
+    pub(super) name: Name,
     pub(super) circuit: Circuit,
     pub(super) limiter: Limiter,
-    meter: Arc<Meter>,
-    feed: Feed,
-    home: Weak<Registry>,
+    pub(super) meter: Arc<Meter>,
+    pub(super) feed: Feed,
+    pub(super) home: Weak<Registry>,
     /// The budget of its name, once a call with retries has used it.
-    budget: OnceCell<Budget>,
+    pub(super) budget: OnceCell<Budget>,
     /// Taken before any circuit's lock, never after.
     pub(super) keys: RwLock<Keys<Breaker>>,
-    keyed: Option<Keyed>,
-    modes: RwLock<Modes>,
-    spell_check: SpellCheck,
-    tenancy: Tenancy,
+    pub(super) keyed: Option<Keyed>,
+    pub(super) modes: RwLock<Modes>,
+    pub(super) spell_check: SpellCheck,
+    pub(super) tenancy: Tenancy,
     /// When an injected fault last struck one of its attempts.
     #[cfg(feature = "fleet")]
     pub(super) injected_at: RwLock<Option<Tick>>,
@@ -64,18 +56,18 @@ pub(super) struct Shared {
 
 /// A key has that of the breaker that it came from.
 #[derive(Clone, Copy, PartialEq)]
-enum Tenancy {
+pub(super) enum Tenancy {
     Registered,
     Owned,
 }
 
-struct Keyed {
-    key: Arc<str>,
-    parent_meter: Arc<Meter>,
+pub(super) struct Keyed {
+    pub(super) key: Arc<str>,
+    pub(super) parent_meter: Arc<Meter>,
 }
 
 impl Shared {
-    fn new(
+    pub(super) fn new(
         name: Name,
         (config, mode): (BreakerConfig, Mode),
         members: Option<u32>,
@@ -185,7 +177,7 @@ impl Breaker {
         self.registry().map(|home| home.defaults.read().clone()).unwrap_or_default()
     }
 
-    fn members(&self) -> Option<u32> {
+    pub(super) fn members(&self) -> Option<u32> {
         *self.registry()?.members.read()
     }
 
@@ -237,54 +229,6 @@ impl Breaker {
         });
     }
 
-    /// What it has seen.
-    pub fn stats(&self) -> Stats {
-        let now = Tick::now();
-        let (state, mode, last_change, mut results) = self.look(now, |machine| {
-            (machine.state(), machine.mode(), machine.last_change, machine.results())
-        });
-        let Load { mut in_flight, mut waiting, limit } = self.load();
-        let (mut keys, mut open_keys, mut limited_keys) = (0, 0, 0);
-        let all_keys = self.0.keys.read().all();
-        for key in all_keys {
-            let (state, key_results) =
-                key.look(now, |machine| (machine.state(), machine.results()));
-            results += key_results;
-            let load = key.load();
-            in_flight += load.in_flight;
-            waiting += load.waiting;
-            limited_keys += u64::from(load.limit.is_some());
-            keys += 1;
-            open_keys += u64::from(state != State::Closed);
-        }
-        let reading = self.0.meter.read(now);
-        Stats {
-            state,
-            mode,
-            last_transition: last_change
-                .map(|change| (change.reason, Duration::from_nanos(now.since(change.at)))),
-            window: Counts::of(reading.window).judged(results),
-            total: Counts::of(reading.total),
-            in_flight,
-            waiting,
-            limit,
-            limited_keys,
-            latency: reading.latency,
-            keys,
-            open_keys,
-        }
-    }
-
-    /// The breaker for one host or tenant, with this one's settings and a state of its own.
-    ///
-    /// At `max_keys`, a key that nobody is using makes room, if it is closed or has not been asked
-    /// for in ten minutes. If none is found, you get this breaker itself, as you do if it is a key
-    /// already. Of a key longer than 128 bytes, only the
-    /// start and a hash are kept.
-    pub fn for_key(&self, key: impl Display) -> Self {
-        self.for_key_at(key, Tick::now())
-    }
-
     /// Asks to make one attempt, where neither the attribute nor a [`Policy`](crate::Policy) fits.
     /// It never waits for a place or a turn.
     ///
@@ -307,11 +251,6 @@ impl Breaker {
 
     pub(super) fn look<R>(&self, now: Tick, read: impl FnOnce(&Machine) -> R) -> R {
         self.0.circuit.with_machine(now, self, |machine| read(machine))
-    }
-
-    fn load(&self) -> Load {
-        let load = self.0.limiter.load();
-        Load { in_flight: load.in_flight + self.0.circuit.tally.running(Lane::Unlimited), ..load }
     }
 
     /// Holds the keys' lock throughout, so that a key born meanwhile does not miss the change.
@@ -353,54 +292,6 @@ impl Breaker {
         self.0.name.clone()
     }
 
-    /// Tells a keyed breaker from all others. `None` if this is not one.
-    pub(crate) fn key_id(&self) -> Option<u64> {
-        self.0.keyed.as_ref().map(|_| self.0.id)
-    }
-
-    #[inline]
-    pub(crate) fn for_key_at(&self, key: impl Display, now: Tick) -> Self {
-        if self.0.keyed.is_some() {
-            return self.clone();
-        }
-        KeyText::with(key, |text| {
-            let key = KeyId::of(text);
-            let known = self.0.keys.read().get(key, now);
-            known.unwrap_or_else(|| self.add_key(key, text, now))
-        })
-    }
-
-    #[cold]
-    fn add_key(&self, key: KeyId, text: &[u8], now: Tick) -> Self {
-        let Shared { name, circuit, meter, feed, home, keys, .. } = &*self.0;
-        let mut keys = keys.write();
-        if let Some(known) = keys.get(key, now) {
-            return known;
-        }
-        let settings = circuit.settings();
-        if !keys.make_room(settings.0.max_keys as usize, now) {
-            return self.clone();
-        }
-        let keyed =
-            Keyed { key: String::from_utf8_lossy(text).into(), parent_meter: meter.clone() };
-        let shared = Shared::new(
-            name.clone(),
-            settings,
-            self.members(),
-            Spread::Single,
-            feed.clone(),
-            home.clone(),
-        );
-        let new = Self(Arc::new(Shared {
-            keyed: Some(keyed),
-            tenancy: self.0.tenancy,
-            modes: RwLock::new(*self.0.modes.read()),
-            ..shared
-        }));
-        keys.insert(key, new.clone(), now);
-        new
-    }
-
     /// The budget of its name.
     #[inline]
     pub(crate) fn budget(&self) -> Cow<'_, Budget> {
@@ -421,37 +312,10 @@ impl Breaker {
         Cow::Borrowed(budget.get_or_init(look_up))
     }
 
-    /// How much of the budget a retry through this breaker may draw on.
-    pub(crate) fn claim(&self, now: Tick) -> Claim {
-        let is_failing = self.0.keyed.is_some() && self.look(now, Machine::failures_in_a_row) > 1;
-        if is_failing { Claim::Half } else { Claim::Whole }
-    }
-
     pub(crate) fn check_spelling(&self, used_at: &Location<'_>) {
         if self.0.spell_check.take() {
             current().breakers.warn_if_misspelt("breaker", self.name(), used_at);
         }
-    }
-
-    /// Its own statistics, and for a key also those of the breaker that it came from.
-    pub(super) fn each_meter(&self, act: impl Fn(&Meter)) {
-        act(&self.0.meter);
-        if let Some(keyed) = &self.0.keyed {
-            act(&keyed.parent_meter);
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn count_success(&self, ran: Nanos) {
-        let named = self.0.keyed.as_ref().map_or(&self.0.meter, |keyed| {
-            self.0.meter.increment(Event::Succeeded);
-            &keyed.parent_meter
-        });
-        named.count_success(ran);
-    }
-
-    pub(crate) fn count(&self, event: Event, now: Tick) {
-        self.each_meter(|meter| meter.count(event, now));
     }
 
     pub(crate) fn is_refusing(&self, now: Tick) -> bool {
@@ -459,19 +323,6 @@ impl Breaker {
             && self.look(now, |machine| {
                 machine.state() == State::Open && machine.mode() != Mode::Observe
             })
-    }
-
-    pub(crate) fn may_log_refusal(&self, now: Tick) -> bool {
-        self.named_meter().refusal_logs.allows(now)
-    }
-
-    /// A key has that of the breaker that it came from.
-    pub(crate) fn latency(&self) -> Option<&Latency> {
-        self.named_meter().latency.as_ref()
-    }
-
-    fn named_meter(&self) -> &Meter {
-        self.0.keyed.as_ref().map_or(&self.0.meter, |keyed| &keyed.parent_meter)
     }
 }
 
@@ -482,20 +333,6 @@ impl Sink for Breaker {
             self.0.limiter.wake_all();
         }
         self.0.feed.publish(self.0.name.clone(), key, change);
-    }
-}
-
-impl Evictable for Breaker {
-    fn may_go(&self, unused_for: Nanos, now: Tick) -> bool {
-        let is_forgotten = || {
-            let (config, mode) = self.0.circuit.settings();
-            // An operator's order stays, and so does a cooldown, however long.
-            mode != Mode::ForcedOpen && unused_for >= config.cooldown_after(u32::MAX)
-        };
-        // A call in flight holds a handle. No new one can appear: that takes the keys' lock.
-        Arc::strong_count(&self.0) == 1
-            && self.0.limiter.is_at_rest(now)
-            && (self.0.circuit.is_closed() || (unused_for >= FORGOTTEN_AFTER && is_forgotten()))
     }
 }
 

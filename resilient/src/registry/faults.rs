@@ -11,7 +11,7 @@ use crate::base::sync::RwLock;
 use crate::base::time::{Nanos, Tick, nanos};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Effect {
+pub(crate) enum FaultKind {
     Delay(Nanos),
     Hang,
     Failure,
@@ -22,7 +22,7 @@ pub(crate) enum Effect {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct Fault {
-    effect: Effect,
+    kind: FaultKind,
     rate: f64,
     times: u64,
     lasting: Nanos,
@@ -30,28 +30,28 @@ pub struct Fault {
 }
 
 impl Fault {
-    const fn of(effect: Effect) -> Self {
-        Self { effect, rate: 1.0, times: u64::MAX, lasting: Nanos::MAX, seed: None }
+    const fn of(kind: FaultKind) -> Self {
+        Self { kind, rate: 1.0, times: u64::MAX, lasting: Nanos::MAX, seed: None }
     }
 
     /// The body starts this much later.
     pub fn delay(delay: Duration) -> Self {
-        Self::of(Effect::Delay(nanos(delay)))
+        Self::of(FaultKind::Delay(nanos(delay)))
     }
 
     /// The body never starts, so only a time limit or the caller ends the attempt.
     pub const fn hang() -> Self {
-        Self::of(Effect::Hang)
+        Self::of(FaultKind::Hang)
     }
 
     /// The attempt fails with [`ErrorKind::Injected`](crate::ErrorKind::Injected), and the body does not run.
     pub const fn failure() -> Self {
-        Self::of(Effect::Failure)
+        Self::of(FaultKind::Failure)
     }
 
     /// The body runs, and then the attempt fails with [`ErrorKind::Injected`](crate::ErrorKind::Injected).
     pub const fn lost_reply() -> Self {
-        Self::of(Effect::LostReply)
+        Self::of(FaultKind::LostReply)
     }
 
     /// Strikes this share of attempts, from 0 to 1. Anything above is all, and anything else none.
@@ -77,11 +77,11 @@ impl Fault {
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.effect {
-            Effect::Delay(delay) => write!(f, "delay of {:?}", Duration::from_nanos(delay)),
-            Effect::Hang => f.write_str("hang"),
-            Effect::Failure => f.write_str("failure"),
-            Effect::LostReply => f.write_str("lost reply"),
+        match self.kind {
+            FaultKind::Delay(delay) => write!(f, "delay of {:?}", Duration::from_nanos(delay)),
+            FaultKind::Hang => f.write_str("hang"),
+            FaultKind::Failure => f.write_str("failure"),
+            FaultKind::LostReply => f.write_str("lost reply"),
         }?;
         if self.rate >= 1.0 { Ok(()) } else { write!(f, " at a rate of {}", self.rate) }
     }
@@ -103,8 +103,8 @@ struct Progress {
 }
 
 impl Injected {
-    pub(crate) fn effect(&self) -> Effect {
-        self.fault.effect
+    pub(crate) fn kind(&self) -> FaultKind {
+        self.fault.kind
     }
 
     pub(crate) fn strikes(&self, now: Tick) -> bool {

@@ -21,7 +21,7 @@ pub(crate) enum Origin {
 
 /// The first eight are how a call ended.
 #[derive(Clone, Copy)]
-pub(crate) enum Tally {
+pub(crate) enum CallEvent {
     Succeeded,
     HealthyError,
     Failed,
@@ -36,9 +36,9 @@ pub(crate) enum Tally {
     FellBack,
 }
 
-pub(crate) const TALLIES: usize = Tally::FellBack as usize + 1;
+pub(crate) const CALL_EVENTS: usize = CallEvent::FellBack as usize + 1;
 
-impl From<EndingKind> for Tally {
+impl From<EndingKind> for CallEvent {
     fn from(ending: EndingKind) -> Self {
         match ending {
             EndingKind::Answered => Self::Succeeded,
@@ -56,7 +56,7 @@ impl From<EndingKind> for Tally {
 pub(crate) struct Function {
     /// `None` for the one that all unnamed policies share, which nothing reads.
     pub(crate) name: Option<&'static String>,
-    pub(crate) counts: Counters<TALLIES>,
+    pub(crate) counts: Counters<CALL_EVENTS>,
     /// Spares a call the lock while there is no tuning.
     is_tuned: AtomicBool,
     tuning: RwLock<Tuning>,
@@ -87,8 +87,8 @@ impl Function {
     }
 
     #[inline(always)]
-    pub(crate) fn count(&self, tally: Tally) {
-        self.counts.increment(tally as usize);
+    pub(crate) fn count(&self, event: CallEvent) {
+        self.counts.increment(event as usize);
     }
 
     #[inline]

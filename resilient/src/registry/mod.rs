@@ -9,12 +9,15 @@ pub(crate) mod faults;
 pub(crate) mod function;
 #[cfg(feature = "testing")]
 pub(crate) mod isolation;
+mod keyed;
 #[cfg(feature = "fleet")]
 pub(crate) mod membership;
 pub(crate) mod permit;
 #[cfg(all(test, resilient_loom))]
 mod races;
+mod recording;
 mod shelf;
+mod statistics;
 pub(crate) mod tuning;
 
 use std::sync::Arc;
@@ -82,7 +85,11 @@ impl Registry {
         Budget(self.budgets.get_or_create(name, tenure, || Budget::registered(name, self).0))
     }
 
-    pub(crate) fn all(&self) -> (Vec<Breaker>, Vec<Budget>) {
-        (self.breakers.all(Breaker), self.budgets.all(Budget))
+    pub(crate) fn all_breakers(&self) -> Vec<Breaker> {
+        self.breakers.all(Breaker)
+    }
+
+    pub(crate) fn all_budgets(&self) -> Vec<Budget> {
+        self.budgets.all(Budget)
     }
 }

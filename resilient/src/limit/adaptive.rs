@@ -78,7 +78,7 @@ struct Round {
 ///
 /// A dependency that has turned slow, or moved away, is slow at any load. Unless that is noticed, the
 /// limit would starve it in pursuit of a latency that it can no longer give.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 struct Plateau {
     latency: f64,
     least_in_flight: f64,
@@ -278,3 +278,6 @@ impl Round {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -184,3 +184,17 @@ fn any_usual_spelling_of_a_key_works_and_doubtful_names_get_a_warning() {
         [1, 1]
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_percentile_from_the_file_stops_hedging_when_its_hedges_keep_losing() {
+    let (_guard, logs) = (isolate(), Logs::capture());
+    let policy = Policy::new().name("search").breaker("search").hedge(secs(1)).no_budget();
+    for hedge in ["2s", "p90"] {
+        file(&format!("policies.search.hedge = '{hedge}'")).reload().unwrap();
+    }
+    for length in [2; 900].into_iter().chain([9; 30]) {
+        policy.call(|| async { io::Result::Ok(sleep(ms(length)).await) }).await.unwrap();
+    }
+    assert_eq!(resilient::breaker("search").stats().total().hedged(), 16);
+    assert!(logs.with("setting changed")[1].ends_with(r#"from="2s" to="p90""#));
+}

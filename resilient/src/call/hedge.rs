@@ -79,6 +79,7 @@ impl<'a> Call<'a> {
         classify: impl Fn(&Result<T, E>) -> Verdict,
         settle: impl Fn(&mut Self, &mut Attempt<'a>, Output<T, E>, Seen) -> Step<T, E>,
     ) -> Step<T, E> {
+        let hedge = self.setup.tuned_hedge.unwrap_or(hedge);
         let mut due = self.hedge_due(hedge, first.started);
         let (mut older, mut newer, mut timer) =
             (Runner::start(first, &mut body), None, Timer::default());
@@ -145,7 +146,7 @@ impl<'a> Call<'a> {
 
     fn hedge_due(&self, hedge: Hedge, started: Tick) -> Tick {
         let recent = |percent| self.breaker?.latency()?.hedge_delay(percent, started);
-        let delay = match self.setup.tuned_hedge.unwrap_or(hedge) {
+        let delay = match hedge {
             _ if !self.setup.plan.retries.idempotent => None,
             Hedge::After(delay) => Some(nanos(delay)),
             Hedge::P90 => recent(90),

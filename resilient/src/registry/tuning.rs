@@ -80,8 +80,8 @@ impl Tuning {
         macro_rules! each {
             ($($key:ident),*) => { [$(self.$key.map(|value| (stringify!($key), format!("{value:?}")))),*] };
         }
-        let all =
-            each!(timeout, deadline, retries, backoff, max_backoff, backoff_factor, jitter, hedge);
-        all.into_iter().flatten().collect()
+        let all = each!(timeout, deadline, retries, backoff, max_backoff, backoff_factor, jitter);
+        let hedge = self.hedge.map(|hedge| ("hedge", hedge.described()));
+        all.into_iter().chain([hedge]).flatten().collect()
     }
 }

@@ -20,6 +20,17 @@ pub enum Hedge {
     P99,
 }
 
+impl Hedge {
+    /// As a file or the attribute gives it.
+    #[cfg(feature = "serde")]
+    pub(crate) fn described(self) -> String {
+        match self {
+            Self::After(delay) => format!("{delay:?}"),
+            percentile => format!("{percentile:?}").to_lowercase(),
+        }
+    }
+}
+
 impl From<Duration> for Hedge {
     fn from(delay: Duration) -> Self {
         Self::After(delay)

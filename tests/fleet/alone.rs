@@ -5,40 +5,12 @@ use std::io;
 use futures_util::FutureExt;
 
 use crate::prelude::*;
-
-fn signal(server: &Redis, signal: &str) {
-    let status = std::process::Command::new("sh")
-        .arg("-c")
-        .arg(format!("kill -{signal} {}", server.pid()))
-        .status();
-    assert!(status.unwrap().success());
-}
-
-fn write_rubbish(server: &Redis) {
-    let round = command::<(u64, u64)>(server, &["TIME"]).0 * 2;
-    let rounds = (round - 2..round + 20)
-        .flat_map(|round| ["members", "sums"].map(|part| format!("round:{round}:{part}")));
-    for key in rounds.chain(["modes".into()]) {
-        command::<()>(server, &["SET", &format!("resilient:1:{{shop}}:{key}"), "rubbish"]);
-    }
-}
+use crate::troubles::{TROUBLES, Trouble};
 
 #[tokio::test]
 #[ignore = "needs Redis: use .ci/run"]
 async fn whatever_happens_to_the_server_calls_never_wait_for_it_and_an_override_lasts_its_time() {
-    type Act = fn(&Redis);
-    let flush: Act = |server| command(server, &["FLUSHALL"]);
-    let troubles: [(Act, Act, usize); 4] = [
-        (|server| signal(server, "STOP"), |server| signal(server, "CONT"), 1),
-        (flush, |_| {}, 0),
-        (
-            |server| command(server, &["REPLICAOF", "127.0.0.1", &server.port().to_string()]),
-            |server| command(server, &["REPLICAOF", "NO", "ONE"]),
-            1,
-        ),
-        (write_rubbish, flush, 1),
-    ];
-    for (harm, mend, warnings) in troubles {
+    for Trouble { harm, mend, warnings } in TROUBLES {
         let (_guard, logs, server) = (isolate(), Logs::capture(), Redis::start("redis-server"));
         let fleet = Fleet::join(server.url(), "shop", 1).unwrap();
         let config = BreakerConfig::new().max_rate(1_000, secs(1)).burst(100).shared(true);
@@ -133,6 +105,7 @@ async fn a_wrong_argument_is_refused_with_its_cause() {
         (Fleet::join("http://:hunter2@host", "shop", 1).err(), "URL"),
         (Fleet::join(url.as_str(), " ", 1).err(), "fleet's name"),
         (Fleet::join(url.as_str(), "shop", 0).err(), "expected_members"),
+        (Fleet::join(url.as_str(), "other", 1).err(), "already in a fleet"),
         (fleet.set_mode("", Mode::ForcedOpen, secs(1)).await.err(), "breaker's name"),
         (fleet.set_mode("a", Mode::ForcedOpen, Duration::MAX).await.err(), "a week"),
         (fleet.set_mode("a", Mode::ForcedOpen, secs(1)).await.err(), "can't be reached"),
@@ -140,4 +113,6 @@ async fn a_wrong_argument_is_refused_with_its_cause() {
         let error = error.unwrap().to_string();
         assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");
     }
+    drop(fleet);
+    assert!(Fleet::join(url, "other", 1).is_ok());
 }

@@ -27,6 +27,7 @@ mod store;
 mod task;
 
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
@@ -42,11 +43,14 @@ use crate::registry;
 /// This process's membership of a fleet. It leaves when the last clone is dropped.
 #[derive(Clone, Debug)]
 #[must_use = "keep it, or the process leaves the fleet at once"]
-pub struct Fleet(mpsc::Sender<Request>);
+pub struct Fleet {
+    requests: mpsc::Sender<Request>,
+    _membership: Arc<()>,
+}
 
 impl Fleet {
-    /// Joins the fleet of this name. It returns at once, whether or not Redis is there. Call it once
-    /// in a process, inside a tokio runtime.
+    /// Joins the fleet of this name. It returns at once, whether or not Redis is there. Call it
+    /// inside a tokio runtime. A process is in one fleet at a time.
     ///
     /// Until the fleet has been counted, a shared rate is divided by `expected_members`.
     pub fn join(
@@ -63,6 +67,7 @@ impl Fleet {
         })?;
         let runtime = tokio::runtime::Handle::try_current()
             .map_err(|_| FleetError("join the fleet inside a tokio runtime".into()))?;
+        let _membership = claim_membership()?;
 
         // From the system, since processes that start together may seed a simpler generator alike.
         let random = RandomState::new().hash_one(());
@@ -75,7 +80,7 @@ impl Fleet {
         );
         let (sender, requests) = mpsc::channel(16);
         runtime.spawn(task.run(requests));
-        Ok(Self(sender))
+        Ok(Self { requests: sender, _membership })
     }
 
     /// Overrides a named breaker on every member, and on those that join, for at most a week.
@@ -105,11 +110,24 @@ impl Fleet {
     async fn ask<T>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Result<T, FleetError> {
         let (reply, answer) = oneshot::channel();
         // If this fails, the reply is dropped, which is reported below.
-        drop(self.0.send(request(reply)).await);
+        drop(self.requests.send(request(reply)).await);
         answer
             .await
             .map_err(|_| FleetError("the runtime that joined the fleet has stopped".into()))?
     }
+}
+
+/// A second member in one process would count its breakers twice, and undo the first one's overrides.
+fn claim_membership() -> Result<Arc<()>, FleetError> {
+    let (registry, claim) = (registry::current(), Arc::new(()));
+    let mut current = registry.membership.write();
+    if current.strong_count() > 0 {
+        return Err(FleetError(
+            "this process is already in a fleet: clone that `Fleet`, or drop it first".into(),
+        ));
+    }
+    *current = Arc::downgrade(&claim);
+    Ok(claim)
 }
 
 fn check_name(kind: &str, name: &str) -> Result<(), FleetError> {

@@ -45,6 +45,9 @@ pub(crate) struct Registry {
     pub(crate) faults: faults::Faults,
     /// The size of the fleet, once the process has joined one. It stays after the process leaves.
     pub(crate) members: RwLock<Option<u32>>,
+    /// Alive while a `Fleet` is.
+    #[cfg(feature = "fleet")]
+    pub(crate) membership: RwLock<std::sync::Weak<()>>,
     pub(crate) feed: Feed,
 }
 

@@ -6,6 +6,7 @@ mod alone;
 mod crowd;
 mod processes;
 mod stored;
+mod troubles;
 
 mod prelude {
     pub use std::time::{Duration, Instant};

@@ -1,6 +1,7 @@
 //! Separate processes, each a member of the `fleet` example.
 
 use crate::prelude::*;
+use crate::troubles::{TROUBLES, Trouble};
 
 const QUOTA: f64 = 50.0;
 
@@ -110,4 +111,23 @@ async fn only_a_majority_opens_the_others_and_not_one_whose_calls_succeed() {
     within(secs(5), "the opening ends", all_closed).await;
     sleep(secs(2)).await;
     assert!(all_closed());
+}
+
+#[tokio::test]
+#[ignore = "needs Redis, and `cargo build --all-features --examples`: use .ci/run"]
+async fn whatever_happens_to_the_server_members_keep_sending_and_their_breakers_work() {
+    let carry_on = async |Trouble { harm, .. }| {
+        let server = Redis::start("redis-server");
+        let mut members = start(&server, [100; 3]).await;
+        sleep(secs(3)).await;
+        harm(&server);
+        members[0].tell("down");
+        within(secs(2), "it opens", || members[0].orders().starts_with("open")).await;
+        members[0].tell("up");
+        within(secs(4), "it closes", || members[0].orders().starts_with("closed")).await;
+        let (least, most) = extremes(&members, secs(11)).await;
+        assert!(least >= 0.9 && most <= 1.05);
+        assert!(members[1..].iter().all(|member| member.orders() == "closed -"));
+    };
+    futures_util::future::join_all(TROUBLES.map(carry_on)).await;
 }

@@ -142,7 +142,7 @@ pub fn feed(breaker: &Breaker, results: &str) {
     }
 }
 
-/// Every Rust block in the manual is a doctest.
+/// Every Rust block in the manual is a doctest, except those that tests/recipes runs.
 #[cfg(doctest)]
 mod manual {
     #[doc = include_str!("../../README.md")]
@@ -160,8 +160,6 @@ mod manual {
     #[cfg(feature = "pools")]
     #[doc = include_str!("../../docs/pools.md")]
     mod pools {}
-    #[doc = include_str!("../../docs/recipes.md")]
-    mod recipes {}
     #[cfg(feature = "grpc")]
     #[doc = include_str!("../../docs/services.md")]
     mod services {}

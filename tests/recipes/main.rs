@@ -1,0 +1,211 @@
+//! Runs each recipe in docs/recipes.md, with stubs for the work that it leaves out.
+
+use std::io::{self, ErrorKind};
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use resilient::{BreakerConfig, Classify, Policy, deadline, resilient};
+use resilient_workspace::{ms, secs};
+use tokio::time::{Instant, sleep};
+
+macro_rules! recipe {
+    ($heading:literal) => {
+        use super::*;
+
+        include!(concat!(env!("OUT_DIR"), "/", $heading, ".rs"));
+    };
+}
+
+fn fails_until_attempt(number: u32) -> io::Result<()> {
+    let is_early = resilient::attempt().unwrap().number() < number;
+    if is_early { Err(ErrorKind::ConnectionRefused.into()) } else { Ok(()) }
+}
+
+mod start_up {
+    recipe!("Wait for a database at start-up");
+
+    async fn connect() -> io::Result<()> {
+        fails_until_attempt(30)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn it_outlasts_the_budget() {
+        wait_for_database().await.unwrap();
+    }
+}
+
+mod worker {
+    use tokio::sync::watch;
+
+    recipe!("Keep a worker connected, and shut it down gracefully");
+
+    async fn consume(_: &watch::Receiver<bool>) -> io::Result<()> {
+        Err(ErrorKind::ConnectionReset.into())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn it_goes_on_until_it_is_asked_to_stop() {
+        let (stop, receiver) = watch::channel(false);
+        let worker = tokio::spawn(worker(receiver));
+        sleep(secs(600)).await;
+        assert!(!worker.is_finished());
+        stop.send(true).unwrap();
+        assert!(tokio::time::timeout(ms(1), worker).await.unwrap().unwrap().is_err());
+    }
+}
+
+mod batch {
+    recipe!("Run a batch against a quota");
+
+    async fn put(_: u32) -> io::Result<()> {
+        fails_until_attempt(2)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn every_upload_finishes_and_retries_are_paced_too() {
+        let start = Instant::now();
+        upload_all().await.unwrap();
+        assert!(start.elapsed() > secs(10));
+    }
+}
+
+mod token {
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+    recipe!("Refresh a token");
+
+    static IS_FRESH: AtomicBool = AtomicBool::new(false);
+
+    async fn refresh_token() {
+        IS_FRESH.store(true, Relaxed);
+    }
+
+    async fn send_payment(cents: u32) -> Result<(), BankError> {
+        let is_fresh = IS_FRESH.load(Relaxed);
+        sleep(ms(5)).await;
+        match cents {
+            0 => Err(BankError::Unavailable),
+            _ if is_fresh => Ok(()),
+            _ => Err(BankError::TokenExpired),
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn every_payment_in_flight_gets_its_retry() {
+        try_join_all((1..=100).map(pay)).await.unwrap();
+    }
+}
+
+mod idempotency_key {
+    use std::sync::Mutex;
+
+    recipe!("Retry a write with an idempotency key");
+
+    static KEYS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+    async fn post_charge(key: String, _: u32) -> io::Result<()> {
+        KEYS.lock().unwrap().push(key);
+        if KEYS.lock().unwrap().len() == 1 { std::future::pending().await } else { Ok(()) }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_retry_keeps_the_key_and_a_new_call_does_not() {
+        charge(1).await.unwrap();
+        charge(1).await.unwrap();
+        let keys = KEYS.lock().unwrap();
+        assert!(keys[0] == keys[1] && keys[1] != keys[2]);
+    }
+}
+
+mod fail_over {
+    recipe!("Fail over to a replica");
+
+    async fn get(host: &str) -> io::Result<u32> {
+        if host == "db-1" { Err(ErrorKind::ConnectionRefused.into()) } else { Ok(7) }
+    }
+
+    async fn append_to(host: &'static str, entry: &str) -> io::Result<&'static str> {
+        match (host, entry) {
+            ("primary", "refused") => Err(ErrorKind::ConnectionRefused.into()),
+            ("primary", _) => std::future::pending().await,
+            _ => Ok(host),
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn every_read_is_served_before_and_after_the_breaker_opens() {
+        for _ in 0..300 {
+            assert_eq!(read().await.unwrap(), 7);
+        }
+        assert_eq!(resilient::breaker("replicas").for_key("db-1").state(), resilient::State::Open);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_write_moves_on_only_if_it_was_not_applied() {
+        assert_eq!(append("refused").await.unwrap(), "standby");
+        assert_eq!(append("hangs").await.unwrap_err().kind(), ErrorKind::TimedOut);
+    }
+}
+
+mod hedge {
+    recipe!("Hedge a read");
+
+    async fn query(text: &str) -> io::Result<Vec<u64>> {
+        let is_hedge = resilient::attempt().unwrap().is_hedge();
+        sleep(ms(if text == "slow" && !is_hedge { 500 } else { 10 })).await;
+        Ok(vec![is_hedge.into()])
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_slow_search_is_answered_by_a_hedge() {
+        for _ in 0..300 {
+            assert_eq!(search("quick").await.unwrap(), [0]);
+        }
+        assert_eq!(search("slow").await.unwrap(), [1]);
+    }
+}
+
+mod stream {
+    use futures_util::{Stream, StreamExt, TryStreamExt};
+
+    recipe!("Resume a stream");
+
+    struct Event {
+        id: u64,
+    }
+
+    async fn events_after(last: u64) -> io::Result<impl Stream<Item = io::Result<Event>>> {
+        Ok(futures_util::stream::iter(last + 1..=5).then(move |id| async move {
+            if id == last + 3 { std::future::pending().await } else { Ok(Event { id }) }
+        }))
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn each_event_comes_once_through_every_stall() {
+        let mut seen = Vec::new();
+        follow_feed(|event| seen.push(event.id)).await.unwrap();
+        assert_eq!(seen, [1, 2, 3, 4, 5]);
+    }
+}
+
+mod shared_load {
+    use tokio::sync::OnceCell;
+
+    recipe!("Share one load among callers");
+
+    async fn fetch() -> io::Result<u32> {
+        sleep(ms(500)).await;
+        Ok(7)
+    }
+
+    #[resilient(timeout = "50ms")]
+    async fn hurried() -> io::Result<u32> {
+        limit().await
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_caller_in_a_hurry_does_not_spoil_it_for_the_rest() {
+        let (hurried, patient) = tokio::join!(hurried(), limit());
+        assert_eq!((hurried.is_err(), patient.unwrap()), (true, 7));
+    }
+}

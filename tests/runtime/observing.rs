@@ -191,3 +191,12 @@ async fn a_slip_at_either_end_of_a_name_is_found_among_thousands() {
     }
     assert_eq!(logs.with("similar=\"payments\"").len(), 3);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_order_that_reaches_every_key_is_one_warning_and_a_key_s_own_opening_is_another() {
+    let (logs, breaker) = (Logs::capture(), owned(BreakerConfig::new().consecutive_failures(1)));
+    let [failing, _, _] = ["a", "b", "c"].map(|key| breaker.for_key(key));
+    feed(&failing, "F");
+    breaker.set_mode(Mode::ForcedOpen);
+    assert_eq!((logs.with("WARN").len(), logs.with("DEBUG").len()), (2, 2));
+}

@@ -232,3 +232,13 @@ fn threads_whose_timestamps_cross_are_counted_once_each() {
     let window = breaker.stats().window();
     assert_eq!((window.succeeded(), window.failed()), (6_000, 2_000));
 }
+
+#[tokio::test(start_paused = true)]
+async fn errors_in_a_row_open_it_only_if_as_few_attempts_are_still_running() {
+    for (running, expected) in [(2, State::Open), (3, State::Closed)] {
+        let breaker = owned(BreakerConfig::new().consecutive_failures(2));
+        let _running: Vec<_> = (0..running).map(|_| breaker.try_acquire().unwrap()).collect();
+        feed(&breaker, "FF");
+        assert_eq!(breaker.state(), expected);
+    }
+}

@@ -121,3 +121,19 @@ fn isolation_nests_and_an_owned_breaker_is_not_the_registry_s() {
     drop(inner);
     assert_eq!(resilient::breaker("db").state(), State::Open);
 }
+
+#[test]
+fn a_rate_and_its_burst_may_each_span_a_year_and_no_more() {
+    let year = secs(366 * 24 * 60 * 60);
+    let is_valid = |attempts, per, burst| {
+        Breaker::new("db", BreakerConfig::new().max_rate(attempts, per).burst(burst)).is_ok()
+    };
+    assert!(is_valid(1, year, 1) && !is_valid(1, year + ms(1), 1));
+    assert!(is_valid(4, year, 4) && !is_valid(4, year, 5));
+}
+
+#[test]
+fn settings_are_equal_if_they_mean_the_same() {
+    assert_eq!(BreakerConfig::new().probes(3), BreakerConfig::new());
+    assert_ne!(BreakerConfig::new().probes(4), BreakerConfig::new());
+}

@@ -131,3 +131,11 @@ async fn a_service_that_goes_quiet_keeps_its_percentiles() {
         assert!(is_near(breaker.stats().p99(), ms(10)));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_reset_empties_the_slow_calls_in_the_window_too() {
+    let breaker = owned(BreakerConfig::new().slow_calls(ms(5), 1.0));
+    record(&breaker, 2, ms(5)).await;
+    breaker.reset();
+    assert_eq!((breaker.stats().window().slow(), breaker.stats().total().slow()), (0, 2));
+}

@@ -240,3 +240,7 @@ impl Circuit {
         }
     }
 }
+
+#[cfg(test)]
+#[cfg(not(resilient_loom))]
+mod tests;

@@ -190,3 +190,32 @@ impl<T: Evictable> Keys<T> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Clone)]
+    struct GoesAfterTenSeconds;
+
+    impl Evictable for GoesAfterTenSeconds {
+        fn may_go(&self, unused_for: Nanos, _: Tick) -> bool {
+            unused_for >= 10 * SECOND
+        }
+    }
+
+    #[test]
+    fn keys_spread_over_the_table() {
+        assert_eq!(BuildHasherDefault::<AsItIs>::default().hash_one(KeyId(77)), 77);
+    }
+
+    #[test]
+    fn each_use_keeps_a_key_for_longer() {
+        let mut keys = Keys::new();
+        keys.insert(KeyId(1), GoesAfterTenSeconds, Tick(0));
+        for second in [1, 5] {
+            keys.get(KeyId(1), Tick(second * SECOND)).unwrap();
+        }
+        assert!(!keys.make_room(1, Tick(14 * SECOND)) && keys.make_room(1, Tick(15 * SECOND)));
+    }
+}

@@ -190,3 +190,7 @@ impl Latency {
         }))
     }
 }
+
+#[cfg(test)]
+#[cfg(not(resilient_loom))]
+mod tests;

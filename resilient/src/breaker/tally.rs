@@ -141,3 +141,7 @@ impl Tally {
         batch
     }
 }
+
+#[cfg(test)]
+#[cfg(not(resilient_loom))]
+mod tests;

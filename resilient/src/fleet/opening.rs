@@ -158,4 +158,28 @@ mod tests {
             assert_eq!(opening.adopts(&own, 2, 3, NOW.after(later)), adopts);
         }
     }
+
+    #[test]
+    fn a_count_that_stands_still_shows_new_successes_only_in_a_window_of_calls() {
+        let (by_time, by_calls) = (BreakerConfig::new(), BreakerConfig::new().window_calls(20));
+        for (config, failed, adopts) in
+            [(by_time, 1, true), (by_calls.clone(), 1, false), (by_calls, 20, true)]
+        {
+            let own =
+                Reading { config, calls: 20, failed, ..reading(State::Closed, Reason::Reset, 9) };
+            let mut opening = Opening::default();
+            for now in [NOW, NOW.after(RECENT)] {
+                opening.vote(&own, now);
+            }
+            assert_eq!(opening.adopts(&own, 2, 3, NOW.after(RECENT)), adopts, "{own:?}");
+        }
+    }
+
+    #[test]
+    fn a_member_that_opened_by_itself_does_not_follow_once_it_has_closed() {
+        let mut opening = Opening::default();
+        for state in [State::Open, State::Closed] {
+            assert!(!opening.adopts(&reading(state, Reason::Outage, 0), 2, 3, NOW));
+        }
+    }
 }

@@ -99,4 +99,10 @@ mod tests {
         let wants = |arrived, waiting| demand(arrived, SECOND / 2, waiting, 100.0);
         assert_eq!([wants(0, 0), wants(10, 5), wants(900, 0)], [1, WHOLE / 4, WHOLE]);
     }
+
+    #[test]
+    fn a_member_gets_its_demand_and_an_even_part_of_the_rest_or_else_its_proportion() {
+        let part = |own, sum| share(Demands { own, sum, askers: 2 }, 2, 2);
+        assert_eq!([part(WHOLE / 8, WHOLE / 2), part(WHOLE / 2, WHOLE * 2)], [0.375, 0.25]);
+    }
 }

@@ -347,3 +347,6 @@ impl Desk {
         self.rate.is_none_or(|rate| rate.is_at_rest(now))
     }
 }
+
+#[cfg(test)]
+mod tests;

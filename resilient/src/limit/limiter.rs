@@ -226,3 +226,7 @@ impl Drop for Waiter<'_> {
             .then_wake_first(Tick::now(), |desk| desk.queue.remove(self.ticket.position));
     }
 }
+
+#[cfg(test)]
+#[cfg(not(resilient_loom))]
+mod tests;

@@ -106,3 +106,6 @@ impl Rate {
         self.next_point <= now
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,70 @@
+//! What skips the lock. The locked path gives the same answers, so no public behaviour shows this.
+
+use std::time::Duration;
+
+use super::*;
+use crate::base::time::{MILLISECOND, SECOND};
+
+struct Unheard;
+
+impl Sink for Unheard {
+    fn announce(&self, _: Change) {}
+}
+
+fn circuit(config: BreakerConfig) -> Circuit {
+    Circuit::new(config.consecutive_failures(1), Mode::Automatic, Spread::Single, Tick(0))
+}
+
+fn fail(circuit: &Circuit) {
+    let pass = circuit.admit(Tick(0), None, &Unheard).unwrap();
+    let failure = Finished { started: Tick(0), ended: Tick(0), limit: None, end: End::Failed };
+    circuit.tally.begin(Lane::Unlimited);
+    circuit.record(circuit.tally.end(Lane::Unlimited), pass, failure, &Unheard);
+}
+
+#[test]
+fn a_gate_survives_packing() {
+    for gate in [Gate::Closed { period: 7 }, Gate::Open { until: Tick(7) }, Gate::AskTheMachine] {
+        assert_eq!(Gate::unpack(gate.pack()), gate);
+    }
+}
+
+#[test]
+fn a_closed_breaker_gives_quick_passes_until_its_window_turns() {
+    let circuit = circuit(BreakerConfig::new());
+    let pass = Pass { period: 0, role: Role::Call };
+    assert_eq!(circuit.quick_pass(Tick(3 * SECOND - 1)), Some(pass));
+    assert_eq!(circuit.quick_pass(Tick(3 * SECOND)), None);
+    assert_eq!(circuit.pass_in_hindsight(), pass);
+
+    fail(&circuit);
+    assert_eq!(circuit.quick_pass(Tick(0)), None);
+    assert_eq!(circuit.pass_in_hindsight().role, Role::Bystander);
+}
+
+#[test]
+fn an_open_breaker_refuses_without_the_machine() {
+    let circuit = circuit(BreakerConfig::new());
+    fail(&circuit);
+    assert_eq!(circuit.gate(), Gate::Open { until: Tick(5 * SECOND) });
+
+    // Asking the machine would turn its window.
+    let refusal = circuit.admit(Tick(4 * SECOND), None, &Unheard);
+    assert_eq!(refusal, Err(Refusal::Open { cooldown_left: SECOND }));
+    assert_eq!(circuit.turns_at.load(Relaxed), 3 * SECOND);
+}
+
+#[test]
+fn a_success_is_tallied_unless_it_is_slow() {
+    assert_eq!(circuit(BreakerConfig::new()).slow_threshold(), None);
+    let circuit = circuit(BreakerConfig::new().slow_calls(Duration::from_millis(9), 1.0));
+    // This thread's stripe takes part from the next time that the lock is taken.
+    circuit.tally.begin(Lane::Unlimited);
+    circuit.change_quietly(Tick(0), |_| ());
+    let is_tallied = |ran| {
+        circuit.tally.begin(Lane::Unlimited);
+        circuit.try_tally(circuit.tally.end(Lane::Unlimited), 0, ran, Tick(ran))
+    };
+    assert!(is_tallied(8 * MILLISECOND) && !is_tallied(9 * MILLISECOND));
+    assert_eq!(circuit.tally.close().micros, 8_000);
+}

@@ -193,7 +193,11 @@ async fn a_percentile_from_the_file_stops_hedging_when_its_hedges_keep_losing() 
         file(&format!("policies.search.hedge = '{hedge}'")).reload().unwrap();
     }
     for length in [2; 900].into_iter().chain([9; 30]) {
-        policy.call(|| async { io::Result::Ok(sleep(ms(length)).await) }).await.unwrap();
+        let body = async || {
+            sleep(ms(length)).await;
+            io::Result::Ok(())
+        };
+        policy.call(body).await.unwrap();
     }
     assert_eq!(resilient::breaker("search").stats().total().hedged(), 16);
     assert!(logs.with("setting changed")[1].ends_with(r#"from="2s" to="p90""#));

@@ -202,3 +202,22 @@ async fn a_percentile_from_the_file_stops_hedging_when_its_hedges_keep_losing() 
     assert_eq!(resilient::breaker("search").stats().total().hedged(), 16);
     assert!(logs.with("setting changed")[1].ends_with(r#"from="2s" to="p90""#));
 }
+
+#[test]
+fn a_reload_logs_each_changed_value_of_a_breaker_and_a_budget() {
+    let (_guard, logs) = (isolate(), Logs::capture());
+    for (limit, reserve) in [(8, 20), (9, 5)] {
+        file(&format!("breakers.a.max_concurrent = {limit}\nbudgets.a.reserve = {reserve}"))
+            .reload()
+            .unwrap();
+    }
+    let changes = logs.with("setting changed");
+    assert_eq!(
+        Vec::from_iter(changes.iter().map(|line| line.split_once("key=").unwrap().1)),
+        [
+            r#""max_concurrent" from="unset" to="8""#,
+            r#""max_concurrent" from="8" to="9""#,
+            r#""reserve" from="20" to="5""#,
+        ]
+    );
+}

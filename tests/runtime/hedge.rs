@@ -181,3 +181,23 @@ async fn a_percentile_hedges_once_a_second_while_its_hedges_keep_losing() {
         assert_eq!(race(&policy, &SLOW_THEN_FAST).await.0, Ok(2));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_dropped_call_drops_each_body_inside_its_attempt() {
+    struct Witness<'a>(&'a RefCell<Vec<Option<u32>>>);
+
+    impl Drop for Witness<'_> {
+        fn drop(&mut self) {
+            self.0.borrow_mut().push(resilient::attempt().map(|attempt| attempt.number()));
+        }
+    }
+
+    let (seen, policy) = (RefCell::default(), hedged());
+    let call = policy.call(|| async {
+        let _witness = Witness(&seen);
+        after(secs(9), Ok(())).await
+    });
+    tokio::time::timeout(ms(20), call).await.unwrap_err();
+    seen.borrow_mut().sort_unstable();
+    assert_eq!(seen.take(), [Some(1), Some(2)]);
+}

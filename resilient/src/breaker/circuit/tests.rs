@@ -68,3 +68,25 @@ fn a_success_is_tallied_unless_it_is_slow() {
     assert!(is_tallied(8 * MILLISECOND) && !is_tallied(9 * MILLISECOND));
     assert_eq!(circuit.tally.close().micros, 8_000);
 }
+
+#[test]
+fn the_machine_is_quiet_only_while_its_share_of_failures_is_too_low_to_open_it() {
+    let mut machine = Machine::new(BreakerConfig::new().min_calls(99), Mode::Automatic, Tick(0));
+    let quiet_after = [End::Succeeded, End::Succeeded, End::Failed, End::Failed].map(|end| {
+        let pass = machine.admit(Tick(0), None).unwrap();
+        machine.record(pass, Finished { started: Tick(0), ended: Tick(0), limit: None, end });
+        machine.quiet_until()
+    });
+    let turn = Some(Tick(3 * SECOND));
+    assert_eq!(quiet_after, [turn, turn, turn, None]);
+}
+
+#[test]
+#[cfg(feature = "fleet")]
+fn the_fleet_s_opening_is_published_and_does_not_prolong_a_cooldown() {
+    let circuit = circuit(BreakerConfig::new());
+    for now in [Tick(0), Tick(SECOND)] {
+        circuit.change_quietly(now, |machine| machine.adopt_opening(now));
+        assert_eq!(circuit.gate(), Gate::Open { until: Tick(5 * SECOND) });
+    }
+}

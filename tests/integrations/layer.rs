@@ -99,11 +99,12 @@ async fn a_function_above_retries_only_if_the_layer_has_no_retries() {
         [(write(3), false, 1), (write(3), true, 1), (Policy::new().timeout(secs(1)), false, 3)]
     {
         let (_guard, runs) = (isolate(), Arc::new(AtomicUsize::new(0)));
-        let service = PolicyLayer::new(layer).layer(service_fn(async |runs: Arc<AtomicUsize>| {
-            runs.fetch_add(1, Relaxed);
-            sleep(if hangs { secs(9) } else { ms(1) }).await;
-            Err::<(), _>(BoxError::from(io::Error::from(io::ErrorKind::ConnectionReset)))
-        }));
+        let service =
+            PolicyLayer::new(layer).layer(service_fn(move |runs: Arc<AtomicUsize>| async move {
+                runs.fetch_add(1, Relaxed);
+                sleep(if hangs { secs(9) } else { ms(1) }).await;
+                Err::<(), _>(BoxError::from(io::Error::from(io::ErrorKind::ConnectionReset)))
+            }));
         let above = Policy::new().retries(2);
         above.call(|| service.clone().oneshot(runs.clone())).await.unwrap_err();
         assert_eq!(runs.load(Relaxed), sent);

@@ -64,6 +64,7 @@ impl Bell {
     }
 
     /// Gives what it was before, so that the old waker is dropped outside the lock.
+    #[inline(always)]
     fn replace(&self, new: Ringing) -> Ringing {
         std::mem::replace(&mut self.lock(), new)
     }

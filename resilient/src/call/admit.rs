@@ -27,10 +27,12 @@ pub enum Admitted {
     No,
 }
 
+/// Boxed, because most calls never wait.
+type Wait<'c> = Pin<Box<dyn Future<Output = Admitted> + Send + Sync + 'c>>;
+
 pub enum Admit<'c> {
     Decided(Admitted),
-    /// Boxed, because most calls never wait.
-    Waiting(Pin<Box<dyn Future<Output = Admitted> + Send + Sync + 'c>>),
+    Waiting(Wait<'c>),
 }
 
 impl Future for Admit<'_> {
@@ -72,14 +74,21 @@ impl<'a> Call<'a> {
         self.begin(attempt) == Admitted::Yes
     }
 
-    #[cold]
+    #[inline(always)] // Returned through memory, `Admit` would stall every refusal.
     pub fn admit<'c>(&'c mut self, attempt: &'c mut Attempt<'a>) -> Admit<'c> {
-        let mut progress =
-            if self.retried == 0 { self.ask(attempt, self.due) } else { Progress::BackingOff };
-        if let Progress::Over(admitted) = progress {
-            return Admit::Decided(admitted);
+        match if self.retried == 0 { self.ask(attempt, self.due) } else { Progress::BackingOff } {
+            Progress::Over(admitted) => Admit::Decided(admitted),
+            progress => Admit::Waiting(self.wait(progress, attempt)),
         }
-        Admit::Waiting(Box::pin(async move {
+    }
+
+    #[cold]
+    fn wait<'c>(
+        &'c mut self,
+        mut progress: Progress<'a>,
+        attempt: &'c mut Attempt<'a>,
+    ) -> Wait<'c> {
+        Box::pin(async move {
             loop {
                 progress = match progress {
                     Progress::Over(admitted) => return admitted,
@@ -93,9 +102,10 @@ impl<'a> Call<'a> {
                     }
                 }
             }
-        }))
+        })
     }
 
+    #[cold]
     fn ask(&mut self, attempt: &mut Attempt<'a>, now: Tick) -> Progress<'a> {
         // With retries alone, the function has no way to return an error of ours.
         if now >= self.deadline && (self.setup.plan.own_limit().is_some() || self.breaker.is_some())

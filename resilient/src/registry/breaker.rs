@@ -297,18 +297,19 @@ impl Breaker {
     pub(crate) fn budget(&self) -> Cow<'_, Budget> {
         match self.0.budget.get() {
             Some(budget) if isolated().is_none() => Cow::Borrowed(budget),
-            _ => self.look_up_budget(),
+            _ => Self::look_up_budget(&self.0),
         }
     }
 
+    /// It does not borrow the handle, so that a call can keep that in a register.
     #[cold]
-    fn look_up_budget(&self) -> Cow<'_, Budget> {
-        let Shared { budget, home, .. } = &*self.0;
+    fn look_up_budget(shared: &Shared) -> Cow<'_, Budget> {
+        let Shared { budget, home, name, .. } = shared;
         if let Some(test) = isolated().filter(|test| Arc::as_ptr(test) != home.as_ptr()) {
-            return Cow::Owned(test.budget(self.name(), Tenure::ForGood));
+            return Cow::Owned(test.budget(name.as_str(), Tenure::ForGood));
         }
         let look_up =
-            || home.upgrade().unwrap_or_else(current).budget(self.name(), Tenure::WhileInUse);
+            || home.upgrade().unwrap_or_else(current).budget(name.as_str(), Tenure::WhileInUse);
         Cow::Borrowed(budget.get_or_init(look_up))
     }
 

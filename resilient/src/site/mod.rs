@@ -133,7 +133,7 @@ impl Site {
         breaker
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn budget<'a>(
         &'a self,
         name: Option<&str>,

@@ -201,3 +201,16 @@ async fn a_dropped_call_drops_each_body_inside_its_attempt() {
     seen.borrow_mut().sort_unstable();
     assert_eq!(seen.take(), [Some(1), Some(2)]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_hedge_that_the_budget_denies_gives_back_its_place() {
+    let (_guard, breaker) = (isolate(), owned(BreakerConfig::new().max_concurrent(2)));
+    resilient::budget("none").configure(BudgetConfig::new().ratio(0.0).reserve(0)).unwrap();
+    let attempts = Attempts::default();
+    let slow = || {
+        attempts.start();
+        after(secs(1), Ok(()))
+    };
+    hedged().breaker(&breaker).budget("none").call(slow).await.unwrap();
+    assert_eq!((attempts.count(), breaker.stats().in_flight()), (1, 0));
+}

@@ -186,3 +186,20 @@ async fn no_span_holds_more_than_its_bound_and_the_rate_is_reached_however_late_
         assert!(took <= (per / turns * started.len() as u32).mul_f64(1.1), "seed {seed}: {took:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_key_whose_turn_has_come_again_makes_room() {
+    let breaker = owned(ten_a_second().max_keys(1));
+    drop(breaker.for_key("old").try_acquire().unwrap());
+    advance(secs(1)).await;
+    drop(breaker.for_key("new").try_acquire().unwrap());
+    assert!(breaker.try_acquire().is_ok(), "the new key took the named breaker's turn");
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiters_that_have_left_do_not_delay_a_newcomer() {
+    let breaker = owned(ten_a_second());
+    assert_eq!(starts(&Policy::new().breaker(&breaker), 3).await, [0, 100, 200].map(Some));
+    advance(ms(100)).await;
+    assert!(breaker.try_acquire().is_ok());
+}

@@ -1,5 +1,6 @@
 //! `Policy::stream` and `Policy::resume`.
 
+use std::cell::Cell;
 use std::pin::pin;
 
 use futures_util::{Stream, StreamExt, stream};
@@ -136,4 +137,41 @@ async fn it_keeps_its_place_while_it_waits_to_reopen() {
         drop(started(all(policy().breaker(&breaker).stream(broken))).await);
         assert_eq!((breaker.stats().in_flight(), breaker.try_acquire().is_ok()), (0, true));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_has_given_an_item_is_not_reopened_whatever_its_error_says() {
+    const UNSENT: Item = Err(Fault::Judged(Verdict::failure().retry().not_applied()));
+    for (script, openings) in [(vec![(0, UNSENT)], 3), (vec![(0, Ok(1)), (0, UNSENT)], 1)] {
+        let attempts = Attempts::default();
+        let reopen = |()| {
+            assert!(attempts.start() <= openings, "{script:?}");
+            open(script.clone())
+        };
+        all(policy().idempotent(false).resume((), reopen, |(), _| {})).await;
+        assert_eq!(attempts.count(), openings);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_that_its_consumer_drops_is_dropped_inside_its_attempt() {
+    struct Witness<'a>(&'a Cell<Option<u32>>);
+
+    impl Drop for Witness<'_> {
+        fn drop(&mut self) {
+            self.0.set(resilient::attempt().map(|attempt| attempt.number()));
+        }
+    }
+
+    let seen = Cell::new(None);
+    let mut items = Box::pin(policy().stream(|| async {
+        let witness = Witness(&seen);
+        Ok(stream::repeat_with(move || -> Item {
+            let _held = &witness;
+            Ok(1)
+        }))
+    }));
+    assert_eq!(items.next().await, Some(Ok(1)));
+    drop(items);
+    assert_eq!(seen.get(), Some(1));
 }

@@ -215,3 +215,15 @@ async fn the_queue_agrees_with_the_reference_under_drops_panics_and_new_settings
     }
     assert!(waited > 10_000, "the histories are too tame: {waited}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_that_is_polled_out_of_turn_does_not_take_the_free_place() {
+    let breaker = owned(BreakerConfig::new().max_concurrent(1).max_wait(secs(9)));
+    let (holder, policy) = (breaker.try_acquire().unwrap(), Policy::new().breaker(&breaker));
+    let first = started(policy.call(|| after(secs(1), Ok(())))).await;
+    let mut second = started(policy.call(|| after(secs(1), Ok(())))).await;
+    drop(holder);
+    assert!(futures_util::poll!(&mut second).is_pending());
+    assert_eq!((breaker.stats().in_flight(), breaker.stats().waiting()), (0, 2));
+    assert_eq!(tokio::join!(first, second), (Ok(()), Ok(())));
+}

@@ -73,3 +73,38 @@ impl Silence {
         ended.since(since) >= self.step && ended.since(started) > patience
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::time::SECOND;
+
+    fn at(seconds: u64) -> Tick {
+        Tick(seconds * SECOND)
+    }
+
+    #[test]
+    fn with_no_healthy_call_to_go_by_an_attempt_must_outlast_a_tenth_of_its_limit() {
+        for (ran, is_hung) in [(2 * SECOND, false), (2 * SECOND + 1, true)] {
+            let mut silence = Silence::new(SECOND, at(0));
+            assert_eq!(silence.unanswered(at(0), Tick(ran), Some(20 * SECOND)), is_hung);
+        }
+    }
+
+    #[test]
+    fn a_whole_window_without_attempts_starts_the_count_again() {
+        for (idle, is_hung) in [(10 * SECOND - 1, true), (10 * SECOND, false)] {
+            let (mut silence, started) = (Silence::new(SECOND, at(0)), at(1).after(idle));
+            silence.unanswered(at(0), at(1), Some(10));
+            assert_eq!(silence.unanswered(started, started.after(5), Some(10)), is_hung);
+        }
+    }
+
+    #[test]
+    fn a_longer_window_asks_for_a_longer_silence() {
+        let mut silence = Silence::new(SECOND, at(0));
+        silence.resize(3 * SECOND);
+        let hung = [2, 3].map(|ended| silence.unanswered(at(0), at(ended), Some(SECOND)));
+        assert_eq!(hung, [false, true]);
+    }
+}

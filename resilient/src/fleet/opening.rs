@@ -132,6 +132,12 @@ mod tests {
     }
 
     #[test]
+    fn a_half_open_breaker_votes_for_two_seconds() {
+        let probing = reading(State::HalfOpen, Reason::CooldownOver, 0);
+        assert_eq!(Opening::default().vote(&probing, NOW.after(2 * SECOND - 1)), Vote::Open);
+    }
+
+    #[test]
     fn it_follows_a_majority_of_at_least_two_once_for_each_opening() {
         let (mut opening, idle) = (Opening::default(), reading(State::Closed, Reason::Reset, 9));
         let votes = [(1, 1), (2, 4), (2, 3), (2, 3), (0, 3), (3, 5)];
@@ -143,7 +149,7 @@ mod tests {
     #[test]
     fn it_does_not_follow_while_its_own_calls_succeed() {
         for (failures_in_a_row, later, adopts) in
-            [(0, RECENT - 1, false), (0, RECENT, true), (1, 0, true)]
+            [(0, 5 * SECOND - 1, false), (0, 5 * SECOND, true), (1, 0, true)]
         {
             let own = Reading {
                 calls: 5,

@@ -121,3 +121,13 @@ fn a_place_that_is_added_is_numbered_and_counted_like_any_other() {
     let places = [granted(&mut desk, CALL), desk.add_place(), granted(&mut desk, CALL)];
     assert_eq!((places, desk.in_flight()), ([0, 1, 2].map(|number| Place::Own { number }), 3));
 }
+
+#[test]
+fn nested_attempts_that_have_ended_no_longer_count() {
+    let (mut desk, limit) = overloaded(BreakerConfig::new());
+    let nested = inside(granted(&mut desk, CALL));
+    for _ in 0..2 {
+        let places: Vec<_> = (0..limit).map(|_| granted(&mut desk, nested)).collect();
+        places.into_iter().for_each(|place| desk.give_back(place));
+    }
+}

@@ -119,6 +119,7 @@ async fn a_server_stream_outlives_the_timeout_and_holds_its_place_but_ends_at_th
     let mut client = HealthClient::new(layer.layer(channel(&url)));
     let mut updates = client.watch(HealthCheckRequest::default()).await.unwrap().into_inner();
     assert_eq!(updates.message().await.unwrap().unwrap().status, 1);
+    assert_eq!(resilient::breaker("grpc").stats().total().succeeded(), 1);
     sleep(ms(600)).await;
     reporter.set_service_status("", tonic_health::ServingStatus::NotServing).await;
     assert_eq!(updates.message().await.unwrap().unwrap().status, 2);

@@ -106,7 +106,8 @@ async fn only_a_function_with_no_way_to_return_a_failure_is_skipped_with_one_war
     let _guards = ["can", "cannot"].map(|name| inject(name, Injected::failure()));
     assert_eq!([cannot().await, cannot().await], [Ok(()); 2]);
     assert_eq!(kind(can().await), Some(ErrorKind::Injected));
-    assert_eq!(logs.with("skips this function").len(), 1);
+    let warnings = logs.with("skips this function");
+    assert!(matches!(&warnings[..], [only] if only.contains("::cannot")), "{warnings:?}");
 }
 
 #[tokio::test(start_paused = true)]

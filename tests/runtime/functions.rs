@@ -110,7 +110,7 @@ async fn the_log_says_which_function_times_out_and_why_it_retries_but_holds_no_s
         matches!(&timeouts[..], [first, second] if first.contains("WARN") && second.contains("DEBUG"))
     );
     assert!(
-        timeouts[0].contains(r#"function="load_cart""#) && timeouts[0].contains("limit_ms=1000")
+        timeouts[0].contains(r#"function="load_cart""#) && timeouts[0].ends_with("limit_ms=1000")
     );
     for lines in [retries, ends] {
         assert!(lines[0].contains(r#"cause="timeout""#) && lines[1].contains(r#"cause="failure""#));

@@ -200,16 +200,9 @@ fn a_timer_is_not_reused_on_another_runtime_and_keeps_no_waker() {
 
 #[tokio::test(start_paused = true)]
 async fn a_destructor_sees_the_deadline_of_the_body_that_it_is_in() {
-    struct Witness<'a>(&'a std::cell::RefCell<Vec<Option<Duration>>>);
-    impl Drop for Witness<'_> {
-        fn drop(&mut self) {
-            self.0.borrow_mut().push(deadline::remaining());
-        }
-    }
-
-    let (seen, policy) = (Default::default(), Policy::new().timeout(secs(1)));
+    let (seen, policy) = (std::cell::RefCell::new(Vec::new()), Policy::new().timeout(secs(1)));
     let body = || async {
-        let _witness = Witness(&seen);
+        let _witness = OnDrop(|| seen.borrow_mut().push(deadline::remaining()));
         after(secs(9), Ok(())).await
     };
     policy.call(body).await.unwrap_err();

@@ -184,17 +184,10 @@ async fn a_percentile_hedges_once_a_second_while_its_hedges_keep_losing() {
 
 #[tokio::test(start_paused = true)]
 async fn a_dropped_call_drops_each_body_inside_its_attempt() {
-    struct Witness<'a>(&'a RefCell<Vec<Option<u32>>>);
-
-    impl Drop for Witness<'_> {
-        fn drop(&mut self) {
-            self.0.borrow_mut().push(resilient::attempt().map(|attempt| attempt.number()));
-        }
-    }
-
-    let (seen, policy) = (RefCell::default(), hedged());
+    let (seen, policy) = (RefCell::new(Vec::new()), hedged());
     let call = policy.call(|| async {
-        let _witness = Witness(&seen);
+        let _witness =
+            OnDrop(|| seen.borrow_mut().push(resilient::attempt().map(|attempt| attempt.number())));
         after(secs(9), Ok(())).await
     });
     tokio::time::timeout(ms(20), call).await.unwrap_err();

@@ -155,17 +155,9 @@ async fn a_write_that_has_given_an_item_is_not_reopened_whatever_its_error_says(
 
 #[tokio::test(start_paused = true)]
 async fn a_stream_that_its_consumer_drops_is_dropped_inside_its_attempt() {
-    struct Witness<'a>(&'a Cell<Option<u32>>);
-
-    impl Drop for Witness<'_> {
-        fn drop(&mut self) {
-            self.0.set(resilient::attempt().map(|attempt| attempt.number()));
-        }
-    }
-
     let seen = Cell::new(None);
     let mut items = Box::pin(policy().stream(|| async {
-        let witness = Witness(&seen);
+        let witness = OnDrop(|| seen.set(resilient::attempt().map(|attempt| attempt.number())));
         Ok(stream::repeat_with(move || -> Item {
             let _held = &witness;
             Ok(1)

@@ -114,6 +114,15 @@ pub async fn started<F: Future>(future: F) -> Pin<Box<F>> {
     future
 }
 
+/// Runs its closure when it is dropped.
+pub struct OnDrop<F: FnMut()>(pub F);
+
+impl<F: FnMut()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
+}
+
 /// Compiles only if the future is `Send`.
 pub fn send<F: Send>(future: F) -> F {
     future

@@ -25,6 +25,8 @@ mod mysql;
 mod pgbouncer;
 #[cfg(all(feature = "pools", unix))]
 mod postgres;
+#[cfg(all(feature = "pools", unix))]
+mod postgres_verdicts;
 #[cfg(all(feature = "redis", unix))]
 mod redis;
 #[cfg(feature = "operate")]

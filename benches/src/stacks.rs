@@ -202,10 +202,13 @@ pub fn tower() -> impl Stack {
 
 pub fn our_layer() -> impl Stack {
     let policy = Policy::new().timeout(TIMEOUT).retries(3).breaker("layer");
-    let layer = PolicyLayer::new(policy).classify(|answer: &Answer| match answer {
-        Ok(_) => Verdict::healthy(),
-        Err(_) => Verdict::failure().retry(),
-    });
+    let layer =
+        PolicyLayer::new(policy).idempotent(|_: &Body| true).classify(
+            |answer: &Answer| match answer {
+                Ok(_) => Verdict::healthy(),
+                Err(_) => Verdict::failure().retry(),
+            },
+        );
     Tower(ServiceBuilder::new().layer(layer).service_fn(work))
 }
 

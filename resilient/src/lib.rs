@@ -109,6 +109,7 @@ pub use breaker::stats::{Counts, Stats};
 pub use config::Config;
 pub use context::attempt::{Attempt, attempt};
 pub use context::deadline;
+pub use context::write::write;
 pub use fallback::report::{Report, report};
 #[cfg(feature = "stale")]
 pub use fallback::stale::StaleCache;

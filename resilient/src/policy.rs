@@ -97,7 +97,8 @@ impl Policy {
         max_backoff(max: Duration);
         /// Whether to wait a random share of the backoff. Default `true`.
         jitter(jitter: bool);
-        /// `false` repeats only what is known not to have been applied. Default `true`.
+        /// `false` makes the whole attempt a write, and `true` makes it safe to repeat whatever it wrote.
+        /// By default an attempt is repeated until it has made a [write](macro@crate::resilient#idempotent).
         idempotent(idempotent: bool);
         /// `true` retries even though a nested call gave up. Default `false`.
         retry_nested(retry: bool);
@@ -139,7 +140,7 @@ impl Policy {
 
     /// Starts a second attempt if the first has run this long: a `Duration`, or a [`Hedge`] percentile.
     ///
-    /// There is no hedge under `idempotent(false)`.
+    /// Hedges are for reads: none starts beside a write, unless the policy has `idempotent(true)`.
     pub fn hedge(self, after: impl Into<Hedge>) -> Self {
         Self { hedge: Some(after.into()), plan: self.plan.hedged(), ..self }.declare()
     }

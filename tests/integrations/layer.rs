@@ -22,7 +22,7 @@ async fn each_attempt_readies_the_service_that_it_calls() {
     let (_guard, runs) = (isolate(), Arc::new(AtomicUsize::new(0)));
     let counted = runs.clone();
     let service = ServiceBuilder::new()
-        .layer(PolicyLayer::new(policy()))
+        .layer(PolicyLayer::new(policy()).idempotent(|_: &u32| true))
         .buffer(1)
         .concurrency_limit(1)
         .service_fn(move |id: u32| {
@@ -84,20 +84,27 @@ async fn classify_and_key_open_only_the_failing_shard_and_the_caller_gets_its_re
 #[tokio::test(start_paused = true)]
 async fn a_slow_request_is_hedged() {
     let (_guard, start) = (isolate(), tokio::time::Instant::now());
-    let service = PolicyLayer::new(policy().hedge(ms(50))).layer(service_fn(async |()| {
-        let attempt = resilient::attempt().unwrap();
-        sleep(ms(if attempt.is_hedge() { 10 } else { 900 })).await;
-        Ok::<_, BoxError>(attempt.number())
-    }));
+    let service = PolicyLayer::new(policy().hedge(ms(50))).idempotent(|(): &()| true).layer(
+        service_fn(async |()| {
+            let attempt = resilient::attempt().unwrap();
+            sleep(ms(if attempt.is_hedge() { 10 } else { 900 })).await;
+            Ok::<_, BoxError>(attempt.number())
+        }),
+    );
     assert_eq!((service.oneshot(()).await.unwrap(), start.elapsed()), (2, ms(60)));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_function_above_retries_only_if_the_layer_has_no_retries() {
-    let write = |retries| policy().retries(retries).idempotent(false);
-    for (layer, hangs, sent) in
-        [(write(3), false, 1), (write(3), true, 1), (Policy::new().timeout(secs(1)), false, 3)]
-    {
+    let (write, read) = (|| policy().idempotent(false), || policy().idempotent(true));
+    let once = || Policy::new().timeout(secs(1));
+    for (layer, hangs, sent) in [
+        (write(), false, 1),
+        (write(), true, 1),
+        (read(), false, 4),
+        (once().idempotent(true), false, 3),
+        (once(), false, 1),
+    ] {
         let (_guard, runs) = (isolate(), Arc::new(AtomicUsize::new(0)));
         let service =
             PolicyLayer::new(layer).layer(service_fn(move |runs: Arc<AtomicUsize>| async move {
@@ -108,5 +115,24 @@ async fn a_function_above_retries_only_if_the_layer_has_no_retries() {
         let above = Policy::new().retries(2);
         above.call(|| service.clone().oneshot(runs.clone())).await.unwrap_err();
         assert_eq!(runs.load(Relaxed), sent);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_is_a_write_unless_it_is_said_to_be_idempotent() {
+    use io::ErrorKind::{ConnectionRefused, ConnectionReset};
+
+    for (request, error, sent) in
+        [("get", ConnectionReset, 4), ("put", ConnectionReset, 1), ("put", ConnectionRefused, 4)]
+    {
+        let (_guard, runs) = (isolate(), Arc::new(AtomicUsize::new(0)));
+        let counted = runs.clone();
+        let layer = PolicyLayer::new(policy()).idempotent(|request: &&str| *request == "get");
+        let service = layer.layer(service_fn(move |_: &str| {
+            counted.fetch_add(1, Relaxed);
+            async move { Err::<(), _>(io::Error::from(error)) }
+        }));
+        service.oneshot(request).await.unwrap_err();
+        assert_eq!(runs.load(Relaxed), sent, "{request} {error}");
     }
 }

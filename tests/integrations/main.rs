@@ -14,6 +14,7 @@ mod grpc_client;
 #[cfg(feature = "grpc")]
 mod hops;
 mod http;
+mod http_writes;
 mod layer;
 mod limits;
 #[cfg(feature = "operate")]
@@ -34,6 +35,7 @@ mod reload;
 mod reqwest_versions;
 #[cfg(feature = "pools")]
 mod sqlite;
+mod write_trees;
 
 // Which of these are used depends on the features.
 #[allow(unused_imports)]

@@ -30,6 +30,7 @@ mod streams;
 mod threads;
 mod waiting;
 mod work;
+mod writes;
 
 mod prelude {
     pub use std::time::Duration;

@@ -59,7 +59,7 @@ async fn giving_up_passes_through_a_layer_without_retries() {
 #[tokio::test(start_paused = true)]
 async fn a_layer_that_never_retried_has_not_given_up() {
     let write = retrying().idempotent(false);
-    assert_eq!(layers([retrying(), Policy::new(), write], false).await, (4, 4));
+    assert_eq!(layers([retrying().idempotent(true), Policy::new(), write], false).await, (4, 4));
 }
 
 #[tokio::test(start_paused = true)]

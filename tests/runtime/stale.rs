@@ -36,7 +36,10 @@ async fn the_last_good_value_is_served_while_it_is_young_enough() {
         (both, stale.fell_back(), stale.stale_age()),
         ([Ok(5), Ok(9)], true, Some(secs(60)))
     );
-    assert_eq!(format!("{stale:?}"), "Report { fell_back: true, stale_age: Some(60s) }");
+    assert_eq!(
+        format!("{stale:?}"),
+        "Report { fell_back: true, stale_age: Some(60s), may_have_written: false }"
+    );
     advance(ms(1)).await;
     assert_eq!(prices.get("tea", Err(DOWN)).await, Ok(0));
 }

@@ -10,7 +10,6 @@ use super::next::halted;
 use super::{Call, Owner};
 use crate::base::time::Tick;
 use crate::base::timer::Timer;
-use crate::context::findings::{Effect, Findings};
 use crate::context::notes;
 use crate::limit::desk::Patience;
 use crate::outcome::ending::Ending;
@@ -151,10 +150,8 @@ impl<'a> Call<'a> {
         if let (0, Some(budget)) = (self.retried, &self.setup.budget) {
             budget.ledger().count_first_attempt(self.due);
         }
-        if !self.setup.plan.retries.idempotent {
-            // Until its verdict says otherwise. The call may be dropped before there is one.
-            self.findings().effect = Effect::OfWrite;
-            Findings { began_a_write: true, ..Findings::default() }.send();
+        if self.setup.plan.is_one_write() {
+            self.begin_own_write();
         }
         Admitted::Yes
     }

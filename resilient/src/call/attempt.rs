@@ -7,7 +7,7 @@ use crate::base::time::Tick;
 use crate::base::timer::Timer;
 use crate::breaker::machine::Finished;
 use crate::breaker::window::End;
-use crate::context::findings::{Effect, Findings};
+use crate::context::findings::Findings;
 use crate::context::frame::Frame;
 use crate::context::notes::Notes;
 use crate::context::time_left;
@@ -50,7 +50,7 @@ impl<'a> Attempt<'a> {
             admission: None,
             started,
             plan,
-            frame: Frame { deadline: until, notes, findings: None },
+            frame: Frame { deadline: until, notes, heard: None },
             progress: Progress::NeverSuspended,
             end_if_dropped: End::CutShort,
             #[cfg(feature = "chaos")]
@@ -120,22 +120,31 @@ impl<'a> Attempt<'a> {
         (self.progress, self.end_if_dropped) = (Progress::Suspended, End::CutShort);
     }
 
-    /// Drops a body that has not finished. The attempt will never be settled, but a write inside it
-    /// has still happened.
+    /// Drops a body that has not finished.
     #[cold]
     pub(super) fn abandon(&mut self, drop_body: impl FnOnce()) {
         self.enter(drop_body);
-        if self.frame.findings.is_some_and(|nested| nested.effect == Effect::OfWrite) {
-            Findings { effect: Effect::OfWrite, ..Findings::default() }.send();
-        }
     }
 
     #[inline(always)]
     fn enter<R>(&mut self, code: impl FnOnce() -> R) -> R {
+        let plan = self.plan;
         self.frame.enter(
             self.admission.as_ref().and_then(|admission| admission.hold(self.breaker?)),
+            move || plan.visibility_of_writes(),
             code,
         )
+    }
+
+    /// What the calls nested in it have reported.
+    pub(super) fn findings(&self) -> Findings {
+        self.frame.heard.unwrap_or_default().findings
+    }
+
+    /// Whether no other attempt may run beside it.
+    pub(super) fn must_run_alone(&self) -> bool {
+        let has_begun_a_change = self.frame.heard.is_some_and(|heard| heard.record.bars_hedges);
+        !self.plan.retries.idempotent.unwrap_or(!has_begun_a_change)
     }
 
     #[inline(always)]

@@ -2,7 +2,7 @@
 
 use super::next::Next;
 use super::{Call, Output, Stage, log};
-use crate::base::time::Tick;
+use crate::base::time::{Nanos, Tick};
 use crate::breaker::meter::Event;
 use crate::context::findings::{Effect, Findings, Source, When};
 use crate::context::notes;
@@ -33,7 +33,7 @@ impl Call<'_> {
     }
 
     /// For a layer, which has had the last word on retrying if it has retries at all. A function
-    /// above it can't see that a request was a write, or that the peer asked for a long wait.
+    /// above it can't see that the peer asked for a long wait, or that a body can't be sent again.
     #[cfg(any(feature = "reqwest-middleware-0_5", feature = "tonic-0_14", feature = "tower-0_5"))]
     pub(crate) fn give_up_if_failed(&mut self) {
         let has_failed = self.ending.kind() == EndingKind::Failure
@@ -86,9 +86,7 @@ impl Call<'_> {
 
     #[inline]
     pub(crate) fn matches(&self, on: &[EndingKind]) -> bool {
-        let is_not_applied = || {
-            !self.ending.is_healthy() && self.findings.is_none_or(|all| all.effect == Effect::None)
-        };
+        let is_not_applied = || !self.ending.is_healthy() && self.effect() == Effect::None;
         on.contains(&self.ending.kind())
             || (on.contains(&EndingKind::NotApplied) && is_not_applied())
     }
@@ -122,8 +120,14 @@ impl Call<'_> {
 
     /// Takes a fallback's result. One that is an error has not answered, so the failure stands.
     #[inline]
-    pub(crate) fn answered<T, E>(&mut self, source: Source, result: Result<T, E>) -> Result<T, E> {
-        self.findings().source = source;
+    pub(crate) fn answered<T, E>(
+        &mut self,
+        stale_age: Option<Nanos>,
+        result: Result<T, E>,
+    ) -> Result<T, E> {
+        let findings = self.findings();
+        findings.source = if stale_age.is_some() { Source::Stale } else { Source::Fallback };
+        findings.stale_age = stale_age.unwrap_or(0);
         if result.is_ok() {
             self.findings = self.findings.map(Findings::handled);
         }
@@ -137,7 +141,9 @@ impl Call<'_> {
             Stage::Ended => self.setup.function.count(self.ending.kind().into()),
             Stage::Succeeded => {}
         }
-        self.findings.into_iter().for_each(Findings::send);
+        // Even with nothing in them, they tell the caller that its next error may be this call's.
+        let findings = self.findings.unwrap_or_default();
+        Findings { effect: findings.effect.min(Effect::OfFailure), ..findings }.send();
         // Also for a call that is dropped while it retries: its ending is still its last failure.
         if let Some(retrier) = self
             .retrier()

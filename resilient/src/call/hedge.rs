@@ -47,10 +47,6 @@ impl<'a, F: Future> Runner<'a, F> {
     }
 }
 
-fn began_a_write(attempt: &Attempt<'_>) -> bool {
-    attempt.frame.findings.is_some_and(|nested| nested.began_a_write)
-}
-
 impl<F> Drop for Runner<'_, F> {
     fn drop(&mut self) {
         if self.body.is_some() {
@@ -86,17 +82,17 @@ impl<'a> Call<'a> {
         poll_fn(|cx| {
             loop {
                 let mut polled = older.poll(cx);
-                if polled.is_pending() && !began_a_write(&older.attempt) {
+                if polled.is_pending() && !older.attempt.must_run_alone() {
                     if let Some(hedge) = &mut newer {
                         polled = Runner::poll(hedge, cx);
-                        if polled.is_pending() && !began_a_write(&hedge.attempt) {
+                        if polled.is_pending() && !hedge.attempt.must_run_alone() {
                             return Poll::Pending;
                         }
                         std::mem::swap(&mut older, hedge);
                     }
                 }
                 // The other attempt would come to the same write, so it is never polled again.
-                if let Some(other) = newer.take_if(|_| began_a_write(&older.attempt)) {
+                if let Some(other) = newer.take_if(|_| older.attempt.must_run_alone()) {
                     older.outrun(other);
                 }
                 let Poll::Ready(output) = polled else {
@@ -117,7 +113,8 @@ impl<'a> Call<'a> {
         .await
     }
 
-    /// It does not if it failed while the other is running, which then takes its position.
+    /// Returns `false` if this attempt failed and the other is still running. The call then waits for
+    /// the other.
     fn ends_the_race<F: Future>(
         &mut self,
         ended: &mut Runner<'a, F>,
@@ -147,7 +144,6 @@ impl<'a> Call<'a> {
     fn hedge_due(&self, hedge: Hedge, started: Tick) -> Tick {
         let recent = |percent| self.breaker?.latency()?.hedge_delay(percent, started);
         let delay = match hedge {
-            _ if !self.setup.plan.retries.idempotent => None,
             Hedge::After(delay) => Some(nanos(delay)),
             Hedge::P90 => recent(90),
             Hedge::P95 => recent(95),
@@ -159,7 +155,7 @@ impl<'a> Call<'a> {
     fn admit_hedge(&self, hedge: Hedge, first: &mut Attempt<'a>) -> Option<Attempt<'a>> {
         let now = Tick::now();
         if now >= self.deadline
-            || began_a_write(first)
+            || first.must_run_alone()
             || self.retrier().is_some_and(notes::is_spent)
         {
             return None;

@@ -31,12 +31,14 @@ pub(crate) mod settle;
 #[cfg(feature = "stream")]
 pub(crate) mod stream;
 pub(crate) mod until;
+mod writes;
 
 use crate::base::time::Tick;
 use crate::breaker::meter::Event;
 use crate::context::findings::Findings;
 use crate::context::notes::{Notes, Retrier};
 use crate::context::time_left;
+use crate::context::writes::Write;
 use crate::outcome::ending::Ending;
 use crate::registry::breaker::Breaker;
 use crate::retry::decision::Cost;
@@ -79,6 +81,8 @@ pub struct Call<'a> {
     stage: Stage,
     /// What it will report.
     findings: Option<Findings>,
+    /// The running attempt, under `idempotent = false`.
+    own_write: Option<Write>,
     /// Each attempt has them while it runs.
     notes: Notes,
 }
@@ -104,6 +108,7 @@ impl<'a> Call<'a> {
             ending: Ending::Answered,
             stage: Stage::Running,
             findings: None,
+            own_write: None,
             notes: Notes::new(setup.plan.priority),
         }
     }

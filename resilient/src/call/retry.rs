@@ -7,7 +7,7 @@ use super::next::{Next, halted, next};
 use super::{Call, Output, log};
 use crate::base::time::{MILLISECOND, Nanos, Tick};
 use crate::breaker::meter::Event;
-use crate::context::findings::{Findings, When};
+use crate::context::findings::{Effect, Findings, When};
 use crate::context::notes;
 use crate::outcome::cause::Cause;
 use crate::outcome::ending::Ending;
@@ -23,11 +23,19 @@ impl Call<'_> {
         if retries.persist && ran > retries.backoff.cap() {
             self.earlier_waits = 0;
         }
-        let next = match next(judgement, retries, self.situation(now), self.cost_so_far) {
+        let situation = self.situation(now);
+        let decide = |situation| next(judgement, retries, situation, self.cost_so_far);
+        let next = match decide(situation) {
             Next::Retry(_, Cost::Paid) if !self.pay_for_retry(now) => {
                 halted(self.ending, Halt::Budget, self.cost_so_far)
             }
-            next => next,
+            next @ Next::Retry(..) => next,
+            next => {
+                if let Next::Retry(..) = decide(Situation { has_written: false, ..situation }) {
+                    self.warn_of_write("retry");
+                }
+                next
+            }
         };
         match next {
             Next::Retry(wait, cost) => self.schedule_retry(wait, cost, now),
@@ -40,6 +48,7 @@ impl Call<'_> {
         Situation {
             retried: self.retried,
             earlier_waits: self.earlier_waits,
+            has_written: self.effect() == Effect::OfWrite,
             nested_gave_up: self.findings.is_some_and(|nested| nested.gave_up == When::JustNow),
             spent_in_earlier_attempt: self.retrier().is_some_and(notes::is_spent),
             breaker_open: self.breaker.is_some_and(|breaker| breaker.is_refusing(now)),
@@ -66,7 +75,9 @@ impl Call<'_> {
         self.retried += 1;
         self.cost_so_far = self.cost_so_far.max(cost);
         self.findings = self.findings.map(Findings::only_effect);
-        self.notes.next_attempt();
+        let relies_on_keys =
+            self.setup.plan.retries.idempotent.is_none() && self.effect() == Effect::OfKeyedWrite;
+        self.notes.next_attempt(relies_on_keys);
         self.count(Event::Retried, now);
         self.setup.function.count(CallEvent::Retried);
         let cause = self.ending.kind().name();

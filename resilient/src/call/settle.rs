@@ -80,7 +80,7 @@ impl<'a> Call<'a> {
         self.setup.function.count(CallEvent::Succeeded);
         (self.ending, self.stage) = (Ending::Answered, Stage::Succeeded);
         // A retry always has notes.
-        if attempt.frame.findings.is_some() || notes::are_about(&attempt.frame.notes) {
+        if attempt.frame.heard.is_some() || notes::are_about(&attempt.frame.notes) {
             self.forgive(attempt);
         }
     }
@@ -88,8 +88,7 @@ impl<'a> Call<'a> {
     /// The attempt succeeded, so whatever failed before it or inside it has been handled.
     #[cold]
     fn forgive(&mut self, attempt: &mut Attempt<'a>) {
-        self.findings =
-            Some(self.findings().with(attempt.frame.findings.unwrap_or_default()).handled());
+        self.findings = Some(self.findings().with(attempt.findings()).handled());
         // In this order, since nested calls on the same budget may have failed first.
         drop(std::mem::take(&mut attempt.frame.notes));
         self.retrier().into_iter().for_each(notes::unspend);
@@ -104,7 +103,7 @@ impl<'a> Call<'a> {
 
     /// Tells the breaker, and makes this the call's ending unless another attempt follows.
     pub(super) fn record(&mut self, attempt: &mut Attempt<'a>, seen: Seen) -> (Judgement, Tick) {
-        let mut nested = attempt.frame.findings.unwrap_or_default();
+        let mut nested = attempt.findings();
         let (seen, now) = match seen {
             Seen::Error(verdict) if nested.out_of_time == When::JustNow => {
                 (Seen::ErrorForLackOfTime(verdict), Tick::now())
@@ -115,9 +114,7 @@ impl<'a> Call<'a> {
             Seen::Nothing => (seen, Tick::now().max(attempt.frame.deadline)),
             _ => (seen, Tick::now()),
         };
-        let mut judgement = judge(seen, self.time_limit(attempt.started), attempt.started, now);
-        // A verdict speaks for one request, and the attempt may have made others before it.
-        judgement.verdict.not_applied &= nested.effect == Effect::None;
+        let judgement = judge(seen, self.time_limit(attempt.started), attempt.started, now);
         if let Some(breaker) = self.breaker {
             breaker.heed(judgement.verdict, now);
         }
@@ -135,7 +132,11 @@ impl<'a> Call<'a> {
         }
         self.ending = judgement.ending;
         self.note_any_timeout(now);
-        nested.effect = nested.effect.max(self.effect_of(&judgement));
+        let Judgement { verdict, ending, .. } = judgement;
+        let is_answered = ending.is_healthy() && !verdict.asks_for_retry();
+        let own = if verdict.not_applied || is_answered { Effect::None } else { Effect::OfFailure };
+        nested.effect =
+            self.settle_writes(attempt, verdict.not_applied).max(own).max(self.effect());
         self.findings = Some(nested);
         (judgement, now)
     }
@@ -151,21 +152,6 @@ impl<'a> Call<'a> {
             log!(WARN, self, cause, limit_ms, "timed out");
         } else {
             log!(DEBUG, self, cause, limit_ms, "timed out");
-        }
-    }
-
-    /// That of this attempt and the earlier ones.
-    fn effect_of(&mut self, judgement: &Judgement) -> Effect {
-        let is_write = !self.setup.plan.retries.idempotent;
-        match judgement.ending {
-            // A write is retried only while it has had no effect.
-            _ if is_write && judgement.verdict.not_applied => Effect::None,
-            _ if is_write => Effect::OfWrite,
-            _ if judgement.verdict.not_applied => self.findings().effect,
-            ending if ending.is_healthy() && !judgement.verdict.asks_for_retry() => {
-                self.findings().effect
-            }
-            _ => self.findings().effect.max(Effect::OfFailure),
         }
     }
 }

@@ -67,7 +67,7 @@ impl<'a> Call<'a> {
             flow.attempt.frame.deadline = self.until(flow.attempt.started);
             if flow.items > 0 {
                 // Whatever the last error says, the request was applied.
-                let effect = &mut flow.attempt.frame.findings.get_or_insert_default().effect;
+                let effect = &mut flow.attempt.frame.heard.get_or_insert_default().findings.effect;
                 *effect = Effect::OfFailure.max(*effect);
             }
             if flow.items > 0 && !source.can_resume() {

@@ -42,8 +42,10 @@ impl Attempt {
 
     /// The same for every attempt of a call, and random enough across processes to be an idempotency key.
     ///
-    /// A caller's retry is a new call with a new id, so take it in the outermost function that retries.
+    /// A caller's retry would be a new call with a new id. So once this is read, the call counts as a
+    /// write for its callers, and they don't retry it.
     pub fn call_id(&self) -> u128 {
+        notes::note_read(self.call_id);
         self.call_id
     }
 }

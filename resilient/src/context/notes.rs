@@ -4,6 +4,9 @@ use std::cell::{Cell, RefCell};
 use std::hash::{BuildHasher, RandomState};
 use std::mem::ManuallyDrop;
 
+use super::inbox;
+use super::keys::{KeyedRequest, SentKeys};
+use super::writes::{Kind, Write};
 use crate::outcome::priority::Priority;
 
 /// Bounds the notes of a long attempt that makes up new budgets or keys as it goes.
@@ -24,6 +27,15 @@ pub(super) struct Identity {
     pub(super) call_id: Option<u128>,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum IdUse {
+    #[default]
+    Unread,
+    Read,
+    /// The call's callers know that it was read.
+    Reported,
+}
+
 #[derive(Clone, Debug, Default)]
 struct Page {
     /// Those that failed after retrying, in this attempt and in earlier ones.
@@ -31,6 +43,8 @@ struct Page {
     spent_earlier: Vec<Retrier>,
     priority: Option<Priority>,
     identity: Identity,
+    call_id_use: IdUse,
+    keys: SentKeys,
     /// The `earlier_attempts` of the last hedge beside it, which the next attempt counts on from.
     last_hedge: u32,
     /// While its attempt is polled: the next page further out, and how deep that one is nested.
@@ -69,8 +83,9 @@ impl Notes {
         Open(self)
     }
 
-    pub(crate) fn next_attempt(&mut self) {
+    pub(crate) fn next_attempt(&mut self, must_repeat_keys: bool) {
         let page = self.0.get_or_insert_default();
+        page.keys.next_attempt(must_repeat_keys);
         page.spent_now.drain(..).for_each(|retrier| keep(&mut page.spent_earlier, retrier));
         page.identity.earlier_attempts =
             page.identity.earlier_attempts.max(page.last_hedge).saturating_add(1);
@@ -82,7 +97,7 @@ impl Notes {
         let page = self.0.get_or_insert_default();
         page.identity.call_id.get_or_insert_with(new_call_id);
         let mut copy = Self(ManuallyDrop::new(Some(page.clone())));
-        copy.next_attempt();
+        copy.next_attempt(false);
         if let Some(hedge) = &mut *copy.0 {
             hedge.identity.is_hedge = true;
             page.last_hedge = hedge.identity.earlier_attempts;
@@ -101,6 +116,9 @@ impl Notes {
     fn hand_up(&mut self) {
         if let Some(page) = self.0.take() {
             page.spent_now.into_iter().chain(page.spent_earlier).for_each(spend);
+            if inbox::has_keyed_write() {
+                page.keys.into_requests().for_each(remember);
+            }
         }
     }
 }
@@ -139,6 +157,10 @@ fn lift(into: &mut Notes) {
         if let Some(page) = &mut *into.0 {
             **innermost = page.outer.take();
             PAGE_DEPTH.set(page.outer_depth);
+            if page.call_id_use == IdUse::Read {
+                page.call_id_use = IdUse::Reported;
+                inbox::note_call_id_read();
+            }
         }
     });
 }
@@ -181,7 +203,36 @@ pub(super) fn identity() -> Option<Identity> {
     })
 }
 
-/// That of the nearest enclosing call that has one.
+/// The id may have been passed down, so its call need not be the innermost.
+pub(super) fn note_read(call_id: u128) {
+    each_page(|page| {
+        if page.identity.call_id == Some(call_id) {
+            page.call_id_use = page.call_id_use.max(IdUse::Read);
+        }
+    });
+}
+
+/// Notes a keyed request that is about to be sent, unless its key has changed.
+#[cfg(any(feature = "reqwest-0_12", feature = "reqwest-0_13"))]
+pub(crate) fn check_key(request: KeyedRequest) -> super::keys::Precedent {
+    use super::keys::Precedent;
+
+    let mut precedent = Precedent::None;
+    each_page(|page| precedent = precedent.max(page.keys.precedent(request)));
+    if precedent == Precedent::None {
+        remember(request);
+    }
+    precedent
+}
+
+fn remember(request: KeyedRequest) {
+    // A retry could not be held to a key that was forgotten.
+    if with_own_page(|page| page.keys.add(request)) == Some(false) {
+        Write::begin(Kind::Plain);
+    }
+}
+
+/// The priority of the nearest enclosing call that has one.
 pub(crate) fn priority() -> Priority {
     let mut nearest = None;
     each_page(|page| nearest = nearest.or(page.priority));

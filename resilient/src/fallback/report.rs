@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use pin_project_lite::pin_project;
 
-use crate::context::findings::{self, Findings, Source};
+use crate::context::findings::Source;
+use crate::context::inbox::Overheard;
 
-/// Runs `future`, and also says whether any call in it fell back.
+/// Runs `future`, and also says whether any call in it fell back, and whether it may have written.
 ///
 /// It sees nested calls at any depth, but not those in spawned tasks.
 ///
@@ -30,18 +31,25 @@ pub fn report<F: Future>(future: F) -> impl Future<Output = (F::Output, Report)>
 
 /// How an answer was produced. See [`report`].
 #[derive(Clone, Copy)]
-pub struct Report(pub(crate) Findings);
+pub struct Report(pub(crate) Overheard);
 
 impl Report {
     /// Whether a fallback gave some part of the answer.
     pub fn fell_back(&self) -> bool {
-        self.0.source != Source::Dependency
+        self.0.findings.source != Source::Dependency
     }
 
     /// The age of the oldest stale value in the answer, if it has one.
     pub fn stale_age(&self) -> Option<Duration> {
-        let Source::Stale { age } = self.0.source else { return None };
-        Some(Duration::from_nanos(age))
+        let found = self.0.findings;
+        (found.source == Source::Stale).then(|| Duration::from_nanos(found.stale_age))
+    }
+
+    /// Whether it made a [write](macro@crate::resilient#idempotent) that was applied, or may have been.
+    ///
+    /// After a failure, `false` means that running it again repeats no write that the library can see.
+    pub fn may_have_written(&self) -> bool {
+        !self.0.writes.is_empty()
     }
 }
 
@@ -50,6 +58,7 @@ impl fmt::Debug for Report {
         f.debug_struct("Report")
             .field("fell_back", &self.fell_back())
             .field("stale_age", &self.stale_age())
+            .field("may_have_written", &self.may_have_written())
             .finish()
     }
 }
@@ -58,13 +67,13 @@ pin_project! {
     pub(crate) struct Reporting<F> {
         #[pin]
         future: F,
-        seen: Findings,
+        seen: Overheard,
     }
 }
 
 impl<F> Reporting<F> {
     pub(crate) fn new(future: F) -> Self {
-        Self { future, seen: Findings::default() }
+        Self { future, seen: Overheard::default() }
     }
 }
 
@@ -73,14 +82,7 @@ impl<F: Future> Future for Reporting<F> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let mut sent = None;
-        let listening = findings::listen(&mut sent);
-        let polled = this.future.poll(cx);
-        drop(listening);
-        if let Some(sent) = sent {
-            sent.send();
-            *this.seen = this.seen.with(sent);
-        }
+        let polled = this.seen.during(|| this.future.poll(cx));
         polled.map(|output| (output, Report(*this.seen)))
     }
 }

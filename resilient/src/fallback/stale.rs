@@ -90,7 +90,7 @@ where
             return None;
         }
         call.fall_back();
-        call.answered::<_, ()>(Source::Stale { age }, Ok(value)).ok()
+        call.answered::<_, ()>(Some(age), Ok(value)).ok()
     }
 }
 

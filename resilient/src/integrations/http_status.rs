@@ -9,7 +9,7 @@ use super::headers::{self, SHOULD_RETRY};
 use crate::outcome::verdict::Verdict;
 
 pub(super) fn verdict(status: StatusCode, headers: &HeaderMap) -> Verdict {
-    let mut verdict = match status.as_u16() {
+    let verdict = match status.as_u16() {
         ..400 => return Verdict::healthy(),
         // A proxy turned the request away, so the dependency has not been heard from.
         407 => Verdict::ignored(),
@@ -20,6 +20,11 @@ pub(super) fn verdict(status: StatusCode, headers: &HeaderMap) -> Verdict {
         500.. => Verdict::failure(),
         _ => Verdict::healthy(),
     };
+    with_headers(verdict, headers)
+}
+
+/// Adds what the peer says of a retry.
+pub(super) fn with_headers(mut verdict: Verdict, headers: &HeaderMap) -> Verdict {
     if let Some(delay) = retry_after(headers).filter(|_| verdict.asks_for_retry()) {
         verdict = verdict.retry_after(delay);
     }

@@ -16,6 +16,8 @@ mod deadpool_0_13;
 ))]
 mod headers;
 #[cfg(any(feature = "reqwest-0_12", feature = "reqwest-0_13"))]
+mod http_request;
+#[cfg(any(feature = "reqwest-0_12", feature = "reqwest-0_13"))]
 mod http_status;
 #[cfg(feature = "metrics-0_24")]
 pub mod metrics_0_24;

@@ -15,6 +15,7 @@ use http::Extensions;
 use reqwest::{Request, Response};
 use reqwest_middleware::{Error, Middleware, Next};
 
+use super::http_request::Sending;
 use super::{headers, reqwest_0_13};
 use crate::call::Call;
 use crate::outcome::classify::Classify;
@@ -27,8 +28,8 @@ known!(Error);
 /// Runs each request through a [`Policy`]. It sends the time left, obeys `Retry-After` and the
 /// give-up mark, and returns the last response whatever its status.
 ///
-/// It repeats or hedges only an idempotent method, or a request with an `Idempotency-Key`. A body
-/// that can't be cloned is sent once. An attempt ends at the response's headers.
+/// It knows a write as [`send`](reqwest_0_13::send) does, and hedges only reads. A body that can't be
+/// cloned is sent once. An attempt ends at the response's headers.
 ///
 /// Middleware added after it runs for each attempt, with a copy of the extensions. The caller gets
 /// the copy that belongs to its response.
@@ -57,11 +58,6 @@ impl PolicyMiddleware {
     }
 }
 
-fn is_idempotent(request: &Request) -> bool {
-    request.method().is_idempotent()
-        || headers::texts(request.headers(), "idempotency-key").any(|key| !key.is_empty())
-}
-
 #[async_trait::async_trait]
 impl Middleware for PolicyMiddleware {
     async fn handle(
@@ -71,7 +67,6 @@ impl Middleware for PolicyMiddleware {
         next: Next<'_>,
     ) -> Result<Response, Error> {
         let (mut setup, mut hedge) = (self.policy.setup(), self.policy.hedge);
-        setup.plan.retries.idempotent &= is_idempotent(&request);
         if self.keying == Keying::ByHost {
             let host = request.url().host_str().unwrap_or_default();
             let port = request.url().port_or_known_default().unwrap_or_default();
@@ -87,19 +82,44 @@ impl Middleware for PolicyMiddleware {
             let mut request = (first.take().or_else(|| original.as_ref()?.try_clone()))
                 .expect("a request that can't be cloned has only one attempt");
             headers::send_time_left(request.headers_mut());
-            let (next, mut extensions) = (next.clone(), extensions.clone());
-            async move { Ok((next.run(request, &mut extensions).await?, extensions)) }
+            send(request, extensions.clone(), next.clone())
         };
-        let classify = |result: &Result<(Response, Extensions), Error>| match result {
-            Ok((response, _)) => reqwest_0_13::verdict(response),
+        let classify = |result: &Result<Answer, Error>| match result {
+            Ok(answer) => answer.verdict,
             Err(error) => error.classify(),
         };
         let mut call = Call::new(&setup);
         let output = call.drive(hedge, attempt, classify, Call::settle_as).await;
         call.give_up_if_failed();
-        let response;
-        (response, *extensions) = call.finish(output, Error::from)?;
-        Ok(response)
+        let answer = call.finish(output, Error::from)?;
+        *extensions = answer.extensions;
+        Ok(answer.response)
+    }
+}
+
+struct Answer {
+    response: Response,
+    verdict: Verdict,
+    extensions: Extensions,
+}
+
+async fn send(
+    request: Request,
+    mut extensions: Extensions,
+    next: Next<'_>,
+) -> Result<Answer, Error> {
+    let sending = Sending::begin(request.method(), request.url().as_str(), request.headers())
+        .map_err(|changed| Error::middleware(reqwest_0_13::Error::from(changed)))?;
+    match next.run(request, &mut extensions).await {
+        Ok(response) => {
+            let verdict =
+                sending.answered(response.status(), response.url().as_str(), response.headers());
+            Ok(Answer { response, verdict, extensions })
+        }
+        Err(error) => {
+            sending.failed(error.classify());
+            Err(error)
+        }
     }
 }
 

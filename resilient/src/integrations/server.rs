@@ -40,7 +40,7 @@ impl Limits {
         let shown = (callers - margin).min(self.limit);
         let dropped = (callers - margin / 2).min(self.limit);
         let (output, report) = Reporting::new(Within::new(shown, dropped - shown, handler)).await;
-        Served { output, nested_gave_up: report.0.gave_up != When::Never }
+        Served { output, nested_gave_up: report.0.findings.gave_up != When::Never }
     }
 }
 

@@ -5,7 +5,7 @@
 //! use std::time::Duration;
 //!
 //! let policy = Policy::new().timeout(Duration::from_secs(1)).retries(3).breaker("shards");
-//! let layer = PolicyLayer::new(policy).key(|id: &u64| id % 16);
+//! let layer = PolicyLayer::new(policy).idempotent(|_: &u64| true).key(|id: &u64| id % 16);
 //! ```
 
 use std::fmt::{self, Display};
@@ -17,8 +17,9 @@ use std::task::{Context, Poll};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use self::sealed::{Judge, Keying};
+use self::sealed::{Idempotence, Judge, Keying};
 use crate::call::Call;
+use crate::context::write;
 use crate::outcome::classify::Classify;
 use crate::outcome::error::Error;
 use crate::outcome::verdict::Verdict;
@@ -29,12 +30,15 @@ use crate::site::setup::Setup;
 ///
 /// Requests and the inner service must be `Clone`. The error is the inner service's, and must be
 /// `From<resilient::Error>`, as tower's `BoxError` is.
+///
+/// Every request is taken for a write, unless [`idempotent`](Self::idempotent) says otherwise.
 #[derive(Clone)]
 #[must_use]
-pub struct PolicyLayer<C = ByError, K = NoKey> {
+pub struct PolicyLayer<C = ByError, K = NoKey, I = AllWrites> {
     policy: Policy,
     classify: C,
     key: K,
+    idempotent: I,
 }
 
 /// Without [`classify`](PolicyLayer::classify), a response is healthy and an error is asked for its
@@ -48,39 +52,58 @@ pub struct ByError;
 #[non_exhaustive]
 pub struct NoKey;
 
+/// Without [`idempotent`](PolicyLayer::idempotent), every request is a write.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct AllWrites;
+
 impl PolicyLayer {
     /// The inner service's error must be [`Classify`], unless you add [`classify`](Self::classify).
     pub fn new(policy: Policy) -> Self {
-        Self { policy, classify: ByError, key: NoKey }
+        Self { policy, classify: ByError, key: NoKey, idempotent: AllWrites }
     }
 }
 
-impl<C, K> PolicyLayer<C, K> {
+impl<C, K, I> PolicyLayer<C, K, I> {
     /// Judges each result. If the last response is unhealthy, the caller still gets it.
-    pub fn classify<F, T, E>(self, classify: F) -> PolicyLayer<F, K>
+    pub fn classify<F, T, E>(self, classify: F) -> PolicyLayer<F, K, I>
     where
         F: Fn(&Result<T, E>) -> Verdict,
     {
-        PolicyLayer { policy: self.policy, classify, key: self.key }
+        PolicyLayer { policy: self.policy, classify, key: self.key, idempotent: self.idempotent }
     }
 
     /// Gives each host, shard or tenant a [keyed breaker](crate::Breaker::for_key) of its own.
-    pub fn key<F, R, Key: Display>(self, key: F) -> PolicyLayer<C, F>
+    pub fn key<F, R, Key: Display>(self, key: F) -> PolicyLayer<C, F, I>
     where
         F: Fn(&R) -> Key,
     {
-        PolicyLayer { policy: self.policy, classify: self.classify, key }
+        PolicyLayer {
+            policy: self.policy,
+            classify: self.classify,
+            key,
+            idempotent: self.idempotent,
+        }
+    }
+
+    /// Says which requests are safe to repeat or hedge. Any other is retried only if it was
+    /// [not applied](Verdict::not_applied), by this layer or by a function above it.
+    pub fn idempotent<F, R>(self, idempotent: F) -> PolicyLayer<C, K, F>
+    where
+        F: Fn(&R) -> bool,
+    {
+        PolicyLayer { policy: self.policy, classify: self.classify, key: self.key, idempotent }
     }
 }
 
-impl<C, K> fmt::Debug for PolicyLayer<C, K> {
+impl<C, K, I> fmt::Debug for PolicyLayer<C, K, I> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("PolicyLayer").field("policy", &self.policy).finish_non_exhaustive()
     }
 }
 
-impl<S, C: Clone, K: Clone> Layer<S> for PolicyLayer<C, K> {
-    type Service = PolicyService<S, C, K>;
+impl<S, C: Clone, K: Clone, I: Clone> Layer<S> for PolicyLayer<C, K, I> {
+    type Service = PolicyService<S, C, K, I>;
 
     fn layer(&self, inner: S) -> Self::Service {
         PolicyService { inner, layer: Arc::new(self.clone()) }
@@ -89,17 +112,18 @@ impl<S, C: Clone, K: Clone> Layer<S> for PolicyLayer<C, K> {
 
 /// The service that [`PolicyLayer`] makes.
 #[derive(Clone, Debug)]
-pub struct PolicyService<S, C = ByError, K = NoKey> {
+pub struct PolicyService<S, C = ByError, K = NoKey, I = AllWrites> {
     inner: S,
-    layer: Arc<PolicyLayer<C, K>>,
+    layer: Arc<PolicyLayer<C, K, I>>,
 }
 
-impl<S, R, C, K> Service<R> for PolicyService<S, C, K>
+impl<S, R, C, K, I> Service<R> for PolicyService<S, C, K, I>
 where
     S: Service<R, Response: Send, Error: From<Error> + Send, Future: Send> + Clone + Send + 'static,
     R: Clone + Send + 'static,
     C: Judge<S::Response, S::Error> + Send + Sync + 'static,
     K: Keying<R> + Send + Sync + 'static,
+    I: Idempotence<R> + Send + Sync + 'static,
 {
     type Response = S::Response;
     type Error = S::Error;
@@ -116,12 +140,13 @@ where
         Box::pin(async move {
             let mut setup = layer.policy.setup();
             layer.key.apply(&request, &mut setup);
+            let is_idempotent = layer.idempotent.holds_for(&request);
             let attempt = move || {
                 // Readiness does not pass to a clone, so the one that is readied is the one called.
                 let (mut inner, request) = (inner.clone(), request.clone());
                 async move {
                     poll_fn(|cx| inner.poll_ready(cx)).await?;
-                    inner.call(request).await
+                    write::request(is_idempotent, || inner.call(request)).await
                 }
             };
             let classify = |result: &_| layer.classify.verdict(result);
@@ -140,6 +165,10 @@ mod sealed {
         fn verdict(&self, result: &Result<T, E>) -> Verdict;
     }
 
+    pub trait Idempotence<R> {
+        fn holds_for(&self, request: &R) -> bool;
+    }
+
     pub trait Keying<R> {
         fn apply(&self, request: &R, setup: &mut Setup<'_>);
     }
@@ -154,6 +183,18 @@ impl<T, E: Classify> Judge<T, E> for ByError {
 impl<T, E, F: Fn(&Result<T, E>) -> Verdict> Judge<T, E> for F {
     fn verdict(&self, result: &Result<T, E>) -> Verdict {
         self(result).taken_at_its_word()
+    }
+}
+
+impl<R> Idempotence<R> for AllWrites {
+    fn holds_for(&self, _: &R) -> bool {
+        false
+    }
+}
+
+impl<R, F: Fn(&R) -> bool> Idempotence<R> for F {
+    fn holds_for(&self, request: &R) -> bool {
+        self(request)
     }
 }
 

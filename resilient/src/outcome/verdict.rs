@@ -98,7 +98,7 @@ impl Verdict {
         Self { not_before: nanos(wait), ..self.retry() }
     }
 
-    /// The operation certainly had no effect, so `idempotent = false` does not stop a retry.
+    /// The operation certainly had no effect, so even a write may be retried.
     pub const fn not_applied(mut self) -> Self {
         self.not_applied = true;
         self
@@ -118,6 +118,19 @@ impl Verdict {
     pub fn is_retryable(&self) -> bool {
         self.asks_for_retry() && !self.peer_gave_up
     }
+
+    /// Whether the operation that failed certainly had no effect.
+    ///
+    /// That says nothing of what the call did before it: ask
+    /// [`Report::may_have_written`](crate::Report::may_have_written).
+    pub fn is_not_applied(&self) -> bool {
+        self.not_applied
+    }
+
+    /// The wait that it asks for before a retry, as from a `Retry-After`.
+    pub fn delay(&self) -> Option<Duration> {
+        Some(Duration::from_nanos(self.delay_nanos())).filter(|delay| !delay.is_zero())
+    }
 }
 
 impl Verdict {
@@ -133,7 +146,7 @@ impl Verdict {
     }
 
     /// What `retry_after` was given.
-    pub(crate) fn delay(&self) -> Nanos {
+    pub(crate) fn delay_nanos(&self) -> Nanos {
         if self.asks_for_retry() { self.not_before } else { 0 }
     }
 

@@ -5,7 +5,6 @@ use std::marker::PhantomData;
 use std::time::Duration;
 
 use crate::call::{Call, Output};
-use crate::context::findings::Source;
 use crate::outcome::cause::Cause;
 use crate::outcome::error::Error;
 use crate::outcome::verdict::Verdict;
@@ -84,7 +83,7 @@ impl<R, T, E> Returns<R, T, E> {
     where
         R: Fallible<T, E>,
     {
-        R::from_result(call.answered(Source::Fallback, result.into_result()))
+        R::from_result(call.answered(None, result.into_result()))
     }
 
     #[inline]

@@ -21,6 +21,7 @@ use crate::breaker::keys::Keys;
 use crate::breaker::machine::{Change, Machine};
 use crate::breaker::meter::Meter;
 use crate::breaker::state::{Mode, Modes, State};
+use crate::context::findings::Findings;
 use crate::context::notes;
 use crate::limit::adaptive::Shift;
 use crate::limit::limiter::Limiter;
@@ -245,7 +246,11 @@ impl Breaker {
         let now = Tick::now();
         match self.admit_now(notes::priority(), now) {
             Ok(admission) => Ok(Permit::new(self.clone(), admission, now)),
-            Err(refusal) => Err(Error::new(Stop::Refused(refusal), Some(self.shared_name()))),
+            Err(refusal) => {
+                // This error is `not_applied`, and must not be taken for an earlier write's.
+                Findings::default().send();
+                Err(Error::new(Stop::Refused(refusal), Some(self.shared_name())))
+            }
         }
     }
 

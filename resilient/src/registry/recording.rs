@@ -14,7 +14,10 @@ use crate::outcome::verdict::{Health, Verdict};
 impl Breaker {
     /// Under `max_rate`, a peer's request to slow down applies to every caller.
     pub(crate) fn heed(&self, verdict: Verdict, now: Tick) {
-        if verdict.health == Health::Ignored && verdict.delay() > 0 && self.0.limiter.has_limits() {
+        if verdict.health == Health::Ignored
+            && verdict.delay().is_some()
+            && self.0.limiter.has_limits()
+        {
             self.0.limiter.pause(verdict.not_before, now);
         }
     }

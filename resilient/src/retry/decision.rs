@@ -11,7 +11,7 @@ const LONGEST_PERSISTENT_DELAY: Nanos = 300 * SECOND;
 pub(crate) struct Retries {
     pub(crate) max: u32,
     pub(crate) backoff: Backoff,
-    pub(crate) idempotent: bool,
+    pub(crate) idempotent: Option<bool>,
     pub(crate) despite_nested: bool,
     pub(crate) persist: bool,
     pub(crate) has_budget: bool,
@@ -28,6 +28,8 @@ pub(crate) struct Situation {
     pub(crate) retried: u32,
     /// Since the backoff last started over.
     pub(crate) earlier_waits: u16,
+    /// An attempt has made a write that may have been applied, and that no key makes safe to repeat.
+    pub(crate) has_written: bool,
     pub(crate) nested_gave_up: bool,
     pub(crate) spent_in_earlier_attempt: bool,
     pub(crate) breaker_open: bool,
@@ -53,7 +55,7 @@ impl Halt {
         match self {
             Self::NestedGaveUp => "a nested call gave up",
             Self::NoRetriesLeft => "no retries left",
-            Self::MayHaveBeenApplied => "not idempotent",
+            Self::MayHaveBeenApplied => "a write may have been applied",
             Self::SpentInEarlierAttempt => "retried in an earlier attempt of the caller",
             Self::Breaker => "the breaker refuses calls",
             Self::RetryAfterTooLong => "retry_after is above max_backoff",
@@ -67,7 +69,7 @@ impl Retries {
     pub(crate) const NONE: Self = Self {
         max: 0,
         backoff: Backoff::DEFAULT,
-        idempotent: true,
+        idempotent: None,
         despite_nested: false,
         persist: false,
         has_budget: true,
@@ -88,11 +90,11 @@ impl Retries {
     /// The wait before the next attempt, for a verdict that asks for one.
     pub(crate) fn wait(&self, verdict: Verdict, cost: Cost, now: Situation) -> Result<Nanos, Halt> {
         // Fail-over goes elsewhere, so it need not outlast a refusal.
-        let delay = if self.persist { verdict.not_before } else { verdict.delay() };
+        let delay = if self.persist { verdict.not_before } else { verdict.delay_nanos() };
         let obstacles = [
             (now.nested_gave_up && !self.despite_nested && !self.persist, Halt::NestedGaveUp),
             (now.retried >= self.max, Halt::NoRetriesLeft),
-            (!self.idempotent && !verdict.not_applied, Halt::MayHaveBeenApplied),
+            (now.has_written && self.idempotent != Some(true), Halt::MayHaveBeenApplied),
             (now.spent_in_earlier_attempt && cost == Cost::Paid, Halt::SpentInEarlierAttempt),
             (now.breaker_open && !self.persist, Halt::Breaker),
             (delay > self.backoff.cap() && !self.persist, Halt::RetryAfterTooLong),

@@ -33,6 +33,7 @@ pub struct Site {
     budget: OnceCell<Budget>,
     unnamed_budget: OnceCell<Budget>,
     warned_of_no_time_limit: OnceCell<()>,
+    pub(crate) warned_of_a_write: OnceCell<()>,
     pub(crate) persistence_warnings: Throttle,
 }
 
@@ -61,6 +62,7 @@ impl Site {
             budget: OnceCell::new(),
             unnamed_budget: OnceCell::new(),
             warned_of_no_time_limit: OnceCell::new(),
+            warned_of_a_write: OnceCell::new(),
             persistence_warnings: Throttle::new(),
         }
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::base::time::{Nanos, nanos};
+use crate::context::writes::Visibility;
 use crate::outcome::priority::Priority;
 use crate::registry::tuning::Tuning;
 use crate::retry::decision::Retries;
@@ -64,7 +65,7 @@ impl Plan {
 
     #[inline]
     pub fn idempotent(mut self, idempotent: bool) -> Self {
-        self.retries.idempotent = idempotent;
+        self.retries.idempotent = Some(idempotent);
         self
     }
 
@@ -124,6 +125,21 @@ impl Plan {
     #[inline]
     pub(crate) fn would_need_a_budget(&self) -> bool {
         self.retries.has_budget && !self.retries.persist
+    }
+
+    /// Whether the whole body is a write.
+    #[inline]
+    pub(crate) fn is_one_write(&self) -> bool {
+        self.retries.idempotent == Some(false)
+    }
+
+    #[inline]
+    pub(crate) fn visibility_of_writes(&self) -> Visibility {
+        match self.retries.idempotent {
+            Some(true) => Visibility::Hidden,
+            _ if self.retries.max > 0 => Visibility::AllAsPlain,
+            _ => Visibility::Unchanged,
+        }
     }
 
     /// The limit that the breaker measures a cut-short attempt against. Only a call that has one

@@ -53,9 +53,9 @@ fn policy(layer: &Layer, name: &'static str) -> Policy {
         .backoff(ms(layer.backoff))
         .max_backoff(ms(layer.max_backoff))
         .jitter(false)
-        .idempotent(layer.idempotent)
         .retry_nested(layer.retry_nested)
         .persist(layer.persist);
+    policy = layer.idempotent.into_iter().fold(policy, Policy::idempotent);
     policy = layer.hedge.map(ms).into_iter().fold(policy, Policy::hedge);
     policy = layer.timeout.map(ms).into_iter().fold(policy, Policy::timeout);
     policy = layer.deadline.map(ms).into_iter().fold(policy, Policy::deadline);
@@ -105,7 +105,7 @@ async fn the_executor_agrees_with_the_model() {
 #[tokio::test(start_paused = true)]
 async fn they_agree_on_hedges_and_persist_wherever_the_call_is_dropped() {
     let (mut hedges, mut drops_while_persisting) = (0, 0);
-    for seed in 4_000..4_400 {
+    for seed in 4_000..4_500 {
         let mut script = Script::random(&mut Rng::with_seed(seed));
         // Every await ends on a whole millisecond.
         for dropped_at in 1..=model::run(&script).ended_at.min(100) {

@@ -18,7 +18,7 @@ pub struct Layer {
     pub retries: u32,
     pub backoff: u64,
     pub max_backoff: u64,
-    pub idempotent: bool,
+    pub idempotent: Option<bool>,
     pub retry_nested: bool,
     pub persist: bool,
     /// Only the innermost layer has one.
@@ -73,7 +73,7 @@ impl Layer {
             retries: rng.u32(..5),
             backoff,
             max_backoff: backoff + rng.u64(..8),
-            idempotent: rng.u8(..5) > 0,
+            idempotent: [false, true].get(usize::from(rng.u8(..5))).copied(),
             retry_nested: rng.u8(..4) == 0,
             persist: rng.u8(..5) == 0,
             hedge: sometimes(rng, 2, |rng| rng.u64(1..7)).filter(|_| layers_below == 0),

@@ -19,6 +19,7 @@ use super::timeout::{TIMEOUT, time_left, timeout_in};
 use crate::base::time::nanos;
 use crate::call::Call;
 use crate::call::settle::Step;
+use crate::context::write;
 use crate::outcome::classify::Classify;
 use crate::outcome::verdict::Verdict;
 use crate::policy::Policy;
@@ -38,7 +39,7 @@ pub struct ClientLayer {
 }
 
 impl ClientLayer {
-    /// No method is idempotent, so a call is retried only if the connection could not be made.
+    /// Every call is a write, so it is retried only if the connection could not be made.
     pub fn new(policy: Policy) -> Self {
         Self { policy, is_idempotent: Arc::new(|_| false) }
     }
@@ -60,7 +61,6 @@ impl ClientLayer {
         let replay = poll_fn(|cx| Poll::Ready(Replay::start(std::mem::take(&mut body), cx))).await;
 
         let mut setup = self.policy.setup();
-        setup.plan.retries.idempotent &= (self.is_idempotent)(head.uri.path());
         // A request's own timeout is for the whole call, and does not start over with each attempt.
         let asked_for = timeout_in(&head.headers).map(nanos);
         setup.plan.deadline = setup.plan.deadline.into_iter().chain(asked_for).min();
@@ -133,12 +133,14 @@ where
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
         let (layer, inner) = (self.layer.clone(), self.inner.clone());
+        let is_idempotent = (layer.is_idempotent)(request.uri().path());
         let send = move |request| {
             let mut inner = inner.clone();
             async move {
                 let to_status = |error: S::Error| Status::from_error(error.into());
                 poll_fn(|cx| inner.poll_ready(cx)).await.map_err(to_status)?;
-                Ok(inner.call(request).await.map_err(to_status)?.map(Body::new))
+                let response = write::request(is_idempotent, || inner.call(request)).await;
+                Ok(response.map_err(to_status)?.map(Body::new))
             }
         };
         Box::pin(async move { layer.run(request, send).await })

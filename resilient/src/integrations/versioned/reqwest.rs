@@ -6,7 +6,7 @@ use std::ops::Deref;
 use http::{HeaderMap, StatusCode};
 
 use super::reqwest::{self, Client, ClientBuilder, Request, RequestBuilder, Response};
-use crate::context::findings::{Findings, When};
+use crate::integrations::http_request::{KeyChanged, Sending};
 use crate::integrations::{headers, http_status};
 use crate::outcome::classify::Classify;
 use crate::outcome::recognize::{chain, known};
@@ -17,8 +17,10 @@ known!(Error, reqwest::Error);
 /// Sends a request with the time left in `x-envoy-expected-rq-timeout-ms`, and turns a 4xx or 5xx
 /// into an [`Error`].
 ///
-/// It returns at the headers, so read the body inside the same attempt. Mark a POST that must not
-/// run twice `idempotent = false`, and send it with a [`DirectClient`].
+/// It returns at the headers, so read the body inside the same attempt.
+///
+/// A POST, a PATCH or a conditional PUT or DELETE is a [write](macro@crate::resilient#idempotent), which the
+/// functions around it don't repeat. With an `Idempotency-Key`, the nearest one that has retries does.
 pub async fn send(request: RequestBuilder) -> Result<Response, Error> {
     let (client, request) = request.build_split();
     execute(&client, request, Redirects::Unseen).await
@@ -74,17 +76,20 @@ async fn execute(
 ) -> Result<Response, Error> {
     let mut request = request.map_err(Error::unsent)?;
     headers::send_time_left(request.headers_mut());
-    let response = client.execute(request).await.map_err(|error| {
-        let is_unsent = redirects == Redirects::Off && (error.is_connect() || error.is_builder());
-        if is_unsent { Error::unsent(error) } else { error.into() }
-    })?;
+    let sending = Sending::begin(request.method(), request.url().as_str(), request.headers())?;
+    let response = match client.execute(request).await {
+        Ok(response) => response,
+        Err(error) => {
+            let is_unsent =
+                redirects == Redirects::Off && (error.is_connect() || error.is_builder());
+            let error = if is_unsent { Error::unsent(error) } else { error.into() };
+            sending.failed(error.classify());
+            return Err(error);
+        }
+    };
+    let verdict = sending.answered(response.status(), response.url().as_str(), response.headers());
     if response.status().as_u16() < 400 {
         return Ok(response);
-    }
-    let verdict = verdict(&response);
-    if verdict.peer_gave_up {
-        // The verdict says so too, but the caller may wrap the error in one that hides its verdict.
-        Findings { gave_up: When::JustNow, ..Findings::default() }.send();
     }
     Err(Error(Kind::Answered(Box::new(response), verdict)))
 }
@@ -121,6 +126,7 @@ enum Kind {
     Answered(Box<Response>, Verdict),
     Failed(reqwest::Error, Verdict),
     Stopped(crate::outcome::error::Error),
+    KeyChanged,
 }
 
 impl Error {
@@ -134,7 +140,7 @@ impl Error {
         match &self.0 {
             Kind::Answered(response, _) => Some(response.status()),
             Kind::Failed(error, _) => error.status(),
-            Kind::Stopped(_) => None,
+            Kind::Stopped(_) | Kind::KeyChanged => None,
         }
     }
 
@@ -159,6 +165,7 @@ impl Classify for Error {
         match &self.0 {
             Kind::Answered(_, verdict) | Kind::Failed(_, verdict) => *verdict,
             Kind::Stopped(error) => error.classify(),
+            Kind::KeyChanged => Verdict::ignored(),
         }
     }
 }
@@ -167,6 +174,12 @@ impl From<reqwest::Error> for Error {
     fn from(error: reqwest::Error) -> Self {
         let verdict = error.classify();
         Self(Kind::Failed(error.without_url(), verdict))
+    }
+}
+
+impl From<KeyChanged> for Error {
+    fn from(_: KeyChanged) -> Self {
+        Self(Kind::KeyChanged)
     }
 }
 
@@ -182,6 +195,7 @@ impl fmt::Display for Error {
             Kind::Answered(response, _) => write!(f, "the peer answered {}", response.status()),
             Kind::Failed(error, _) => error.fmt(f),
             Kind::Stopped(error) => error.fmt(f),
+            Kind::KeyChanged => KeyChanged.fmt(f),
         }
     }
 }
@@ -192,6 +206,7 @@ impl fmt::Debug for Error {
             Kind::Answered(response, _) => write!(f, "Answered({})", response.status()),
             Kind::Failed(error, _) => error.fmt(f),
             Kind::Stopped(error) => error.fmt(f),
+            Kind::KeyChanged => write!(f, "KeyChanged({self})"),
         }
     }
 }
@@ -211,9 +226,7 @@ impl axum_core::response::IntoResponse for Error {
     fn into_response(self) -> axum_core::response::Response {
         match self.0 {
             Kind::Stopped(error) => error.into_response(),
-            Kind::Answered(_, verdict) | Kind::Failed(_, verdict) => {
-                crate::integrations::axum_0_8::relay(verdict)
-            }
+            _ => crate::integrations::axum_0_8::relay(self.classify()),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use resilient::Classify;
 
-use super::{Answer, Dropped, Effect, Returned, World, is_not_applied};
+use super::{Answer, Dropped, Effect, Returned, World};
 use crate::prelude::*;
 
 /// With nothing nested, an attempt's whole future is known when it starts.
@@ -77,7 +77,7 @@ impl World<'_> {
             None if runner.ends < deadline => self.record(depth, Verdict::failure()),
             None => self.record_cut(depth, runner.ends - runner.started),
         }
-        if !runner.verdict().is_some_and(is_not_applied) {
+        if !runner.verdict().is_some_and(|it| it.is_not_applied()) {
             self.layers[depth].effect = Effect::OfFailure;
         }
     }

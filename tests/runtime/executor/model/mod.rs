@@ -68,12 +68,8 @@ fn stopped_by(kind: ErrorKind) -> Returned {
     Returned { result: Err(Fault::Stopped(kind, verdict)), gave_up: false, out_of_time }
 }
 
-fn is_not_applied(verdict: Verdict) -> bool {
-    verdict == verdict.not_applied()
-}
-
 fn delay_of(verdict: Verdict) -> u64 {
-    (0..12).find(|delay| verdict == verdict.retry_after(ms(*delay))).unwrap_or(0)
+    verdict.delay().map_or(0, |delay| delay.as_millis() as u64)
 }
 
 /// Why a retry that was asked for is not made.
@@ -140,7 +136,16 @@ impl World<'_> {
         let earlier = std::mem::take(&mut self.layers[depth].spent_earlier);
         let effect = std::mem::take(&mut self.layers[depth].effect);
         if let Some(caller) = self.layers[..depth].last_mut() {
-            caller.nested_effect = effect;
+            let hides_writes = self.script.layers[depth].idempotent == Some(true);
+            caller.nested_effect = match effect {
+                Effect::OfWrite
+                    if hides_writes && ended.as_ref().is_ok_and(|it| it.result.is_ok()) =>
+                {
+                    Effect::None
+                }
+                Effect::OfWrite if hides_writes => Effect::OfFailure,
+                effect => effect,
+            };
             (0..3).for_each(|layer| caller.spent_now[layer] |= own[layer] || earlier[layer]);
             caller.spent_now[depth] |= has_paid && !self.script.layers[depth].persist;
         }
@@ -176,7 +181,7 @@ impl World<'_> {
                 }
                 return Ok(Returned { gave_up: *has_paid, ..stopped_by(ErrorKind::Open) });
             }
-            let (started, body) = match layer.hedge.filter(|_| layer.idempotent) {
+            let (started, body) = match layer.hedge.filter(|_| layer.idempotent != Some(false)) {
                 Some(delay) => self.race(depth, delay, deadline, dropped_at),
                 None => {
                     let until = layer.until(self.now, deadline);
@@ -196,10 +201,11 @@ impl World<'_> {
                 .filter(|_| !(lacked_time && own_limit.is_some()))
                 .map(|body| &body.result);
             let fault = result.and_then(|result| result.as_ref().err()).map(Fault::classify);
-            let had_no_effect = nested_effect == Effect::None && fault.is_some_and(is_not_applied);
+            let had_no_effect =
+                nested_effect == Effect::None && fault.is_some_and(|it| it.is_not_applied());
             let is_dropped = body.is_err() && !(lacked_time && own_limit.is_some());
             state.effect = match state.effect.max(nested_effect) {
-                _ if !layer.idempotent && !had_no_effect => Effect::OfWrite,
+                _ if layer.idempotent == Some(false) && !had_no_effect => Effect::OfWrite,
                 Effect::OfWrite => Effect::OfWrite,
                 _ if is_dropped => state.effect,
                 _ if result == Some(&Ok(())) => Effect::None,
@@ -258,7 +264,8 @@ impl World<'_> {
                 Some(Obstacle::Other)
             } else if returned.gave_up && !layer.retry_nested && !layer.persist {
                 Some(Obstacle::NestedGaveUp)
-            } else if !(layer.idempotent || had_no_effect)
+            } else if (self.layers[depth].effect == Effect::OfWrite
+                && layer.idempotent != Some(true))
                 || retried >= layer.retries
                 || (has_budget && self.is_spent(depth))
                 || (!layer.persist && (self.layers[depth].is_open || delay > layer.max_backoff))

@@ -1,0 +1,75 @@
+//! Marks one step of a body as its write.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use pin_project_lite::pin_project;
+
+use super::findings::Effect;
+use super::inbox::Overheard;
+use super::writes::{Failure, Kind, Write};
+
+/// Says that this step is a write, which must not happen twice.
+///
+/// Until the future is first polled, the functions around it retry as usual. From then on they don't,
+/// unless one says `idempotent = true`.
+///
+/// ```
+/// # use std::io;
+/// # struct Transaction;
+/// # async fn begin() -> io::Result<Transaction> { Ok(Transaction) }
+/// # impl Transaction {
+/// #     async fn add_order(&self) -> io::Result<()> { Ok(()) }
+/// #     async fn commit(self) -> io::Result<()> { Ok(()) }
+/// # }
+/// #[resilient::resilient(timeout = "1s", retries = 3, breaker = "db")]
+/// async fn place_order() -> io::Result<()> {
+///     let transaction = begin().await?;
+///     transaction.add_order().await?; // a failure up to here is retried
+///     resilient::write(transaction.commit()).await
+/// }
+/// ```
+///
+/// If the write fails, and the body returns that error at once, a verdict of
+/// [`not_applied`](crate::Verdict::not_applied) means that the write has not happened. So a commit that
+/// meets a serialization failure is retried.
+pub fn write<T, E>(
+    future: impl Future<Output = Result<T, E>>,
+) -> impl Future<Output = Result<T, E>> {
+    Writing { future, write: None, nested: Overheard::default() }
+}
+
+pin_project! {
+    struct Writing<F> {
+        #[pin]
+        future: F,
+        write: Option<Write>,
+        nested: Overheard,
+    }
+}
+
+impl<T, E, F: Future<Output = Result<T, E>>> Future for Writing<F> {
+    type Output = Result<T, E>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        let write = *this.write.get_or_insert_with(|| Write::begin(Kind::Plain));
+        let result = ready!(this.nested.during(|| this.future.poll(cx)));
+        // A nested call's last error says nothing of its earlier attempts.
+        if result.is_err() && this.nested.findings.effect == Effect::None {
+            write.fail(Failure::Unclear);
+        }
+        Poll::Ready(result)
+    }
+}
+
+/// One attempt of a layer, whose verdict is about this request whether it is `Ok` or not.
+#[cfg(any(feature = "tonic-0_14", feature = "tower-0_5"))]
+pub(crate) async fn request<F: Future>(is_idempotent: bool, send: impl FnOnce() -> F) -> F::Output {
+    let write = (!is_idempotent).then(|| Write::begin(Kind::Plain));
+    let result = send().await;
+    if let Some(write) = write {
+        write.fail(Failure::Unclear);
+    }
+    result
+}

@@ -1,0 +1,135 @@
+//! The record of what an attempt has written. Pure: the random number is an argument.
+//!
+//! A write counts from the moment that it begins, and is taken back only on proof that it was not
+//! applied. So a timeout, a drop or a panic needs no handling: the write simply stays counted.
+
+use std::num::NonZeroU64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Plain,
+    /// A request with an `Idempotency-Key`, which the nearest call that retries may repeat.
+    #[allow(dead_code, reason = "only integrations use it, and each is a feature")]
+    Keyed,
+}
+
+/// One write's random id. The lowest bit says whether it is keyed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Write(NonZeroU64);
+
+impl Write {
+    pub(super) fn new(kind: Kind, random: u64) -> Self {
+        let id = (random | 2) & !1 | u64::from(kind == Kind::Keyed);
+        Self(NonZeroU64::new(id).unwrap_or(NonZeroU64::MAX))
+    }
+}
+
+/// A set of writes, as the sums of their ids.
+///
+/// A count would not do. A shared future may begin a write in one attempt and take it back in another,
+/// where it would cancel a write of that attempt's own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Writes {
+    plain: u64,
+    keyed: u64,
+}
+
+impl Writes {
+    pub(super) fn of(Write(id): Write) -> Self {
+        let id = id.get();
+        if id & 1 == 1 { Self { plain: 0, keyed: id } } else { Self { plain: id, keyed: 0 } }
+    }
+
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self {
+            plain: self.plain.wrapping_add(other.plain),
+            keyed: self.keyed.wrapping_add(other.keyed),
+        }
+    }
+
+    pub(super) fn negated(self) -> Self {
+        Self { plain: self.plain.wrapping_neg(), keyed: self.keyed.wrapping_neg() }
+    }
+
+    pub(crate) fn has(self, kind: Kind) -> bool {
+        0 != if kind == Kind::Keyed { self.keyed } else { self.plain }
+    }
+
+    pub(crate) fn is_empty(self) -> bool {
+        self == Self::default()
+    }
+}
+
+/// What a call's callers see of the writes in its attempts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Visibility {
+    Unchanged,
+    /// The call has retries, so it alone may repeat a keyed write.
+    AllAsPlain,
+    /// The call is `idempotent = true`.
+    Hidden,
+}
+
+/// How a write failed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Failure {
+    /// Nobody can tell whether it was applied, except by the verdict on its error.
+    #[default]
+    Unclear,
+    /// The peer answered with a 4xx, whose meaning may be in a body that is still to be read.
+    #[allow(dead_code, reason = "only integrations use it, and each is a feature")]
+    Rejected,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Record {
+    pub(crate) writes: Writes,
+    /// The part of `writes` that the call's caller has been told of.
+    passed_on: Writes,
+    /// The write that failed last, how it failed, and whether nothing has happened since.
+    failed: Option<Write>,
+    failure: Failure,
+    failed_just_now: bool,
+    /// Whether it has begun anything but a read, even if that was taken back.
+    pub(crate) bars_hedges: bool,
+    /// Whether the call has read its `call_id` since its caller was last told.
+    pub(super) read_call_id: bool,
+}
+
+impl Record {
+    pub(super) fn add(&mut self, writes: Writes) {
+        self.writes = self.writes.plus(writes);
+    }
+
+    pub(super) fn note_failure(&mut self, write: Write, failure: Failure) {
+        (self.failed, self.failure, self.failed_just_now) = (Some(write), failure, true);
+    }
+
+    /// Something else has happened, so the attempt's error may no longer be the failed write's.
+    pub(super) fn age(&mut self) {
+        self.failed_just_now = false;
+    }
+
+    /// For an attempt whose error is `not_applied`: takes back the write that the error came from.
+    ///
+    /// An `idempotent = false` body is one write, and may read a rejection before it gives its verdict.
+    pub(crate) fn take_back_failed(&mut self, is_one_write: bool) {
+        let is_its_error =
+            self.failed_just_now || (is_one_write && self.failure == Failure::Rejected);
+        if let Some(write) = self.failed.take_if(|_| is_its_error) {
+            self.add(Writes::of(write).negated());
+        }
+    }
+
+    /// What has changed since this was last called, as the caller is to see it.
+    pub(super) fn take_news(&mut self, visibility: Visibility) -> Writes {
+        let news = self.writes.plus(std::mem::replace(&mut self.passed_on, self.writes).negated());
+        match visibility {
+            Visibility::Unchanged => news,
+            Visibility::AllAsPlain => {
+                Writes { plain: news.plain.wrapping_add(news.keyed), keyed: 0 }
+            }
+            Visibility::Hidden => Writes::default(),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! What an HTTP request means for the record of writes.
+
+use std::fmt;
+use std::hash::{BuildHasher, RandomState};
+
+use http::header::{IF_MATCH, IF_NONE_MATCH, IF_UNMODIFIED_SINCE};
+use http::{HeaderMap, Method, StatusCode};
+use once_cell::sync::Lazy;
+
+use super::headers::{self, SHOULD_RETRY};
+use super::http_status;
+use crate::context::findings::{Findings, When};
+use crate::context::keys::{KeyedRequest, Precedent};
+use crate::context::writes::{Failure, Kind, Write};
+use crate::context::{inbox, notes};
+use crate::outcome::verdict::Verdict;
+
+static HASHER: Lazy<RandomState> = Lazy::new(RandomState::new);
+
+/// A request that is on its way. If it is a write, dropping this leaves it counted.
+pub(super) struct Sending {
+    write: Option<Write>,
+    /// The hash of where it was sent.
+    url: u64,
+    /// An earlier attempt sent it, with the same key.
+    is_repeat: bool,
+}
+
+/// A retry came to the same method and URL with another `Idempotency-Key`.
+#[derive(Debug)]
+pub(super) struct KeyChanged;
+
+impl fmt::Display for KeyChanged {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(
+            "the request was not sent again: its Idempotency-Key differs from that of an earlier attempt, \
+             which may have been applied. Make the key outside the function that retries, or from `call_id()`",
+        )
+    }
+}
+
+impl Sending {
+    pub(super) fn begin(
+        method: &Method,
+        url: &str,
+        headers: &HeaderMap,
+    ) -> Result<Self, KeyChanged> {
+        if method.is_safe() {
+            return Ok(Self { write: None, url: 0, is_repeat: false });
+        }
+        let url = hash_of(url);
+        let key =
+            headers.get("idempotency-key").filter(|key| !key.as_bytes().trim_ascii().is_empty());
+        if let Some(key) = key {
+            let (target, key) = (HASHER.hash_one((method, url)), HASHER.hash_one(key.as_bytes()));
+            let is_repeat = match notes::check_key(KeyedRequest { target, key }) {
+                Precedent::OtherKey => return Err(KeyChanged),
+                precedent => precedent == Precedent::SameKey,
+            };
+            return Ok(Self { write: Some(Write::begin(Kind::Keyed)), url, is_repeat });
+        }
+        // Once it has been applied its condition no longer holds, so a repeat would get a 412.
+        let is_conditional = [IF_MATCH, IF_NONE_MATCH, IF_UNMODIFIED_SINCE]
+            .iter()
+            .any(|name| headers.contains_key(name));
+        inbox::bar_hedges();
+        let write = (is_conditional || !method.is_idempotent()).then(|| Write::begin(Kind::Plain));
+        Ok(Self { write, url, is_repeat: false })
+    }
+
+    /// No response came.
+    pub(super) fn failed(self, verdict: Verdict) {
+        match self.write {
+            Some(write) if verdict.not_applied => write.take_back(),
+            Some(write) => write.fail(Failure::Unclear),
+            None => {}
+        }
+    }
+
+    /// Gives the verdict on the response.
+    pub(super) fn answered(self, status: StatusCode, url: &str, headers: &HeaderMap) -> Verdict {
+        let verdict = http_status::verdict(status, headers);
+        if verdict.peer_gave_up {
+            // The verdict says so too, but the caller may wrap the error in one that hides its verdict.
+            Findings { gave_up: When::JustNow, ..Findings::default() }.send();
+        }
+        // After a redirect, the response is to another request, and the write has been applied.
+        let is_refused = status.as_u16() >= 400 && self.write.is_some() && hash_of(url) == self.url;
+        let Some(write) = self.write.filter(|_| is_refused) else { return verdict };
+        let may_retry =
+            headers::texts(headers, SHOULD_RETRY).any(|it| it.eq_ignore_ascii_case("true"));
+        if (status == StatusCode::TOO_MANY_REQUESTS || may_retry) && !verdict.peer_gave_up {
+            write.take_back();
+        } else {
+            write.fail(if status.is_client_error() { Failure::Rejected } else { Failure::Unclear });
+        }
+        if status == StatusCode::CONFLICT && self.is_repeat {
+            // The peer is still running the earlier request.
+            return http_status::with_headers(Verdict::ignored().retry(), headers);
+        }
+        verdict
+    }
+}
+
+/// The fragment is not sent, and a response's URL may lack it.
+fn hash_of(url: &str) -> u64 {
+    HASHER.hash_one(url.split('#').next())
+}

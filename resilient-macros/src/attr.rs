@@ -155,6 +155,11 @@ impl Keys {
         self.value(key).and_then(Value::flag) == Some(flag)
     }
 
+    /// Whether `idempotent` is `false`, or an expression that could be.
+    pub(crate) fn may_be_a_write(&self) -> bool {
+        self.has(Key::Idempotent) && !self.is(Key::Idempotent, true)
+    }
+
     pub(crate) fn persist(&self) -> bool {
         self.has(Key::Persist) && !self.is(Key::Persist, false)
     }

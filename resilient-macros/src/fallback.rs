@@ -1,11 +1,14 @@
 //! The `#[fallback(..)]` lines.
 
+use std::collections::HashSet;
+
 use proc_macro2::{Ident, TokenStream};
 use quote::{ToTokens, quote};
 use syn::parse::ParseStream;
 use syn::punctuated::Punctuated;
-use syn::{Attribute, Expr, ExprLit, ExprPath, Lit, Meta, Token};
+use syn::{Attribute, Block, Expr, ExprLit, ExprPath, Lit, Meta, Stmt, Token};
 
+use crate::arguments::words;
 use crate::attr::{Keys, at_end_of_item, each_item};
 use crate::ending::{CAUSES, Cause, Ending};
 use crate::errors::{Errors, nearest, refuse, unknown};
@@ -25,6 +28,51 @@ pub(crate) enum Answer {
     /// Known not to be a future, so it can be checked against the return type directly.
     Result(Expr),
     Other(Expr),
+}
+
+impl Answer {
+    /// Whether it may do more than give a value, and so could make a write.
+    pub(crate) fn runs_code(&self) -> bool {
+        match self {
+            Self::Stale { .. } => false,
+            Self::Path(_) | Self::Other(_) => true,
+            Self::Closure(expr) | Self::Result(expr) => {
+                let mut mentioned = HashSet::new();
+                words(expr.to_token_stream(), &mut mentioned);
+                mentioned.contains("await")
+                    || mentioned.contains("async")
+                    || !ends_in_a_result(expr)
+            }
+        }
+    }
+}
+
+/// Whether its value is written as `Ok(..)` or `Err(..)`, or it never gives one.
+fn ends_in_a_result(expr: &Expr) -> bool {
+    let block = |block: &Block| matches!(block.stmts.last(), Some(Stmt::Expr(last, None)) if ends_in_a_result(last));
+    match ungroup(expr) {
+        Expr::Closure(closure) => ends_in_a_result(&closure.body),
+        Expr::Block(inner) => block(&inner.block),
+        Expr::Match(choice) => choice.arms.iter().all(|arm| ends_in_a_result(&arm.body)),
+        Expr::If(choice) => {
+            block(&choice.then_branch)
+                && choice.else_branch.as_ref().is_some_and(|(_, other)| ends_in_a_result(other))
+        }
+        other => is_result(other),
+    }
+}
+
+fn is_result(expr: &Expr) -> bool {
+    let is_one_of = |path: &syn::Path, names: &[&str]| names.iter().any(|name| path.is_ident(name));
+    match expr {
+        Expr::Call(call) => {
+            matches!(&*call.func, Expr::Path(f) if is_one_of(&f.path, &["Ok", "Err"]))
+        }
+        Expr::Macro(call) => {
+            is_one_of(&call.mac.path, &["todo", "unimplemented", "unreachable", "panic"])
+        }
+        _ => false,
+    }
 }
 
 pub(crate) struct Fallback {
@@ -95,16 +143,22 @@ impl Fallback {
         })
     }
 
-    pub(crate) fn endings(&self) -> Vec<Ending> {
+    /// What it may answer.
+    pub(crate) fn endings(&self, keys: &Keys) -> Vec<Ending> {
         if self.on.is_empty() {
-            return Ending::UNHEALTHY.to_vec();
+            let is_write = keys.is(Key::Idempotent, false);
+            return if is_write { vec![Ending::NotApplied] } else { Ending::UNHEALTHY.to_vec() };
         }
         self.on.iter().flat_map(|cause| cause.endings).copied().collect()
     }
 
     /// What it is sure to answer. A cache can miss.
-    pub(crate) fn covers(&self) -> Vec<Ending> {
-        if matches!(self.answer, Answer::Stale { .. }) { Vec::new() } else { self.endings() }
+    pub(crate) fn covers(&self, keys: &Keys) -> Vec<Ending> {
+        match self.answer {
+            Answer::Stale { .. } => Vec::new(),
+            _ if self.on.is_empty() && keys.may_be_a_write() => vec![Ending::NotApplied],
+            _ => self.endings(keys),
+        }
     }
 }
 
@@ -182,7 +236,6 @@ fn unquoted(expr: Expr) -> syn::Result<Expr> {
 
 fn answer_of(expr: Expr) -> syn::Result<Answer> {
     let expr = unquoted(expr)?;
-    let is_one_of = |path: &syn::Path, names: &[&str]| names.iter().any(|name| path.is_ident(name));
     Ok(match ungroup(&expr) {
         Expr::Lit(value) => {
             let fix = quote!(Ok(#value));
@@ -193,14 +246,7 @@ fn answer_of(expr: Expr) -> syn::Result<Answer> {
         }
         Expr::Path(path) => Answer::Path(path.clone()),
         Expr::Closure(_) => Answer::Closure(expr),
-        Expr::Call(call) if matches!(&*call.func, Expr::Path(f) if is_one_of(&f.path, &["Ok", "Err"])) => {
-            Answer::Result(expr)
-        }
-        Expr::Macro(call)
-            if is_one_of(&call.mac.path, &["todo", "unimplemented", "unreachable", "panic"]) =>
-        {
-            Answer::Result(expr)
-        }
+        other if is_result(other) => Answer::Result(expr),
         _ => Answer::Other(expr),
     })
 }

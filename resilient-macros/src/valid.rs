@@ -98,11 +98,15 @@ fn check_fallbacks(keys: &Keys, fallbacks: &[Fallback], errors: &mut Errors) {
             }
         }
         let is_new = |ending: &Ending| ending.can_occur(keys) && !covered.contains(ending);
-        if is_possible && !fallback.endings().iter().any(is_new) {
-            let message = "this fallback can never run, because those above it answer first; move it up, or narrow them with `on = ..`";
+        if is_possible && !fallback.endings(keys).iter().any(is_new) {
+            let message = if fallback.on.is_empty() && keys.is(Key::Idempotent, false) {
+                "under `idempotent = false` a fallback means `on = not_applied`, which those above it answer first; say when it is to run, as in `on = timeout | failure`"
+            } else {
+                "this fallback can never run, because those above it answer first; move it up, or narrow them with `on = ..`"
+            };
             errors.at(&fallback.tokens, message);
         }
-        covered.extend(fallback.covers());
+        covered.extend(fallback.covers(keys));
     }
 }
 

@@ -8,6 +8,7 @@ mod size;
 mod traits;
 mod twins;
 mod work;
+mod writes;
 
 mod prelude {
     pub use std::io;

@@ -9,7 +9,6 @@ use syn::Expr;
 use super::{Expansion, at};
 use crate::arguments::words;
 use crate::ending::Ending;
-use crate::fallback::Fallback;
 use crate::function::{name_span, written_error_type};
 use crate::key::Key;
 use crate::value::ungroup;
@@ -63,7 +62,10 @@ impl Expansion<'_> {
     }
 
     fn is_answered(&self, ending: Ending) -> bool {
-        self.fallbacks.iter().flat_map(Fallback::covers).any(|covered| covered == ending)
+        self.fallbacks
+            .iter()
+            .flat_map(|fallback| fallback.covers(self.keys))
+            .any(|covered| covered == ending)
     }
 
     /// Whether its keys can end a call in a way that no fallback answers.
@@ -71,13 +73,18 @@ impl Expansion<'_> {
         Ending::STOPS.iter().any(|ending| ending.can_occur(self.keys) && !self.is_answered(*ending))
     }
 
+    /// An expression that says whether the function's error type can hold ours.
+    pub(super) fn can_return_our_error(&self) -> TokenStream {
+        if self.keys.has(Key::MapErr) || self.returns_our_error() {
+            return quote!(true);
+        }
+        self.if_possible(&quote!(is_possible()))
+    }
+
     /// An injected failure needs a fallback or a conversion, which not every function has.
     pub(super) fn tell_whether_it_can_fail(&self) -> Option<TokenStream> {
-        let can = self.keys.has(Key::MapErr)
-            || self.returns_our_error()
-            || self.is_answered(Ending::Failure);
-        let is_possible = self.if_possible(&quote!(is_possible()));
-        (!can).then(|| quote!(__setup.can_return_our_error(#is_possible);))
+        let can = self.can_return_our_error();
+        (!self.is_answered(Ending::Failure)).then(|| quote!(__setup.can_return_our_error(#can);))
     }
 
     /// Calls a method of `Converts` if the error is `From<Error>`, and else of `DoesNotConvert`.

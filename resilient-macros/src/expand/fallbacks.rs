@@ -7,7 +7,7 @@ use syn::spanned::Spanned;
 
 use super::{Expansion, at};
 use crate::arguments::Arguments;
-use crate::fallback::Answer;
+use crate::fallback::{Answer, Fallback};
 
 impl Expansion<'_> {
     pub(super) fn with_fallbacks(
@@ -16,13 +16,11 @@ impl Expansion<'_> {
         map_err: &TokenStream,
         evaluated_first: &mut TokenStream,
     ) -> TokenStream {
-        let private = &self.private;
         let (mut updates, mut choices) = (TokenStream::new(), TokenStream::new());
         // For each block to break out of, its label and what follows it.
         let mut exits = Vec::new();
         for (index, fallback) in self.fallbacks.iter().enumerate() {
-            let endings = fallback.endings();
-            let on = quote!(&[#(#private::EndingKind::#endings),*]);
+            let on = self.on(fallback);
             let label = Lifetime::new(&format!("'__fallback{index}"), Span::call_site());
             let (chosen, afterwards) = match &fallback.answer {
                 Answer::Stale { cache, key } => {
@@ -35,7 +33,8 @@ impl Expansion<'_> {
                         let #stale = __returns.update_stale(__cache, #key, &__call, &__ended);
                     });
                     choices.extend(quote! {
-                        if let ::core::option::Option::Some(__value) = #stale.and_then(|__stale| __stale.answer(&mut __call, #on)) {
+                        let __on = #on;
+                        if let ::core::option::Option::Some(__value) = #stale.and_then(|__stale| __stale.answer(&mut __call, __on)) {
                             return __returns.result(::core::result::Result::Ok(__value));
                         }
                     });
@@ -71,7 +70,9 @@ impl Expansion<'_> {
                     (quote!(break #label), quote!(#later.await))
                 }
             };
-            choices.extend(quote!(if __call.falls_back(#on) { #chosen; }));
+            let as_write = (self.keys.may_be_a_write() && fallback.answer.runs_code())
+                .then(|| quote!(__call.run_fallback_code();));
+            choices.extend(quote!(if __call.falls_back(#on) { #as_write #chosen; }));
             exits.push((label, afterwards));
         }
 
@@ -88,6 +89,19 @@ impl Expansion<'_> {
                 return __returns.answered(&mut __call, __answer);
             }
         })
+    }
+
+    /// An expression of type `&[EndingKind]`.
+    fn on(&self, fallback: &Fallback) -> TokenStream {
+        let (private, endings) = (&self.private, fallback.endings(self.keys));
+        if !fallback.on.is_empty() {
+            quote!(&[#(#private::EndingKind::#endings),*])
+        } else if fallback.answer.runs_code() {
+            let can_return_our_error = self.can_return_our_error();
+            quote!(__call.on_for_code(#can_return_our_error))
+        } else {
+            quote!(__call.on_for_value())
+        }
     }
 
     /// Returns an answer that is a `Result`, and gives one that is a future. The `match` keeps the

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::judge::Judgement;
 use super::next::{Next, halted, next};
+use super::writes::HeldBack;
 use super::{Call, Output, log};
 use crate::base::time::{MILLISECOND, Nanos, Tick};
 use crate::breaker::meter::Event;
@@ -32,7 +33,7 @@ impl Call<'_> {
             next @ Next::Retry(..) => next,
             next => {
                 if let Next::Retry(..) = decide(Situation { has_written: false, ..situation }) {
-                    self.warn_of_write("retry");
+                    self.warn_of_write(HeldBack::Retry);
                 }
                 next
             }

@@ -4,6 +4,20 @@ use super::attempt::Attempt;
 use super::{Call, log};
 use crate::context::findings::Effect;
 use crate::context::writes::{Kind, Write};
+use crate::outcome::ending::{Ending, EndingKind};
+
+const UNHEALTHY: &[EndingKind] = &[
+    EndingKind::Timeout,
+    EndingKind::Deadline,
+    EndingKind::Open,
+    EndingKind::Busy,
+    EndingKind::Failure,
+];
+
+pub(super) enum HeldBack {
+    Retry,
+    Fallback,
+}
 
 impl<'a> Call<'a> {
     /// Under `idempotent = false`, the call's callers see a write until a verdict says otherwise.
@@ -41,18 +55,59 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// The `on` of a fallback that has none, and that only gives a value.
+    #[inline]
+    pub fn on_for_value(&self) -> &'static [EndingKind] {
+        if self.setup.plan.is_one_write() { &[EndingKind::NotApplied] } else { UNHEALTHY }
+    }
+
+    /// The `on` of a fallback that has none, and that runs code, which could make a write again.
+    ///
+    /// If the function can't return our error, a call that we ended has no other result to give.
+    #[inline]
+    pub fn on_for_code(&self, can_return_our_error: bool) -> &'static [EndingKind] {
+        let is_held_back = self.matches(UNHEALTHY)
+            && self.effect() >= Effect::OfKeyedWrite
+            && self.setup.plan.retries.idempotent.is_none()
+            && (can_return_our_error || self.ending == Ending::Failure);
+        if is_held_back {
+            self.warn_of_write(HeldBack::Fallback);
+            return &[];
+        }
+        self.on_for_value()
+    }
+
+    /// Under `idempotent = false`, a fallback's code stands in for the body, and is a write as that is.
+    pub fn run_fallback_code(&self) {
+        if self.setup.plan.is_one_write() {
+            Write::begin(Kind::Plain);
+        }
+    }
+
     pub(super) fn effect(&self) -> Effect {
         self.findings.unwrap_or_default().effect
     }
 
     /// Once for each function. One that says `idempotent = false` has asked for this.
-    pub(super) fn warn_of_write(&self, held_back: &'static str) {
-        if !self.setup.plan.is_one_write() && self.setup.site.warned_of_a_write.set(()).is_ok() {
+    pub(super) fn warn_of_write(&self, held_back: HeldBack) {
+        let site = self.setup.site;
+        let (warned, what, way_out) = match held_back {
+            HeldBack::Retry => (
+                &site.warned_of_held_retry,
+                "not retrying",
+                "send the write with an `Idempotency-Key`",
+            ),
+            HeldBack::Fallback => (
+                &site.warned_of_held_fallback,
+                "not falling back",
+                "give the fallback an `on`, if it does not write",
+            ),
+        };
+        if !self.setup.plan.is_one_write() && warned.set(()).is_ok() {
             log!(
                 WARN,
                 self,
-                held_back,
-                "a write may have been applied, so it is not repeated: if a repeat is safe, give this function `idempotent = true`; or, to have the peer drop repeats, send an `Idempotency-Key`"
+                "{what}, since a write may have been applied: give this function `idempotent = true` if a repeat is safe, or {way_out}"
             );
         }
     }

@@ -143,7 +143,7 @@ impl<R, T, E> Returns<R, T, E> {
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot report a timeout or an open breaker",
     label = "this error type can't hold a `resilient::Error`",
-    note = "return one that can, such as `anyhow::Error`, or add a `#[fallback(..)]` without `on`",
+    note = "return one that can, such as `anyhow::Error`, or add a `#[fallback(..)]` without `on` (under `idempotent = false`, with `on = any`)",
     note = "for reqwest, return `resilient::reqwest_0_13::Error`; for redis, sqlx or tonic, turn on resilient's feature for that crate",
     note = "if the type is your own, implement `From<resilient::Error>` for it, or add `map_err = |error| ..`"
 )]

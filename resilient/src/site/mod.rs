@@ -33,7 +33,8 @@ pub struct Site {
     budget: OnceCell<Budget>,
     unnamed_budget: OnceCell<Budget>,
     warned_of_no_time_limit: OnceCell<()>,
-    pub(crate) warned_of_a_write: OnceCell<()>,
+    pub(crate) warned_of_held_retry: OnceCell<()>,
+    pub(crate) warned_of_held_fallback: OnceCell<()>,
     pub(crate) persistence_warnings: Throttle,
 }
 
@@ -62,7 +63,8 @@ impl Site {
             budget: OnceCell::new(),
             unnamed_budget: OnceCell::new(),
             warned_of_no_time_limit: OnceCell::new(),
-            warned_of_a_write: OnceCell::new(),
+            warned_of_held_retry: OnceCell::new(),
+            warned_of_held_fallback: OnceCell::new(),
             persistence_warnings: Throttle::new(),
         }
     }

@@ -35,6 +35,10 @@ pub(crate) struct Needs<'a> {
     /// `#[instrument]` will expand afterwards, and record them.
     pub(crate) instrumented: bool,
     pub(crate) borrowed: &'a [Ident],
+    /// With retries, the `&mut` arguments that may be found as an earlier attempt left them.
+    pub(crate) reused: Option<&'a [Ident]>,
+    /// The body has `{self}` in the text of a macro that may or may not format it.
+    pub(crate) has_self_in_text: bool,
     /// Every word in the attribute's expressions.
     pub(crate) mentioned: HashSet<String>,
     /// Whether the attribute's expressions stay alive beside the attempts, and may be borrowing arguments.
@@ -52,6 +56,8 @@ pub(crate) struct Arguments {
     pub(crate) take: TokenStream,
     pub(crate) receiver: Option<Ident>,
     pub(crate) renames_self: bool,
+    /// The attempt's block borrows `self` where it is, and so can't be `move`.
+    pub(crate) borrows_self: bool,
     /// All but the receiver, to call a fallback with.
     pub(crate) list: Vec<TokenStream>,
     count: usize,
@@ -86,7 +92,7 @@ impl Needs<'_> {
 
     fn copy(&self, name: &Ident, how: How, blame: Span) -> TokenStream {
         let private = self.private;
-        match how {
+        let copy = match how {
             How::Move => quote!(#name),
             How::Borrow => quote!(&#name),
             How::Reborrow => quote!(&mut *#name),
@@ -97,7 +103,18 @@ impl Needs<'_> {
                 use #private::CloneArgument as _;
                 #private::Argument(&mut #name).again()
             }),
+        };
+        let may_be_used_up = matches!(how, How::Reborrow | How::Again)
+            && name != "self"
+            && self.reused.is_some_and(|reused| !reused.contains(name));
+        if !may_be_used_up {
+            return copy;
         }
+        quote_spanned!(Span::call_site().located_at(name.span())=> {
+            use #private::LendsNothing as _;
+            #private::Lender(&#name).lent().kind().check();
+            #copy
+        })
     }
 }
 
@@ -134,6 +151,11 @@ impl Arguments {
         if how == How::Move && bound.is_none() {
             // Names it whole, so that the block does not capture only the fields that it uses.
             return self.take.extend(quote!(let _ = &#name;));
+        }
+        if how == How::Reborrow && bound.is_none() && needs.has_self_in_text {
+            // Only the real `self` is right whether or not the macro formats that text.
+            self.borrows_self = true;
+            return;
         }
         self.renames_self = true;
         let is_reference = matches!(receiver.kind, ReceiverKind::Reference(..));

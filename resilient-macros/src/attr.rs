@@ -58,6 +58,7 @@ pub(crate) struct Given {
 pub(crate) struct Keys {
     pub(crate) given: Vec<Given>,
     pub(crate) borrowed: Vec<Ident>,
+    pub(crate) reused: Vec<Ident>,
 }
 
 impl Keys {
@@ -87,8 +88,10 @@ impl Keys {
         }
         self.given.push(Given { key, ident: ident.clone(), value: None });
 
-        if key == Key::Borrow {
-            return self.parse_borrow(&ident, input);
+        if let Key::Borrow | Key::Reuse = key {
+            let list = if key == Key::Borrow { &mut self.borrowed } else { &mut self.reused };
+            list.extend(parse_names(&ident, input)?);
+            return Ok(());
         }
         if input.parse::<Option<Token![=]>>()?.is_none() || at_end_of_item(input) {
             return refuse(ident, format!("`{name}` needs a value, as in `{name} = {example}`"));
@@ -99,22 +102,6 @@ impl Keys {
         }
         self.given.pop();
         self.given.push(Given { key, ident, value: Some(value) });
-        Ok(())
-    }
-
-    fn parse_borrow(&mut self, key: &Ident, input: ParseStream<'_>) -> syn::Result<()> {
-        let names = |list: ParseStream<'_>| {
-            Punctuated::<_, Token![,]>::parse_terminated_with(list, Ident::parse_any)
-        };
-        match input.parse::<proc_macro2::Group>().and_then(|list| names.parse2(list.stream())) {
-            Ok(names) if !names.is_empty() => self.borrowed.extend(names),
-            _ => {
-                return refuse(
-                    key,
-                    "`borrow` takes the names of arguments, as in `borrow(request)`",
-                );
-            }
-        }
         Ok(())
     }
 
@@ -176,6 +163,14 @@ impl Keys {
     pub(crate) fn crate_path(&self) -> TokenStream {
         self.value(Key::Crate)
             .map_or(quote!(::resilient), |path| value::ungroup(&path.expr).to_token_stream())
+    }
+}
+
+fn parse_names(key: &Ident, input: ParseStream<'_>) -> syn::Result<Punctuated<Ident, Token![,]>> {
+    let names = |list: ParseStream<'_>| Punctuated::parse_terminated_with(list, Ident::parse_any);
+    match input.parse::<proc_macro2::Group>().and_then(|list| names.parse2(list.stream())) {
+        Ok(names) if !names.is_empty() => Ok(names),
+        _ => refuse(key, format!("`{key}` takes the names of arguments, as in `{key}(request)`")),
     }
 }
 

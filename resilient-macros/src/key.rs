@@ -79,6 +79,7 @@ keys! {
     MapErr:      "map_err",      Code,     "|error| ..",          Nothing, Own;
     Fallback:    "fallback",     Anything, "cached",              Nothing, Own;
     Borrow:      "borrow",       Code,     "",                    Nothing, Own;
+    Reuse:       "reuse",        Code,     "",                    Retries, Own;
     Name:        "name",         Title,    "\"load_cart\"",       Nothing, Own;
     Crate:       "crate",        Code,     "path::to::resilient", Nothing, Own;
 }

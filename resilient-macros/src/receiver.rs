@@ -73,10 +73,34 @@ fn starts_item(word: &Ident, next: Option<&TokenTree>) -> bool {
     })
 }
 
+/// Whether `{self}` is in the text given to a macro that is not known to format its text, or not to.
+pub(crate) fn has_self_in_text(tokens: TokenStream) -> bool {
+    let trees: Vec<TokenTree> = tokens.into_iter().collect();
+    trees.iter().enumerate().any(|(at, tree)| {
+        let TokenTree::Group(group) = tree else { return false };
+        let is_unknown_macro = matches!(&trees[..at], [.., TokenTree::Ident(name), bang]
+            if is_punct(bang, '!') && !FORMATTING.iter().chain(NOT_FORMATTING).any(|known| name == known));
+        let names_self = |tree| matches!(tree, TokenTree::Literal(text) if rename_in_format_string(&text).is_some());
+        (is_unknown_macro && group.stream().into_iter().any(names_self)) || has_self_in_text(group.stream())
+    })
+}
+
+/// The macros of std, log, tracing, anyhow and eyre that take a format string.
+#[rustfmt::skip]
+const FORMATTING: &[&str] = &[
+    "format", "format_args", "print", "println", "eprint", "eprintln", "write", "writeln",
+    "panic", "todo", "unimplemented", "unreachable",
+    "assert", "assert_eq", "assert_ne", "debug_assert", "debug_assert_eq", "debug_assert_ne",
+    "trace", "debug", "info", "warn", "error", "event", "log",
+    "anyhow", "bail", "ensure", "eyre", "format_err",
+];
+
+const NOT_FORMATTING: &[&str] = &["vec", "concat", "matches", "json", "dbg", "stringify"];
+
 /// The first literal that is a whole argument, past those that the macro is known to take as data.
 fn format_string_position(name: &str, trees: &[TokenTree]) -> Option<usize> {
     let data_arguments = match name {
-        "vec" | "concat" | "matches" | "json" | "dbg" => return None,
+        _ if !FORMATTING.contains(&name) => return None,
         "assert_eq" | "assert_ne" | "debug_assert_eq" | "debug_assert_ne" => 2,
         _ => 0,
     };

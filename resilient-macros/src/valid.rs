@@ -26,7 +26,7 @@ pub(crate) fn check(keys: &Keys, fallbacks: &[Fallback], function: &Function, er
         errors.keep::<()>(Err(syn::Error::new(Span::call_site(), message)));
     }
     check_fallbacks(keys, fallbacks, errors);
-    check_borrows(keys, function, errors);
+    check_named_arguments(keys, function, errors);
     check_hedged_arguments(keys, function, errors);
     if let Some(output) = check_function(function, errors) {
         check_lending(keys, fallbacks, function, &output, errors);
@@ -60,7 +60,10 @@ fn check_keys(keys: &Keys, errors: &mut Errors) {
         }
     }
 
-    for Given { key, ident, .. } in keys.given.iter().filter(|given| given.value.is_some()) {
+    let is_sound = |given: &&Given| {
+        given.value.is_some() || (given.key == Key::Reuse && !keys.reused.is_empty())
+    };
+    for Given { key, ident, .. } in keys.given.iter().filter(is_sound) {
         let problem = match key.spec().needs {
             Prerequisite::SecondAttempt if keys.has(Key::Hedge) => continue,
             Prerequisite::Retries | Prerequisite::SecondAttempt if !keys.retry() => {
@@ -147,27 +150,34 @@ fn check_hedged_arguments(keys: &Keys, function: &Function, errors: &mut Errors)
     }
 }
 
-fn check_borrows(keys: &Keys, function: &Function, errors: &mut Errors) {
+/// The names in `borrow(..)` and `reuse(..)`.
+fn check_named_arguments(keys: &Keys, function: &Function, errors: &mut Errors) {
     let arguments = named_arguments(function);
     let names: Vec<String> = arguments.iter().map(|(name, _)| name.to_string()).collect();
-    for (index, name) in keys.borrowed.iter().enumerate() {
-        let problem = match arguments.iter().find(|(argument, _)| argument == name) {
-            _ if keys.borrowed[..index].contains(name) => "is borrowed twice; remove one".into(),
-            Some((_, ty)) if matches!(bare(ty), Type::Reference(_)) => {
-                "is a reference already; remove it from `borrow`".into()
-            }
-            Some(_) => continue,
-            None => match nearest(
-                &name.to_string(),
-                &names.iter().map(String::as_str).collect::<Vec<_>>(),
-            ) {
-                Some(meant) => {
-                    format!("is not an argument of this function; did you mean `{meant}`?")
+    let names: Vec<&str> = names.iter().map(String::as_str).collect();
+    for (key, listed, wanted) in
+        [(Key::Borrow, &keys.borrowed, "an owned"), (Key::Reuse, &keys.reused, "a `&mut`")]
+    {
+        for (index, name) in listed.iter().enumerate() {
+            let argument = arguments.iter().find(|(argument, _)| argument == name);
+            let problem = match argument.map(|(_, ty)| bare(ty)) {
+                _ if listed[..index].contains(name) => format!("is in `{key}` twice; remove one"),
+                Some(Type::Reference(_)) if key == Key::Borrow => {
+                    "is a reference already; remove it from `borrow`".into()
                 }
-                None => "is not an argument of this function; name an owned argument".into(),
-            },
-        };
-        errors.at(name, format!("`{name}` {problem}"));
+                Some(Type::Reference(TypeReference { mutability: None, .. })) => {
+                    "is not a `&mut`; remove it from `reuse`".into()
+                }
+                Some(_) => continue,
+                None => match nearest(&name.to_string(), &names) {
+                    Some(meant) => {
+                        format!("is not an argument of this function; did you mean `{meant}`?")
+                    }
+                    None => format!("is not an argument of this function; name {wanted} argument"),
+                },
+            };
+            errors.at(name, format!("`{name}` {problem}"));
+        }
     }
 }
 

@@ -109,6 +109,79 @@ async fn self_means_what_it_does_in_the_plain_function() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn self_in_the_text_of_any_macro_is_left_as_it_was_written() {
+    macro_rules! verbatim {
+        ($text:literal) => {
+            String::from($text)
+        };
+    }
+    macro_rules! formatted {
+        ($($all:tt)*) => { format!($($all)*) };
+    }
+
+    #[derive(Clone, Debug)]
+    struct Link(u32);
+
+    impl Link {
+        #[resilient(timeout = "1s", retries = 1)]
+        async fn by_mut(&mut self, step: u32, unit: String) -> io::Result<[String; 3]> {
+            self.0 += step;
+            flaky().await?;
+            Ok([verbatim!("{self}"), formatted!("{self:?}"), format!("{self:?}") + &{ unit }])
+        }
+
+        #[resilient(retries = 1)]
+        async fn by_value(self) -> io::Result<[String; 2]> {
+            flaky().await?;
+            Ok([verbatim!("{self}"), format!("{self:?}")])
+        }
+    }
+
+    assert_eq!(
+        send(Link(0).by_mut(1, "!".into())).await.unwrap(),
+        ["{self}", "Link(2)", "Link(2)!"]
+    );
+    assert_eq!(send(Link(0).by_value()).await.unwrap(), ["{self}", "Link(0)"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_mut_argument_that_is_not_used_up_needs_no_reuse() {
+    struct Connection(Vec<u8>);
+
+    impl Iterator for Connection {
+        type Item = u8;
+
+        fn next(&mut self) -> Option<u8> {
+            self.0.pop()
+        }
+    }
+
+    impl Connection {
+        #[resilient(retries = 1)]
+        async fn fill<C: Extend<u8>>(
+            &mut self,
+            buffer: &mut [u8],
+            client: &mut C,
+        ) -> io::Result<()> {
+            buffer[0] = self.next().unwrap();
+            client.extend([buffer[0]]);
+            flaky().await
+        }
+    }
+
+    #[resilient(timeout = "1s", fallback = Ok(()))]
+    async fn once(out: &mut Vec<u8>) -> io::Result<()> {
+        out.push(3);
+        Ok(())
+    }
+
+    let (mut buffer, mut seen) = ([0], Vec::new());
+    send(Connection(vec![2, 1]).fill(&mut buffer, &mut seen)).await.unwrap();
+    once(&mut seen).await.unwrap();
+    assert_eq!((buffer, seen), ([2], vec![1, 2, 3]));
+}
+
+#[tokio::test(start_paused = true)]
 async fn borrowed_arguments_can_be_spawned() {
     let task = tokio::spawn(async { Counter::default().by_mut(&String::from("ab")).await });
     assert_eq!(task.await.unwrap().unwrap(), 4);
@@ -116,7 +189,7 @@ async fn borrowed_arguments_can_be_spawned() {
 
 #[tokio::test(start_paused = true)]
 async fn generics_lifetimes_and_impl_trait_stay_as_written() {
-    #[resilient(timeout = "1s", retries = 1)]
+    #[resilient(timeout = "1s", retries = 1, reuse(log))]
     async fn pick<'a, T, const N: usize>(
         items: &'a [T; N],
         log: &mut Vec<String>,
@@ -149,7 +222,7 @@ async fn generics_lifetimes_and_impl_trait_stay_as_written() {
 async fn each_attempt_gets_the_whole_batch() {
     type Sent<'a> = &'a mut Vec<u8>;
 
-    #[resilient(retries = 1)]
+    #[resilient(retries = 1, reuse(sent))]
     async fn flush(mut batch: Vec<u8>, sent: Sent<'_>, count: Option<&mut u8>) -> io::Result<()> {
         sent.append(&mut batch);
         *count.unwrap() += 1;
@@ -278,7 +351,7 @@ async fn a_body_need_not_be_send() {
 async fn macro_rules_can_write_the_function() {
     macro_rules! method {
         ($name:ident($this:ident, $arg:ident: $ty:ty) -> $ret:ty, $limit:literal, $retries:expr, $body:block) => {
-            #[resilient(timeout = $limit, retries = $retries)]
+            #[resilient(timeout = $limit, retries = $retries, reuse($arg))]
             async fn $name(&mut $this, $arg: $ty) -> $ret $body
         };
     }

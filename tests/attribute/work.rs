@@ -14,7 +14,7 @@ struct Worker {
 }
 
 impl Worker {
-    #[resilient(persist = true, backoff_factor = 3, jitter = false, retry_until = shutdown.notified(), on_retry = |cause, wait| {
+    #[resilient(persist = true, backoff_factor = 3, jitter = false, reuse(seen), retry_until = shutdown.notified(), on_retry = |cause, wait| {
         seen.push((matches!(cause, Cause::Failed(fault) if *fault == DOWN), wait));
     })]
     async fn run(

@@ -73,9 +73,10 @@ impl Expansion<'_> {
     /// Binds `__output`.
     fn run(&self, body: &TokenStream) -> TokenStream {
         let (give, block) = (&self.arguments.give, self.block(body));
+        let capture = (!self.arguments.borrows_self).then(|| quote!(move));
         quote! {
             #give
-            let __body = async move #block;
+            let __body = async #capture #block;
             // Never taken. Holding the bare future across an await makes the compiler look at it
             // before its `Option`, which would cost each nested call a level of `recursion_limit`.
             if false {

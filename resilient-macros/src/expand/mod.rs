@@ -35,7 +35,7 @@ use crate::attr::Keys;
 use crate::fallback::{Answer, Fallback};
 use crate::function::{Function, is_named, name_span, nameable};
 use crate::key::Key;
-use crate::receiver::rename_self;
+use crate::receiver::{has_self_in_text, rename_self};
 
 /// Shown at the user's token, but resolved and linted as generated code.
 fn at(span: Span) -> Span {
@@ -62,6 +62,8 @@ pub(crate) fn function(
         passed_on: fallbacks.iter().any(|fallback| matches!(fallback.answer, Answer::Path(_))),
         instrumented: function.attrs.iter().any(|attr| is_named(attr, "instrument")),
         borrowed: &keys.borrowed,
+        reused: keys.retry().then_some(&keys.reused),
+        has_self_in_text: has_self_in_text(function.body.to_token_stream()),
         mentioned,
         lends: keys.has_any(&[Key::RetryUntil, Key::Hedge]),
         private: &private,

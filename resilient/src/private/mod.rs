@@ -9,12 +9,14 @@ mod labelled;
 mod returns;
 #[cfg(feature = "stale")]
 mod stale;
+mod used_up;
 
 pub use argument::{Argument, CloneArgument, Repeatable, clone_argument};
 pub use conversion::{Conversion, Converts, DoesNotConvert};
 pub use judge::{ByClassify, ByDefault, ByDeref, Delegate, Judge, classified, record_if, retry_if};
 pub use labelled::{IsError, IsNoError, Labelled};
 pub use returns::{Answer, Answers, Fallible, Returns, TakesError, never, returns};
+pub use used_up::{Lender, LendsNothing, Rewinds};
 
 pub use inventory::submit;
 #[cfg(feature = "serde")]

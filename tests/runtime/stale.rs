@@ -86,3 +86,46 @@ async fn a_value_made_from_a_fallback_is_not_stored_and_on_narrows_the_cache() {
     resilient::breaker("totals").set_mode(Mode::ForcedOpen);
     assert_eq!(total(Ok(9), true).await, Ok(4));
 }
+
+/// An attempt takes so many milliseconds, and gives this.
+type Reply = (u64, Result<u8, Fault>);
+
+#[resilient(timeout = "1s", retries = 1, backoff = "300ms", jitter = false)]
+#[fallback(stale = cache, key = ())]
+async fn read(cache: &StaleCache<(), u8>, replies: &[Reply]) -> Result<u8, Fault> {
+    let number = resilient::attempt().unwrap().number() as usize;
+    let (takes, reply) = replies.get(number - 1).cloned().unwrap_or((0, Err(DOWN)));
+    sleep(ms(takes)).await;
+    reply
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_newest_word_stands_when_reads_overlap() {
+    let (slow, slow_denial) = ([(200, Ok(1))], [(200, Err(NOT_FOUND))]);
+    let retried = [(0, Err(DOWN)), (0, Err(NOT_FOUND))];
+    // `None` is a removal. It comes while the first read is in flight, with no time between the two.
+    for (first, meanwhile, served) in [
+        (&slow[..], None, Err(DOWN)),
+        (&slow, Some((10, Ok(2))), Ok(2)),
+        (&slow, Some((10, Err(NOT_FOUND))), Err(DOWN)),
+        (&slow, Some((300, Ok(2))), Ok(2)),
+        (&slow, Some((10, Err(Fault::Judged(Verdict::failure())))), Ok(1)),
+        (&slow_denial, Some((10, Ok(2))), Ok(2)),
+        (&retried, Some((10, Ok(2))), Err(DOWN)),
+    ] {
+        let (_guard, cache) = (isolate(), StaleCache::new(1, secs(60)));
+        let in_flight = started(read(&cache, first)).await;
+        let second = async {
+            match meanwhile.clone() {
+                Some(reply) => drop(read(&cache, &[reply]).await),
+                None => cache.clone().remove(&()),
+            }
+        };
+        drop(tokio::join!(in_flight, second));
+        assert_eq!(read(&cache, &[]).await, served, "{first:?}, then {meanwhile:?}");
+
+        cache.remove(&());
+        read(&cache, &[(0, Ok(3))]).await.unwrap();
+        assert_eq!(read(&cache, &[]).await, Ok(3), "a read after a removal is stored");
+    }
+}

@@ -57,6 +57,7 @@ impl Expansion<'_> {
                 }
             }
         };
+        let begin_reads = self.begin_stale_reads();
         quote! {{
             #before
             loop {
@@ -64,6 +65,7 @@ impl Expansion<'_> {
                 if #at_once __call.#admit.await == #private::Admitted::No {
                     break #refused;
                 }
+                #begin_reads
                 #run
                 #step
             }

@@ -1,6 +1,6 @@
 //! What follows the last attempt: choosing a fallback and running it, or else returning.
 
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::{Ident, Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
 use syn::Lifetime;
 use syn::spanned::Spanned;
@@ -9,7 +9,20 @@ use super::{Expansion, at};
 use crate::arguments::Arguments;
 use crate::fallback::{Answer, Fallback};
 
+fn stale(index: usize) -> Ident {
+    format_ident!("__stale{index}")
+}
+
 impl Expansion<'_> {
+    /// Tells each cache that an attempt is starting, which puts its result in order with other reads.
+    pub(super) fn begin_stale_reads(&self) -> TokenStream {
+        let all = self.fallbacks.iter().enumerate();
+        let reads = all
+            .filter(|(_, it)| matches!(it.answer, Answer::Stale { .. }))
+            .map(|(at, _)| stale(at));
+        quote!(#(#reads.begin_attempt();)*)
+    }
+
     pub(super) fn with_fallbacks(
         &self,
         attempts: &TokenStream,
@@ -24,14 +37,12 @@ impl Expansion<'_> {
             let label = Lifetime::new(&format!("'__fallback{index}"), Span::call_site());
             let (chosen, afterwards) = match &fallback.answer {
                 Answer::Stale { cache, key } => {
-                    let stale = format_ident!("__stale{index}");
-                    evaluated_first
-                        .extend(quote_spanned!(at(key.span())=> let #stale = (#key).to_owned();));
-                    let key = format_ident!("__stale{index}", span = at(key.span()));
-                    updates.extend(quote_spanned! {at(cache.span())=>
-                        let __cache = &(#cache);
-                        let #stale = __returns.update_stale(__cache, #key, &__call, &__ended);
+                    let stale = stale(index);
+                    let owned = quote_spanned!(at(key.span())=> (#key).to_owned());
+                    evaluated_first.extend(quote_spanned! {at(cache.span())=>
+                        let mut #stale = __returns.stale(&(#cache), #owned);
                     });
+                    updates.extend(quote!(let #stale = #stale.update(&__call, &__ended);));
                     choices.extend(quote! {
                         let __on = #on;
                         if let ::core::option::Option::Some(__value) = #stale.and_then(|__stale| __stale.answer(&mut __call, __on)) {

@@ -2,12 +2,14 @@
 
 use std::fmt;
 use std::hash::Hash;
+use std::sync::Arc;
 use std::time::Duration;
 
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use once_cell::sync::OnceCell;
 
+use super::order::{Order, Ticket};
 use crate::base::time::{Tick, nanos};
 use crate::call::{Call, Output};
 use crate::context::findings::Source;
@@ -17,6 +19,9 @@ use crate::outcome::ending::{Ending, EndingKind};
 ///
 /// A healthy `Ok` is stored, unless a nested call fell back to produce it. A healthy error, such as
 /// "not found", removes the entry. Clones share their entries.
+///
+/// When reads of one key overlap, the one that began last decides. A read that began before a
+/// [`remove`](Self::remove) stores nothing.
 ///
 /// ```
 /// use resilient::{StaleCache, resilient};
@@ -35,8 +40,15 @@ use crate::outcome::ending::{Ending, EndingKind};
 pub struct StaleCache<K, V> {
     capacity: usize,
     max_age: Duration,
-    /// Built on first use, so that `new` can be `const`. Ages are ours, to follow tokio's clock.
-    entries: OnceCell<Cache<K, (V, Tick)>>,
+    /// Built on first use, so that `new` can be `const`.
+    shared: OnceCell<Arc<Shared<K, V>>>,
+}
+
+struct Shared<K, V> {
+    /// Ages are ours, to follow tokio's clock.
+    entries: Cache<K, (V, Tick)>,
+    max_age: Duration,
+    order: Arc<Order>,
 }
 
 impl<K, V> StaleCache<K, V>
@@ -46,47 +58,75 @@ where
 {
     /// Keeps the `capacity` most recently used entries, and serves none older than `max_age`.
     pub const fn new(capacity: usize, max_age: Duration) -> Self {
-        Self { capacity, max_age, entries: OnceCell::new() }
+        Self { capacity, max_age, shared: OnceCell::new() }
     }
 
     /// Forgets a value that you know to be wrong, as after a write.
     pub fn remove(&self, key: &K) {
-        self.entries().invalidate(key);
+        let mut ticket = self.shared().order.join(key);
+        ticket.begin();
+        ticket.apply(|| self.shared().entries.invalidate(key));
     }
 
-    fn entries(&self) -> &Cache<K, (V, Tick)> {
-        self.entries.get_or_init(|| {
+    fn shared(&self) -> &Arc<Shared<K, V>> {
+        self.shared.get_or_init(|| {
             let bounded = Cache::builder().max_capacity(self.capacity as u64);
-            bounded.eviction_policy(EvictionPolicy::lru()).build()
+            let entries = bounded.eviction_policy(EvictionPolicy::lru()).build();
+            Arc::new(Shared { entries, max_age: self.max_age, order: Order::new() })
         })
     }
 
-    /// Learns from how a call ended. It gives the key back if the call failed.
-    pub(crate) fn update<E>(&self, key: K, call: &Call<'_>, output: &Output<V, E>) -> Option<K> {
+    pub(crate) fn read(&self, key: K) -> Read<K, V> {
+        let cache = self.shared().clone();
+        Read { ticket: cache.order.join(&key), cache, key }
+    }
+}
+
+/// One call's use of the cache. It borrows nothing, since the cache may be a field of `&mut self`.
+#[doc(hidden)]
+pub struct Read<K, V> {
+    cache: Arc<Shared<K, V>>,
+    key: K,
+    ticket: Ticket,
+}
+
+impl<K, V> Read<K, V>
+where
+    K: Hash + Eq + Send + Sync + 'static,
+    V: Clone + Send + Sync + 'static,
+{
+    pub fn begin_attempt(&mut self) {
+        self.ticket.begin();
+    }
+
+    /// Learns from how the call ended. It gives itself back if the call failed.
+    pub fn update<E>(self, call: &Call<'_>, output: &Output<V, E>) -> Option<Self> {
+        let entries = &self.cache.entries;
         match (call.ending(), output) {
             (Ending::Answered, Some(Ok(value))) if call.source() == Source::Dependency => {
-                let is_new = !self.entries().contains_key(&key);
-                self.entries().insert(key, (value.clone(), Tick::now()));
+                let (is_new, entry) =
+                    (!entries.contains_key(&self.key), (value.clone(), Tick::now()));
+                self.ticket.apply(|| entries.insert(self.key, entry));
                 // The cache evicts in batches, and would stay over its capacity until the next one.
                 if is_new {
-                    self.entries().run_pending_tasks();
+                    entries.run_pending_tasks();
                 }
             }
             (Ending::Answered, _) => {}
-            (Ending::HealthyError, _) => self.remove(&key),
-            _ => return Some(key),
+            (Ending::HealthyError, _) => self.ticket.apply(|| entries.invalidate(&self.key)),
+            _ => return Some(self),
         }
         None
     }
 
     /// If there is a young enough value to answer with, the call is over.
-    pub(crate) fn answer(&self, key: &K, call: &mut Call<'_>, on: &[EndingKind]) -> Option<V> {
+    pub fn answer(self, call: &mut Call<'_>, on: &[EndingKind]) -> Option<V> {
         if !call.matches(on) {
             return None;
         }
-        let (value, stored) = self.entries().get(key)?;
+        let (value, stored) = self.cache.entries.get(&self.key)?;
         let age = Tick::now().since(stored);
-        if age > nanos(self.max_age) {
+        if age > nanos(self.cache.max_age) {
             return None;
         }
         call.fall_back();
@@ -100,7 +140,7 @@ where
     V: Clone + Send + Sync + 'static,
 {
     fn clone(&self) -> Self {
-        Self { entries: OnceCell::with_value(self.entries().clone()), ..*self }
+        Self { shared: OnceCell::with_value(self.shared().clone()), ..*self }
     }
 }
 

@@ -185,3 +185,46 @@ async fn of_the_drivers_own_errors_only_mistakes_about_rows_and_types_are_health
     }
     assert_eq!(verdict_on(sqlx::Error::BeginFailed), Verdict::ignored());
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: set POSTGRES_BIN, or use .ci/run"]
+async fn a_deadlock_inside_a_routine_may_have_been_applied() {
+    let cluster = Cluster::start();
+    let (rival, client) = (admin(&cluster).await, admin(&cluster).await);
+    let mut connection = sqlx_connection(&cluster.url()).await.unwrap();
+    let schema = "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 0), (2, 0);
+        CREATE TABLE payments (id int REFERENCES t); SET deadlock_timeout = '1h';
+        CREATE PROCEDURE pay() LANGUAGE plpgsql AS $$ BEGIN
+            INSERT INTO payments VALUES (NULL); COMMIT;
+            UPDATE t SET n = 1 WHERE id = 1; UPDATE t SET n = 1 WHERE id = 2;
+        END $$";
+    rival.batch_execute(schema).await.unwrap();
+
+    let rolled_back = Verdict::ignored().retry().not_applied();
+    for (sql, verdict) in [
+        ("CALL pay()", Verdict::ignored().retry()),
+        ("UPDATE t SET n = 1 WHERE id = 1; UPDATE t SET n = 1 WHERE id = 2", rolled_back),
+        ("UPDATE t SET n = 1 WHERE id = 1; INSERT INTO payments VALUES (2)", rolled_back),
+    ] {
+        for is_sqlx in [false, true] {
+            rival.batch_execute("BEGIN; SELECT * FROM t WHERE id = 2 FOR UPDATE").await.unwrap();
+            let ours = async {
+                if is_sqlx {
+                    judged_with_sqlx(connection.execute(sql).await.unwrap_err())
+                } else {
+                    judged_with_tokio_postgres(client.batch_execute(sql).await.unwrap_err())
+                }
+            };
+            let theirs = async {
+                let waiting = "SELECT 1 FROM pg_locks WHERE NOT granted";
+                eventually("ours waits", async || {
+                    !rival.query(waiting, &[]).await.unwrap().is_empty()
+                })
+                .await;
+                rival.batch_execute("UPDATE t SET n = 2 WHERE id = 1; ROLLBACK").await.unwrap();
+            };
+            assert_eq!(tokio::join!(ours, theirs).0, ("40P01".into(), verdict), "{sql}");
+        }
+    }
+    assert_eq!(rival.query("SELECT 1 FROM payments", &[]).await.unwrap().len(), 2);
+}

@@ -8,8 +8,22 @@ const HEALTHY_CLASSES: [&str; 25] = [
     "2D", "2F", "34", "3B", "3F", "42", "44", "54", "P0",
 ];
 
+/// How a line of context starts for a wait on a row or an index, a foreign key's check, and a `COPY`.
+const OWN_WORK: [&str; 3] = ["while ", "SQL statement \"SELECT 1 FROM ", "COPY "];
+
 /// An error is fatal if it ends the session, or stops one from starting.
-pub(super) fn verdict(code: &str, is_fatal: bool) -> Verdict {
+/// `context` is its CONTEXT field, which lists what the server was doing, the outermost last.
+pub(super) fn verdict(code: &str, is_fatal: bool, context: Option<&str>) -> Verdict {
+    let verdict = by_code(code, is_fatal);
+    // A procedure may commit, and fail afterwards. The server may translate these words, so all
+    // that is not known to be one statement's own work is taken for a routine.
+    let outermost = context.and_then(|context| context.lines().last());
+    let is_in_routine =
+        outermost.is_some_and(|line| !OWN_WORK.iter().any(|it| line.starts_with(it)));
+    Verdict { not_applied: verdict.not_applied && !is_in_routine, ..verdict }
+}
+
+fn by_code(code: &str, is_fatal: bool) -> Verdict {
     let class = code.get(..2).unwrap_or_default();
     match code {
         // A serialization failure or a deadlock, which rolled the transaction back.

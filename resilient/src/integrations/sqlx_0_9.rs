@@ -86,10 +86,19 @@ impl Classify for dyn DatabaseError {
             let is_fatal =
                 is("PgDatabaseError { severity: Fatal") || is("PgDatabaseError { severity: Panic");
             // Another driver's code is a SQLSTATE only if it has five characters.
-            code.filter(|code| code.len() == 5).map(|code| sqlstate::verdict(&code, is_fatal))
+            code.filter(|code| code.len() == 5)
+                .map(|code| sqlstate::verdict(&code, is_fatal, postgres_context(self).as_deref()))
         };
         verdict.unwrap_or(Verdict::ignored())
     }
+}
+
+/// `PgDatabaseError::where`, from the error's `Debug`.
+fn postgres_context(error: &dyn DatabaseError) -> Option<String> {
+    let text = format!("{error:?}");
+    let (_, rest) = text.split_once(", where: Some(\"")?;
+    let context = rest.split_once("\"), schema: ").map_or(rest, |(context, _)| context);
+    Some(context.replace("\\n", "\n").replace("\\\"", "\""))
 }
 
 /// The low byte of an extended code is its primary code.

@@ -55,6 +55,6 @@ impl Classify for DbError {
             Some(severity) => matches!(severity, Severity::Fatal | Severity::Panic),
             None => matches!(self.severity(), "FATAL" | "PANIC"),
         };
-        sqlstate::verdict(self.code().code(), is_fatal)
+        sqlstate::verdict(self.code().code(), is_fatal, self.where_())
     }
 }

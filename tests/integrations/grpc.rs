@@ -289,3 +289,22 @@ async fn a_channel_that_cannot_connect_has_applied_nothing() {
     let endpoint = Channel::from_shared(format!("http://127.0.0.1:{}", free_port())).unwrap();
     assert_eq!(anyhow::Error::new(endpoint.connect().await.unwrap_err()).classify(), UNREACHED);
 }
+
+#[tokio::test]
+async fn a_connection_errors_text_does_not_reach_the_caller() {
+    let (listener, hangs_up) = listen().await;
+    tokio::spawn(async move { while listener.accept().await.is_ok() {} });
+    let polite = serve(|| Box::pin(async { Err(Status::not_found("no such order")) })).await;
+    let refuses = format!("http://127.0.0.1:{}", free_port());
+
+    for (peer, message) in [(refuses, ""), (hangs_up, ""), (polite, "no such order")] {
+        let peer = channel(&peer);
+        assert_ne!(check(&peer).await.unwrap_err().message(), "");
+        let relay = serve(move || {
+            let peer = peer.clone();
+            Box::pin(async move { check(&peer).await })
+        });
+        let status = check(&channel(&relay.await)).await.unwrap_err();
+        assert_eq!(status.message(), message, "{status:?}");
+    }
+}

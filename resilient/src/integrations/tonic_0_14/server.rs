@@ -9,15 +9,17 @@ use tonic::Status;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::status::PUSHBACK;
+use super::status::{PUSHBACK, has_transports_text};
 use super::timeout::timeout_in;
 use crate::integrations::server::{Limits, Served};
 
 /// Runs each handler under the caller's `grpc-timeout`, and answers `DEADLINE_EXCEEDED` when it
 /// passes.
 ///
-/// A failed response whose handler had a call give up gets `grpc-retry-pushback-ms: -1`. Add it with
-/// `Server::builder().layer(..)`. It covers the handler, not a stream that the handler returns.
+/// A failed response whose handler had a call give up gets `grpc-retry-pushback-ms: -1`. If the handler
+/// returns the `Status` of a connection error, its caller gets only the code.
+///
+/// Add it with `Server::builder().layer(..)`. It covers the handler, not a stream that the handler returns.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct ServerLayer(Limits);
@@ -72,6 +74,9 @@ where
             let failed = response.headers().get("grpc-status").is_some_and(|code| code != "0");
             if nested_gave_up && failed {
                 mark_as_given_up(&mut response);
+            }
+            if response.extensions().get().is_some_and(has_transports_text) {
+                response.headers_mut().remove("grpc-message");
             }
             Ok(response)
         })

@@ -10,7 +10,7 @@ use crate::integrations::headers;
 use crate::integrations::server::retry_delay;
 use crate::outcome::classify::Classify;
 use crate::outcome::error::{Error, ErrorKind};
-use crate::outcome::recognize::{chain, known};
+use crate::outcome::recognize::{Link, chain, debug_starts_with, known};
 use crate::outcome::verdict::Verdict;
 
 known!(Status, ConnectError);
@@ -57,6 +57,23 @@ fn is_broken_off(status: &Status) -> bool {
         && BROKEN_OFF.iter().any(|start| status.message().starts_with(start))
 }
 
+/// Whether its message is the transport's own text, which may name a host or a certificate.
+pub(super) fn has_transports_text(status: &Status) -> bool {
+    // To name these types would turn tonic's transport on for every user.
+    let is_transports = |link: &Link| {
+        link.is::<ConnectError>()
+            || ["tonic::transport::Error", "hyper::Error"]
+                .iter()
+                .any(|name| debug_starts_with(link, name))
+    };
+    (is_broken_off(status) || chain(status).any(is_transports)) && !is_from_tonics_timer(status)
+}
+
+/// Only the message tells this from any other `CANCELLED`.
+fn is_from_tonics_timer(status: &Status) -> bool {
+    status.code() == Code::Cancelled && status.message() == TimeoutExpired(()).to_string()
+}
+
 /// How tonic words a response that is not gRPC.
 const NOT_GRPC: &str = "grpc-status header missing";
 
@@ -82,10 +99,7 @@ impl Classify for Status {
             }
             _ if is_broken_off(self) => Verdict::failure().retry(),
             Code::DeadlineExceeded => Verdict::PEER_EXPIRED,
-            // tonic's own timer, at either end.
-            Code::Cancelled if self.message() == TimeoutExpired(()).to_string() => {
-                Verdict::PEER_EXPIRED
-            }
+            _ if is_from_tonics_timer(self) => Verdict::PEER_EXPIRED,
             Code::Unavailable => Verdict::failure().retry(),
             // A status that came from the peer has no source. These are the transport's.
             Code::Unknown | Code::Internal | Code::Cancelled if self.source().is_some() => {

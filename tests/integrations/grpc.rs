@@ -308,3 +308,22 @@ async fn a_connection_errors_text_does_not_reach_the_caller() {
         assert_eq!(status.message(), message, "{status:?}");
     }
 }
+
+#[tokio::test]
+async fn a_handler_that_has_written_finishes_after_its_callers_deadline() {
+    static ROWS: AtomicUsize = AtomicUsize::new(0);
+    let url = serve(|| {
+        Box::pin(async {
+            resilient::write(async { Ok::<_, Status>(()) }).await?;
+            let add_row = || async {
+                sleep(ms(1_500)).await;
+                ROWS.fetch_add(1, Relaxed);
+                Ok(())
+            };
+            Policy::new().timeout(secs(9)).call(add_row).await
+        })
+    });
+    let (channel, hurried) = (channel(&url.await), Policy::new().timeout(secs(1)));
+    hurried.call(|| check(&channel)).await.unwrap_err();
+    eventually("the row is written", async || ROWS.load(Relaxed) == 1).await;
+}

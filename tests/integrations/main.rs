@@ -2,6 +2,8 @@
 //!
 //! A test that needs a program installed is `#[ignore]`d, and `.ci/run` runs it.
 
+#[cfg(all(feature = "pools", unix))]
+mod checkout;
 #[cfg(feature = "operate")]
 mod config;
 mod events;
@@ -11,6 +13,7 @@ mod foreign_clients;
 mod grpc;
 #[cfg(feature = "grpc")]
 mod grpc_client;
+mod handlers;
 #[cfg(feature = "grpc")]
 mod hops;
 mod http;

@@ -86,7 +86,7 @@ impl Expansion<'_> {
                 ::core::future::pending::<()>().await;
                 break ::core::option::Option::None;
             }
-            let __output = __attempt.run(::core::pin::pin!(::core::option::Option::Some(__body))).await;
+            let __output = __attempt.run(&mut __call, ::core::pin::pin!(::core::option::Option::Some(__body))).await;
         }
     }
 

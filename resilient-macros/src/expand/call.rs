@@ -25,6 +25,7 @@ impl Expansion<'_> {
                 .then(|| quote!(.retries(::core::primitive::u32::MAX))),
             keys.is(Key::Budget, false).then(|| quote!(.no_budget())),
             keys.has(Key::Hedge).then(|| quote!(.hedged())),
+            (!self.fallbacks.is_empty()).then(|| quote!(.with_fallback())),
         ];
         let plan = plan.chain(implied.into_iter().flatten());
         let option = |value: Option<TokenStream>| match value {

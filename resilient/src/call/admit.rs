@@ -93,10 +93,12 @@ impl<'a> Call<'a> {
                     Progress::Over(admitted) => return admitted,
                     Progress::BackingOff => {
                         back_off(self.due).await;
+                        self.follow_caller(attempt);
                         self.ask(attempt, Tick::now())
                     }
                     Progress::Queued(queued) => {
                         let admission = queued.wait().await;
+                        self.follow_caller(attempt);
                         self.take(admission.map(Some), attempt, Tick::now())
                     }
                 }

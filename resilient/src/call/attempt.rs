@@ -3,6 +3,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use super::Call;
 use crate::base::time::Tick;
 use crate::base::timer::Timer;
 use crate::breaker::machine::Finished;
@@ -63,8 +64,12 @@ impl<'a> Attempt<'a> {
     /// The body is pinned where it is, so that it takes its space only once. It is in an `Option` so
     /// that it can be dropped inside the frame.
     #[inline]
-    pub fn run<'r, F: Future>(&'r mut self, body: Pin<&'r mut Option<F>>) -> Run<'r, 'a, F> {
-        Run { attempt: self, body, timer: Timer::default() }
+    pub fn run<'r, F: Future>(
+        &'r mut self,
+        call: &'r mut Call<'a>,
+        body: Pin<&'r mut Option<F>>,
+    ) -> Run<'r, 'a, F> {
+        Run { call, attempt: self, body, timer: Timer::default() }
     }
 
     /// Gives `None` if the body is still pending at `until`. Either way it is then dropped.
@@ -106,6 +111,14 @@ impl<'a> Attempt<'a> {
             self.suspend();
         }
         polled
+    }
+
+    /// Call it before each poll.
+    #[inline]
+    pub(super) fn follow_caller(&mut self, call: &mut Call<'a>) {
+        if self.progress == Progress::Suspended && call.follow_caller(self) {
+            self.frame.deadline = call.until(self.started);
+        }
     }
 
     /// Until `suspend`, a drop is taken for a panic.
@@ -193,6 +206,7 @@ impl Drop for Attempt<'_> {
 }
 
 pub struct Run<'r, 'a, F> {
+    call: &'r mut Call<'a>,
     attempt: &'r mut Attempt<'a>,
     body: Pin<&'r mut Option<F>>,
     timer: Timer,
@@ -203,7 +217,8 @@ impl<F: Future> Future for Run<'_, '_, F> {
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let Self { attempt, body, timer } = self.get_mut();
+        let Self { call, attempt, body, timer } = self.get_mut();
+        attempt.follow_caller(call);
         attempt.poll(body.as_mut(), attempt.frame.deadline, timer, cx)
     }
 }

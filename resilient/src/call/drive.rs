@@ -29,7 +29,7 @@ impl<'a> Call<'a> {
             let step = if let Some(hedge) = hedge {
                 Box::pin(self.race(attempt, hedge, &mut body, &classify, &settle)).await
             } else {
-                let output = attempt.run(pin!(Some(async { body().await }))).await;
+                let output = attempt.run(self, pin!(Some(async { body().await }))).await;
                 let seen = Seen::of(&output, &classify);
                 settle(self, &mut attempt, output, seen)
             };

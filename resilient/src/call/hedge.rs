@@ -80,6 +80,11 @@ impl<'a> Call<'a> {
         let (mut older, mut newer, mut timer) =
             (Runner::start(first, &mut body), None, Timer::default());
         poll_fn(|cx| {
+            if self.follow_caller(&older.attempt) {
+                for Runner { attempt, .. } in std::iter::once(&mut older).chain(&mut newer) {
+                    attempt.frame.deadline = self.until(attempt.started);
+                }
+            }
             loop {
                 let mut polled = older.poll(cx);
                 if polled.is_pending() && !older.attempt.must_run_alone() {

@@ -9,7 +9,7 @@
 //!     if !call.admits_at_once(&mut attempt) && call.admit(&mut attempt).await == Admitted::No {
 //!         break None;
 //!     }
-//!     let output = attempt.run(pin!(Some(body))).await;
+//!     let output = attempt.run(&mut call, pin!(Some(body))).await;
 //!     if let Step::Done(output) = call.settle(&mut attempt, output, classify) { break output }
 //! };
 //! if call.falls_back(on) { call.answered(fallback) } else { call.finish(output, map_err) }
@@ -24,6 +24,7 @@ mod hedge;
 mod injection;
 mod judge;
 mod next;
+mod overtime;
 #[cfg(feature = "tonic-0_14")]
 pub(crate) mod remainder;
 mod retry;
@@ -90,17 +91,12 @@ pub struct Call<'a> {
 impl<'a> Call<'a> {
     #[inline(always)]
     pub fn new(setup: &'a Setup<'a>) -> Self {
-        let own_deadline =
-            setup.plan.deadline.map_or(Tick::NEVER, |limit| setup.started.after(limit));
+        let (deadline, deadline_owner) = Self::earliest_deadline(setup);
         Self {
             setup,
             breaker: setup.breaker.as_deref(),
-            deadline: own_deadline.min(time_left::deadline()),
-            deadline_owner: if own_deadline < time_left::deadline() {
-                Owner::Call
-            } else {
-                Owner::Caller
-            },
+            deadline,
+            deadline_owner,
             due: setup.started,
             retried: 0,
             cost_so_far: Cost::Free,
@@ -111,6 +107,13 @@ impl<'a> Call<'a> {
             own_write: None,
             notes: Notes::new(setup.plan.priority),
         }
+    }
+
+    #[inline(always)]
+    fn earliest_deadline(setup: &Setup<'_>) -> (Tick, Owner) {
+        let own = setup.plan.deadline.map_or(Tick::NEVER, |limit| setup.started.after(limit));
+        let callers = time_left::deadline();
+        if own < callers { (own, Owner::Call) } else { (callers, Owner::Caller) }
     }
 
     fn retrier(&self) -> Option<Retrier> {

@@ -104,8 +104,6 @@ impl<'a> Call<'a> {
         flow: &mut Flow<'a, S::Stream>,
         source: &mut S,
     ) -> Option<Result<(), S::Error>> {
-        // A peer that was sent the timeout as its deadline would end the whole stream then.
-        flow.attempt.frame.deadline = self.deadline;
         let opened = flow.attempt.started;
         match self.wait_for(&mut flow.attempt, async { source.open().await }).await? {
             Ok(stream) => flow.stream = Some(Box::pin(stream)),
@@ -113,6 +111,7 @@ impl<'a> Call<'a> {
         }
         loop {
             flow.attempt.started = Tick::now();
+            self.show_whole_deadline(&mut flow.attempt);
             let stream = flow.stream.as_mut().filter(|_| {
                 flow.attempt.started < self.deadline || self.setup.plan.own_limit().is_none()
             })?;
@@ -133,10 +132,23 @@ impl<'a> Call<'a> {
         }
     }
 
-    async fn wait_for<F: Future>(&self, attempt: &mut Attempt<'a>, future: F) -> Option<F::Output> {
-        let (until, mut future, mut timer) =
-            (self.until(attempt.started), pin!(Some(future)), Timer::default());
-        poll_fn(|cx| attempt.poll(future.as_mut(), until, &mut timer, cx)).await
+    async fn wait_for<F: Future>(
+        &mut self,
+        attempt: &mut Attempt<'a>,
+        future: F,
+    ) -> Option<F::Output> {
+        let (mut future, mut timer) = (pin!(Some(future)), Timer::default());
+        poll_fn(|cx| {
+            self.show_whole_deadline(attempt);
+            attempt.poll(future.as_mut(), self.until(attempt.started), &mut timer, cx)
+        })
+        .await
+    }
+
+    /// A peer that was sent the timeout as its deadline would end the whole stream then.
+    fn show_whole_deadline(&mut self, attempt: &mut Attempt<'a>) {
+        self.follow_caller(attempt);
+        attempt.frame.deadline = self.deadline;
     }
 
     /// A first item is a success, and gives the call its retries back.

@@ -19,6 +19,9 @@ use crate::outcome::error::{Error, ErrorKind};
 
 /// Runs each handler under a deadline, and answers 504 when it passes.
 ///
+/// A handler that has made a [write](macro@crate::resilient#idempotent) is not cut in half. If its time
+/// runs out or its caller hangs up, it finishes in a task, and gets the layer's limit once more.
+///
 /// Add it with `Router::layer`. The deadline covers the handler, not a body that streams afterwards.
 #[derive(Clone, Copy, Debug)]
 #[must_use]

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::handler::Handler;
 use crate::base::time::{MILLISECOND, Nanos, nanos};
 use crate::context::deadline::Within;
 use crate::context::findings::When;
@@ -30,7 +31,7 @@ impl Limits {
 
     /// The handler is shown a deadline one margin before the caller's, and is dropped half a margin
     /// later. The first half is for its fallbacks, and the second for the answer's way back.
-    pub(super) async fn serve<F: Future>(
+    pub(super) async fn serve<F: Future + Send + 'static>(
         self,
         callers: Option<Duration>,
         handler: F,
@@ -39,6 +40,7 @@ impl Limits {
         let margin = self.margin.min(callers / 2);
         let shown = (callers - margin).min(self.limit);
         let dropped = (callers - margin / 2).min(self.limit);
+        let handler = Handler::new(handler, self.limit);
         let (output, report) = Reporting::new(Within::new(shown, dropped - shown, handler)).await;
         Served { output, nested_gave_up: report.0.findings.gave_up != When::Never }
     }

@@ -16,6 +16,7 @@ pub struct Plan {
     pub(crate) retries: Retries,
     pub(crate) priority: Option<Priority>,
     is_hedged: bool,
+    pub(crate) has_fallback: bool,
 }
 
 impl Plan {
@@ -25,6 +26,7 @@ impl Plan {
         retries: Retries::NONE,
         priority: None,
         is_hedged: false,
+        has_fallback: false,
     };
 
     #[inline]
@@ -105,6 +107,12 @@ impl Plan {
     #[inline]
     pub fn hedged(mut self) -> Self {
         self.is_hedged = true;
+        self
+    }
+
+    #[inline]
+    pub fn with_fallback(mut self) -> Self {
+        self.has_fallback = true;
         self
     }
 

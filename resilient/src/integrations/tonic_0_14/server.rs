@@ -19,6 +19,9 @@ use crate::integrations::server::{Limits, Served};
 /// A failed response whose handler had a call give up gets `grpc-retry-pushback-ms: -1`. If the handler
 /// returns the `Status` of a connection error, its caller gets only the code.
 ///
+/// A handler that has made a [write](macro@crate::resilient#idempotent) is not cut in half. If its time
+/// runs out or its caller hangs up, it finishes in a task, and gets the layer's limit once more.
+///
 /// Add it with `Server::builder().layer(..)`. It covers the handler, not a stream that the handler returns.
 #[derive(Clone, Copy, Debug)]
 #[must_use]

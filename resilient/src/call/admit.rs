@@ -70,7 +70,7 @@ impl<'a> Call<'a> {
             let Some(admission) = breaker.admit_quickly(self.due) else { return false };
             attempt.admission = Some(admission);
         }
-        self.begin(attempt) == Admitted::Yes
+        self.begin(attempt, true) == Admitted::Yes
     }
 
     #[inline(always)] // Returned through memory, `Admit` would stall every refusal.
@@ -142,18 +142,18 @@ impl<'a> Call<'a> {
             Err(refusal) => return self.stop(Stop::Refused(refusal), Halt::Breaker),
         }
         (self.due, attempt.started, attempt.frame.deadline) = (now, now, self.until(now));
-        Progress::Over(self.begin(attempt))
+        Progress::Over(self.begin(attempt, self.retried == 0))
     }
 
     #[inline(always)]
-    fn begin(&mut self, _attempt: &mut Attempt<'a>) -> Admitted {
+    fn begin(&mut self, attempt: &mut Attempt<'a>, is_first: bool) -> Admitted {
         #[cfg(feature = "chaos")]
-        self.inject(_attempt);
-        if let (0, Some(budget)) = (self.retried, &self.setup.budget) {
+        self.inject(attempt);
+        if let (true, Some(budget)) = (is_first, &self.setup.budget) {
             budget.ledger().count_first_attempt(self.due);
         }
         if self.setup.plan.is_one_write() {
-            self.begin_own_write();
+            attempt.begin_as_write();
         }
         Admitted::Yes
     }

@@ -143,7 +143,7 @@ impl<'a> Attempt<'a> {
     fn enter<R>(&mut self, code: impl FnOnce() -> R) -> R {
         let plan = self.plan;
         self.frame.enter(
-            self.admission.as_ref().and_then(|admission| admission.hold(self.breaker?)),
+            self.admission.as_ref().and_then(|admission| admission.hold(self.breaker)),
             move || plan.visibility_of_writes(),
             code,
         )

@@ -139,7 +139,7 @@ impl Call<'_> {
         match self.stage {
             Stage::Running => self.setup.function.count(CallEvent::Dropped),
             Stage::Ended => self.setup.function.count(self.ending.kind().into()),
-            Stage::Succeeded => {}
+            Stage::Succeeded | Stage::SucceededWithFindings => {}
         }
         // Even with nothing in them, they tell the caller that its next error may be this call's.
         let findings = self.findings.unwrap_or_default();
@@ -157,7 +157,7 @@ impl Call<'_> {
 impl Drop for Call<'_> {
     #[inline]
     fn drop(&mut self) {
-        if self.stage != Stage::Succeeded || self.findings.is_some() {
+        if self.stage != Stage::Succeeded {
             self.report();
         }
     }

@@ -39,7 +39,6 @@ use crate::breaker::meter::Event;
 use crate::context::findings::Findings;
 use crate::context::notes::{Notes, Retrier};
 use crate::context::time_left;
-use crate::context::writes::Write;
 use crate::outcome::ending::Ending;
 use crate::registry::breaker::Breaker;
 use crate::retry::decision::Cost;
@@ -57,8 +56,10 @@ enum Owner {
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
     Running,
-    /// It has been counted already.
+    /// It has been counted already, and has nothing to report.
     Succeeded,
+    /// It has been counted already.
+    SucceededWithFindings,
     Ended,
 }
 
@@ -82,8 +83,6 @@ pub struct Call<'a> {
     stage: Stage,
     /// What it will report.
     findings: Option<Findings>,
-    /// The running attempt, under `idempotent = false`.
-    own_write: Option<Write>,
     /// Each attempt has them while it runs.
     notes: Notes,
 }
@@ -104,7 +103,6 @@ impl<'a> Call<'a> {
             ending: Ending::Answered,
             stage: Stage::Running,
             findings: None,
-            own_write: None,
             notes: Notes::new(setup.plan.priority),
         }
     }

@@ -18,9 +18,7 @@ impl<'a> Call<'a> {
 
     #[cold]
     fn extend(&mut self, attempt: &Attempt<'a>) -> bool {
-        let has_written = self.own_write.is_some()
-            || self.effect() >= Effect::OfKeyedWrite
-            || attempt.frame.heard.is_some_and(|heard| !heard.record.writes.is_empty());
+        let has_written = attempt.has_written() || self.effect() >= Effect::OfKeyedWrite;
         // A read with a fallback can answer now, while the server's caller is still listening.
         let can_answer = self.setup.plan.has_fallback && !has_written;
         // With no deadline at all, the call has only been moved out of its caller.

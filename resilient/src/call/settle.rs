@@ -88,6 +88,7 @@ impl<'a> Call<'a> {
     /// The attempt succeeded, so whatever failed before it or inside it has been handled.
     #[cold]
     fn forgive(&mut self, attempt: &mut Attempt<'a>) {
+        self.stage = Stage::SucceededWithFindings;
         self.findings = Some(self.findings().with(attempt.findings()).handled());
         // In this order, since nested calls on the same budget may have failed first.
         drop(std::mem::take(&mut attempt.frame.notes));

@@ -3,6 +3,7 @@
 use super::attempt::Attempt;
 use super::{Call, log};
 use crate::context::findings::Effect;
+use crate::context::inbox::Heard;
 use crate::context::writes::{Kind, Write};
 use crate::outcome::ending::{Ending, EndingKind};
 
@@ -19,33 +20,36 @@ pub(super) enum HeldBack {
     Fallback,
 }
 
-impl<'a> Call<'a> {
+impl Attempt<'_> {
     /// Under `idempotent = false`, the call's callers see a write until a verdict says otherwise.
     #[cold]
-    pub(super) fn begin_own_write(&mut self) {
-        self.own_write = Some(Write::begin(Kind::Plain));
+    pub(super) fn begin_as_write(&mut self) {
+        self.frame.heard.get_or_insert_default().record.own = Some(Write::begin(Kind::Plain));
     }
 
+    pub(super) fn has_written(&self) -> bool {
+        self.frame.heard.is_some_and(|it| it.record.own.is_some() || !it.record.writes.is_empty())
+    }
+}
+
+impl<'a> Call<'a> {
     /// What an attempt that has ended may have done. `is_not_applied` is from its verdict, which
     /// speaks only for the request that failed: the attempt may have made others before it.
-    pub(super) fn settle_writes(
-        &mut self,
-        attempt: &mut Attempt<'a>,
-        is_not_applied: bool,
-    ) -> Effect {
+    pub(super) fn settle_writes(&self, attempt: &mut Attempt<'a>, is_not_applied: bool) -> Effect {
         let plan = &self.setup.plan;
-        let nested = attempt.frame.heard.as_mut().map_or(Effect::None, |heard| {
-            if is_not_applied {
-                heard.record.take_back_failed(plan.is_one_write());
-                heard.record.pass_on(plan.visibility_of_writes());
-            }
-            match heard.record.writes {
-                writes if writes.has(Kind::Plain) => Effect::OfWrite,
-                writes if writes.has(Kind::Keyed) => Effect::OfKeyedWrite,
-                _ => heard.findings.effect,
-            }
-        });
-        match self.own_write.take() {
+        let Some(Heard { findings, record }) = &mut attempt.frame.heard else {
+            return Effect::None;
+        };
+        if is_not_applied {
+            record.take_back_failed();
+            record.pass_on(plan.visibility_of_writes());
+        }
+        let nested = match record.writes {
+            writes if writes.has(Kind::Plain) => Effect::OfWrite,
+            writes if writes.has(Kind::Keyed) => Effect::OfKeyedWrite,
+            _ => findings.effect,
+        };
+        match record.own.take() {
             None => nested,
             Some(write) if is_not_applied && nested == Effect::None => {
                 write.take_back();

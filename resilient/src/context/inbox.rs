@@ -107,7 +107,7 @@ pub(crate) fn listen<V: Fn() -> Visibility>(
     visibility: V,
 ) -> Listening<'_, V> {
     let outer = INBOX.replace(Inbox::Empty);
-    if outer == Inbox::Full || kept.is_some() {
+    if kept.is_some() || outer == Inbox::Full {
         swap_in(kept);
     }
     Listening { outer, kept, visibility }

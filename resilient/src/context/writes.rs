@@ -84,6 +84,8 @@ pub(crate) enum Failure {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Record {
     pub(crate) writes: Writes,
+    /// Under `idempotent = false`, the write that the attempt as a whole is for its callers.
+    pub(crate) own: Option<Write>,
     /// The part of `writes` that the call's caller has been told of.
     passed_on: Writes,
     /// The write that failed last, how it failed, and whether nothing has happened since.
@@ -113,9 +115,9 @@ impl Record {
     /// For an attempt whose error is `not_applied`: takes back the write that the error came from.
     ///
     /// An `idempotent = false` body is one write, and may read a rejection before it gives its verdict.
-    pub(crate) fn take_back_failed(&mut self, is_one_write: bool) {
+    pub(crate) fn take_back_failed(&mut self) {
         let is_its_error =
-            self.failed_just_now || (is_one_write && self.failure == Failure::Rejected);
+            self.failed_just_now || (self.own.is_some() && self.failure == Failure::Rejected);
         if let Some(write) = self.failed.take_if(|_| is_its_error) {
             self.add(Writes::of(write).negated());
         }

@@ -34,11 +34,11 @@ impl Admission {
 
     /// What calls nested in this attempt would share. Usually nothing.
     #[inline]
-    pub(crate) fn hold(&self, breaker: &Breaker) -> Option<Hold> {
+    pub(crate) fn hold(&self, breaker: Option<&Breaker>) -> Option<Hold> {
         let place = self.place.number()?;
         let probe =
             matches!(self.pass.role, Role::Probe(_) | Role::InProbe).then_some(self.pass.period);
-        Some(Hold { breaker: breaker.0.id, place, probe })
+        Some(Hold { breaker: breaker?.0.id, place, probe })
     }
 }
 

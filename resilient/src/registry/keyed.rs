@@ -30,7 +30,6 @@ impl Breaker {
         self.0.keyed.as_ref().map(|_| self.0.id)
     }
 
-    #[inline]
     pub(crate) fn for_key_at(&self, key: impl Display, now: Tick) -> Self {
         if self.0.keyed.is_some() {
             return self.clone();

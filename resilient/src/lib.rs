@@ -26,14 +26,13 @@
 //! }
 //! ```
 //!
-//! Two things to know first. A timeout drops the future but does not stop the server's work, so mark
-//! a write `idempotent = false`. And any error type will do, but without [`Classify`] a "not found"
-//! is retried and counted like an outage.
+//! Any error type will do, but without [`Classify`] a "not found" is retried and counted like an outage.
 //!
 //! | To | See |
 //! |---|---|
 //! | protect a function, or give it a fallback | [`#[resilient]`](macro@resilient) |
 //! | protect any async block | [`Policy`] |
+//! | keep a write from being repeated | [`write()`], [`idempotent`](macro@resilient#idempotent) |
 //! | say which errors count | [`Classify`], [`Verdict`], [`recognize()`] |
 //! | tune or override a breaker | [`breaker()`], [`BreakerConfig`] |
 //! | get the most from an overloaded dependency, or keep to a quota | [`BreakerConfig::adaptive`], [`BreakerConfig::max_rate`], [`Priority`] |

@@ -379,3 +379,22 @@ async fn the_mark_stops_retries_even_when_the_error_is_turned_into_text() {
         );
     }
 }
+
+#[tokio::test]
+async fn the_error_of_a_body_that_is_cut_short_hides_the_url() {
+    #[resilient(timeout = "9s")]
+    async fn order(url: &str) -> Result<String, Error> {
+        Ok(send(client().get(url)).await?.text().await?)
+    }
+
+    let (listener, url) = listen().await;
+    let cut_short = async {
+        let (mut socket, _) = listener.accept().await.unwrap();
+        assert!(socket.read(&mut [0; 1_024]).await.unwrap() > 0);
+        socket.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 9\r\n\r\nhalf").await.unwrap();
+    };
+    let url = format!("{url}/?token=secret");
+    let error = anyhow::Error::new(tokio::join!(order(&url), cut_short).0.unwrap_err());
+    let text = format!("{error:?} {error:#?}");
+    assert!(text.contains("body") && !text.contains("secret"), "{text}");
+}

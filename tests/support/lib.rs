@@ -176,4 +176,7 @@ mod manual {
     mod testing {}
     #[doc = include_str!("../../docs/verdicts.md")]
     mod verdicts {}
+    #[cfg(feature = "pools")]
+    #[doc = include_str!("../../docs/writes.md")]
+    mod writes {}
 }

@@ -190,6 +190,14 @@ async fn a_key_that_changes_between_attempts_is_not_sent() {
 }
 
 #[tokio::test]
+async fn a_retry_is_held_to_a_key_that_was_sent_from_further_in() {
+    let (peer, keys, inner) = (Peer::start(&[(503, 20)]).await, Attempts::default(), Policy::new());
+    let body = || async { resilient::report(inner.call(|| send(peer.post(keys.start())))).await.0 };
+    line().call(body).await.unwrap_err();
+    assert_eq!(peer.keys(), ["1"]);
+}
+
+#[tokio::test]
 async fn a_body_may_send_several_keys_to_one_url() {
     let peer = Peer::start(&[(201, 0), (503, 0), (201, 0)]).await;
     let body = || async {

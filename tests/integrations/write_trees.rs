@@ -134,7 +134,7 @@ impl Place {
     /// The dependency's side of a write: it refuses, or applies it at once and may lose the reply.
     async fn apply(self, key: Option<String>) -> Result<(), Fault> {
         let effect = self.truth().rng.u64(..);
-        if effect % 3 == 0 {
+        if effect.is_multiple_of(3) {
             return self.read().await.and(Err(DOWN)).or(Err(Fault::Judged(UNREACHED)));
         }
         self.truth().effects.entry(self.id).or_default().insert(key.unwrap_or(effect.to_string()));

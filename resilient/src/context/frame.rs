@@ -20,12 +20,12 @@ impl Frame {
     pub(crate) fn enter<R>(
         &mut self,
         hold: Option<Hold>,
-        visibility: impl Fn() -> Visibility,
+        visibility: impl Fn() -> Visibility + Copy,
         code: impl FnOnce() -> R,
     ) -> R {
-        // First, since the notes tell it of a `call_id` as they are put away.
+        // First, since the notes may report a write as they are put away.
         let _listening = inbox::listen(&mut self.heard, visibility);
-        let _notes = self.notes.open();
+        let _notes = self.notes.open(visibility);
         let _hold = holds::show(hold);
         let _deadline = time_left::show(self.deadline);
         code()

@@ -76,12 +76,6 @@ pub(super) fn note_call_id_read() {
     tell(|heard| heard.record.read_call_id = true);
 }
 
-/// Whether the attempt that is being polled has a keyed write that it may repeat.
-pub(super) fn has_keyed_write() -> bool {
-    INBOX.get() == Inbox::Full
-        && HEARD.with_borrow(|heard| heard.is_some_and(|it| it.record.writes.has(Kind::Keyed)))
-}
-
 impl Record {
     /// Tells the listener further out. Unlike findings, writes don't wait for the end of their call:
     /// a hedge or a server has to know of one that is still in flight.

@@ -6,7 +6,7 @@ use std::mem::ManuallyDrop;
 
 use super::inbox;
 use super::keys::{KeyedRequest, SentKeys};
-use super::writes::{Kind, Write};
+use super::writes::{Kind, Visibility, Write};
 use crate::outcome::priority::Priority;
 
 /// Bounds the notes of a long attempt that makes up new budgets or keys as it goes.
@@ -66,7 +66,7 @@ thread_local! {
 pub(crate) struct Notes(ManuallyDrop<Option<Box<Page>>>);
 
 /// An attempt's notes while its body is polled.
-pub(crate) struct Open<'a>(&'a mut Notes);
+pub(crate) struct Open<'a, V: Fn() -> Visibility>(&'a mut Notes, V);
 
 impl Notes {
     #[inline]
@@ -75,12 +75,12 @@ impl Notes {
     }
 
     #[inline]
-    pub(crate) fn open(&mut self) -> Open<'_> {
+    pub(crate) fn open<V: Fn() -> Visibility>(&mut self, visibility: V) -> Open<'_, V> {
         DEPTH.set(DEPTH.get() + 1);
         if let Some(page) = self.0.take() {
             lay(page);
         }
-        Open(self)
+        Open(self, visibility)
     }
 
     pub(crate) fn next_attempt(&mut self, must_repeat_keys: bool) {
@@ -116,18 +116,15 @@ impl Notes {
     fn hand_up(&mut self) {
         if let Some(page) = self.0.take() {
             page.spent_now.into_iter().chain(page.spent_earlier).for_each(spend);
-            if inbox::has_keyed_write() {
-                page.keys.into_requests().for_each(remember);
-            }
         }
     }
 }
 
-impl Drop for Open<'_> {
+impl<V: Fn() -> Visibility> Drop for Open<'_, V> {
     #[inline]
     fn drop(&mut self) {
         if DEPTH.replace(DEPTH.get() - 1) == PAGE_DEPTH.get() {
-            lift(self.0);
+            lift(self.0, self.1());
         }
     }
 }
@@ -151,18 +148,20 @@ fn lay(mut page: Box<Page>) {
 }
 
 #[cold]
-fn lift(into: &mut Notes) {
-    INNERMOST.with_borrow_mut(|innermost| {
-        *into.0 = innermost.take();
-        if let Some(page) = &mut *into.0 {
-            **innermost = page.outer.take();
-            PAGE_DEPTH.set(page.outer_depth);
-            if page.call_id_use == IdUse::Read {
-                page.call_id_use = IdUse::Reported;
-                inbox::note_call_id_read();
-            }
-        }
-    });
+fn lift(into: &mut Notes, visibility: Visibility) {
+    *into.0 = INNERMOST.with_borrow_mut(|innermost| innermost.take());
+    let Some(page) = &mut *into.0 else { return };
+    INNERMOST.with_borrow_mut(|innermost| **innermost = page.outer.take());
+    PAGE_DEPTH.set(page.outer_depth);
+
+    if page.call_id_use == IdUse::Read {
+        page.call_id_use = IdUse::Reported;
+        inbox::note_call_id_read();
+    }
+    // Keys go up with their writes, to the call that may repeat them.
+    if visibility == Visibility::Unchanged {
+        std::mem::take(&mut page.keys).into_requests().for_each(remember);
+    }
 }
 
 fn keep(list: &mut Vec<Retrier>, retrier: Retrier) {

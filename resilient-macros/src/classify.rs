@@ -143,14 +143,13 @@ pub(crate) fn derive(input: &DeriveInput) -> TokenStream {
 
 /// Lists the type, so that it is recognized inside anyhow and the like. A generic type can't be listed.
 fn known_in_chains(name: &Ident, krate: &Path) -> TokenStream {
-    quote! {
-        #krate::__private::submit! {
-            #krate::__private::Known(|__link| {
-                use #krate::__private::{IsError as _, IsNoError as _};
-                (&#krate::__private::Labelled::<#name>::TYPE).find(__link)
-            })
-        }
-    }
+    let finders = [quote!(find), quote!(find_value)].map(|find| {
+        quote!(|__error| {
+            use #krate::__private::{IsError as _, IsNoError as _};
+            (&#krate::__private::Labelled::<#name>::TYPE).#find(__error)
+        })
+    });
+    quote!(#krate::__private::submit! { #krate::__private::Known(#(#finders),*) })
 }
 
 fn arm(

@@ -35,7 +35,8 @@ impl Peer {
             }
             let (status, takes) = answers[earlier.min(answers.len() - 1)];
             sleep(ms(takes)).await;
-            let retry = uri.query().map(|_| [("x-should-retry", "true")]);
+            let retry =
+                uri.query().filter(|it| *it == "retry").map(|_| [("x-should-retry", "true")]);
             (StatusCode::from_u16(status).unwrap(), retry, ()).into_response()
         };
         Self { url: serve(Router::new().fallback(handler)).await, keys }
@@ -174,12 +175,55 @@ async fn a_write_may_read_a_rejection_before_it_calls_it_not_applied() {
 }
 
 #[tokio::test]
+async fn only_the_requests_own_verdict_can_call_it_not_applied() {
+    let nowhere = format!("http://127.0.0.1:{}", free_port());
+    let direct = DirectClient::build(reqwest::Client::builder().no_proxy()).unwrap();
+    for policy in [line(), line().idempotent(false)] {
+        let peer = Peer::start(&[(503, 50)]).await;
+        let beside_a_refusal = || async {
+            let (refused, lost) =
+                tokio::join!(direct.send(direct.post(&nowhere)), send(client().post(&peer.url)));
+            refused.and(lost)
+        };
+        policy.call(beside_a_refusal).await.unwrap_err();
+        assert_eq!(peer.keys().len(), 1);
+
+        let trusting =
+            |result: &Result<_, Error>| result.as_ref().unwrap_err().classify().not_applied();
+        policy.call_with(trusting, || send(client().post(&peer.url))).await.unwrap_err();
+        assert_eq!(peer.keys().len(), 1 + 4);
+    }
+}
+
+#[tokio::test]
+async fn a_keyed_retry_goes_to_no_other_host_and_may_change_only_its_query() {
+    let banks = [Peer::start(&[(503, 0)]).await, Peer::start(&[(503, 0)]).await];
+    let turns = Attempts::default();
+    run(Through::Send, line(), || banks[turns.start() % 2].post("a")).await;
+    assert_eq!(banks.each_ref().map(|bank| bank.keys().len()), [0, 1]);
+
+    for (is_key_kept, sent) in [(true, 4), (false, 1)] {
+        let peer = Peer::start(&[(502, 0)]).await;
+        let signed = || {
+            let turn = turns.start();
+            let request = client().post(format!("{}/?time={turn}", peer.url));
+            request.header("Idempotency-Key", if is_key_kept { 0 } else { turn })
+        };
+        run(Through::Send, line(), signed).await;
+        assert_eq!(peer.keys().len(), sent);
+    }
+}
+
+#[tokio::test]
 async fn a_key_that_changes_between_attempts_is_not_sent() {
     for way in [Through::Send, Through::Both] {
         let (peer, keys) = (Peer::start(&[(503, 0)]).await, Attempts::default());
         let got = run(way, line(), || peer.post(keys.start())).await;
         assert_eq!(peer.keys(), ["1"]);
-        assert!(got.contains("Idempotency-Key differs") && !got.contains(&peer.url), "{got}");
+        assert!(
+            got.contains("Idempotency-Key or its host differs") && !got.contains(&peer.url),
+            "{got}"
+        );
 
         for (policy, status) in [(line(), 429), (line().idempotent(true), 503)] {
             let peer = Peer::start(&[(status, 0)]).await;

@@ -113,6 +113,33 @@ async fn another_steps_refusal_does_not_take_a_write_back() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_write_whose_own_error_is_known_stands_beside_another_steps_refusal() {
+    use std::io::{Error, ErrorKind::ConnectionRefused, ErrorKind::ConnectionReset};
+
+    #[derive(Debug, thiserror::Error, Classify)]
+    #[error("lost")]
+    #[classify(failure, retry)]
+    struct Lost;
+
+    async fn beside_a_refusal<E: 'static>(error: E) -> Result<(), Fault> {
+        let commit = write(sleep(ms(2)).map(|()| Err::<(), _>(error)));
+        tokio::join!(after(ms(1), Err(REFUSED)), commit).0
+    }
+
+    let boxed = || Box::<dyn std::error::Error + Send + Sync>::from(Lost);
+    assert_eq!(
+        runs(line(), async || beside_a_refusal(Error::from(ConnectionReset)).await).await,
+        1
+    );
+    assert_eq!(runs(line(), async || beside_a_refusal(Lost).await).await, 1);
+    assert_eq!(runs(line(), async || beside_a_refusal(boxed()).await).await, 1);
+    assert_eq!(
+        runs(line(), async || beside_a_refusal(Error::from(ConnectionRefused)).await).await,
+        4
+    );
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_shared_write_that_another_call_began_cancels_none_of_this_attempts() {
     let shared = pay(ms(9), Err(REFUSED)).boxed().shared();
     let _first_caller = started(shared.clone()).await;

@@ -136,8 +136,7 @@ impl<'a> Call<'a> {
         let Judgement { verdict, ending, .. } = judgement;
         let is_answered = ending.is_healthy() && !verdict.asks_for_retry();
         let own = if verdict.not_applied || is_answered { Effect::None } else { Effect::OfFailure };
-        nested.effect =
-            self.settle_writes(attempt, verdict.not_applied).max(own).max(self.effect());
+        nested.effect = self.settle_writes(attempt, verdict).max(own).max(self.effect());
         self.findings = Some(nested);
         (judgement, now)
     }

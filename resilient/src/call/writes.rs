@@ -6,6 +6,7 @@ use crate::context::findings::Effect;
 use crate::context::inbox::Heard;
 use crate::context::writes::{Kind, Write};
 use crate::outcome::ending::{Ending, EndingKind};
+use crate::outcome::verdict::Verdict;
 
 const UNHEALTHY: &[EndingKind] = &[
     EndingKind::Timeout,
@@ -33,15 +34,15 @@ impl Attempt<'_> {
 }
 
 impl<'a> Call<'a> {
-    /// What an attempt that has ended may have done. `is_not_applied` is from its verdict, which
-    /// speaks only for the request that failed: the attempt may have made others before it.
-    pub(super) fn settle_writes(&self, attempt: &mut Attempt<'a>, is_not_applied: bool) -> Effect {
+    /// What an attempt that has ended may have done. Its verdict speaks only for the request that
+    /// failed, and the attempt may have made others before it.
+    pub(super) fn settle_writes(&self, attempt: &mut Attempt<'a>, verdict: Verdict) -> Effect {
         let plan = &self.setup.plan;
         let Some(Heard { findings, record }) = &mut attempt.frame.heard else {
             return Effect::None;
         };
-        if is_not_applied {
-            record.take_back_failed();
+        if verdict.not_applied {
+            record.take_back_failed(verdict);
             record.pass_on(plan.visibility_of_writes());
         }
         let nested = match record.writes {
@@ -51,7 +52,7 @@ impl<'a> Call<'a> {
         };
         match record.own.take() {
             None => nested,
-            Some(write) if is_not_applied && nested == Effect::None => {
+            Some(write) if verdict.not_applied && nested == Effect::None => {
                 write.take_back();
                 Effect::None
             }

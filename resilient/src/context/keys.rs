@@ -3,7 +3,7 @@
 /// Bounds the memory of a long attempt. A keyed request past this many counts as a plain write.
 const MAX_KEYS: usize = 1_000;
 
-/// The hashes of a request's method and URL, and of its key.
+/// The hashes of a request's method and path, and of its host and key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct KeyedRequest {
     pub(crate) target: u64,

@@ -8,6 +8,7 @@ use pin_project_lite::pin_project;
 use super::findings::Effect;
 use super::inbox::Overheard;
 use super::writes::{Failure, Kind, Write};
+use crate::outcome::recognize::by_type;
 
 /// Says that this step is a write, which must not happen twice.
 ///
@@ -32,8 +33,8 @@ use super::writes::{Failure, Kind, Write};
 ///
 /// If the write fails, and the body returns that error at once, a verdict of
 /// [`not_applied`](crate::Verdict::not_applied) means that the write has not happened. So a commit that
-/// meets a serialization failure is retried.
-pub fn write<T, E>(
+/// meets a serialization failure is retried. That verdict speaks for one request, so give each its own `write`.
+pub fn write<T, E: 'static>(
     future: impl Future<Output = Result<T, E>>,
 ) -> impl Future<Output = Result<T, E>> {
     Writing { future, write: None, nested: Overheard::default() }
@@ -48,16 +49,20 @@ pin_project! {
     }
 }
 
-impl<T, E, F: Future<Output = Result<T, E>>> Future for Writing<F> {
+impl<T, E: 'static, F: Future<Output = Result<T, E>>> Future for Writing<F> {
     type Output = Result<T, E>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let write = *this.write.get_or_insert_with(|| Write::begin(Kind::Plain));
         let result = ready!(this.nested.during(|| this.future.poll(cx)));
-        // A nested call's last error says nothing of its earlier attempts.
-        if result.is_err() && this.nested.findings.effect == Effect::None {
-            write.fail(Failure::Unclear);
+        // The attempt may end with another step's error, as after a `join!`. So a verdict that is known
+        // here has the last word. And a nested call's last error says nothing of its earlier attempts.
+        let may_be_unapplied = |error| by_type(error).is_none_or(|verdict| verdict.not_applied);
+        if result.as_ref().is_err_and(|error| may_be_unapplied(error))
+            && this.nested.findings.effect == Effect::None
+        {
+            write.fail(Failure::Step);
         }
         Poll::Ready(result)
     }
@@ -69,7 +74,7 @@ pub(crate) async fn request<F: Future>(is_idempotent: bool, send: impl FnOnce() 
     let write = (!is_idempotent).then(|| Write::begin(Kind::Plain));
     let result = send().await;
     if let Some(write) = write {
-        write.fail(Failure::Unclear);
+        write.fail(Failure::Step);
     }
     result
 }

@@ -5,6 +5,8 @@
 
 use std::num::NonZeroU64;
 
+use crate::outcome::verdict::Verdict;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     Plain,
@@ -70,15 +72,18 @@ pub(crate) enum Visibility {
     Hidden,
 }
 
-/// How a write failed.
+/// How a write failed, which says how to tell whether the attempt's error is that write's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[allow(dead_code, reason = "only integrations make a request, and each is a feature")]
 pub(crate) enum Failure {
-    /// Nobody can tell whether it was applied, except by the verdict on its error.
+    /// Its error is taken to be the attempt's if nothing has happened since.
     #[default]
-    Unclear,
-    /// The peer answered with a 4xx, whose meaning may be in a body that is still to be read.
-    #[allow(dead_code, reason = "only integrations use it, and each is a feature")]
-    Rejected,
+    Step,
+    /// The verdict on its error is marked.
+    Request,
+    /// A request that got a 4xx. An `idempotent = false` body may read the reason, and then return
+    /// an error of its own.
+    RejectedRequest,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -113,11 +118,12 @@ impl Record {
     }
 
     /// For an attempt whose error is `not_applied`: takes back the write that the error came from.
-    ///
-    /// An `idempotent = false` body is one write, and may read a rejection before it gives its verdict.
-    pub(crate) fn take_back_failed(&mut self) {
-        let is_its_error =
-            self.failed_just_now || (self.own.is_some() && self.failure == Failure::Rejected);
+    pub(crate) fn take_back_failed(&mut self, verdict: Verdict) {
+        let is_its_error = match self.failure {
+            Failure::Step => self.failed_just_now,
+            Failure::Request => verdict.is_on_a_write,
+            Failure::RejectedRequest => verdict.is_on_a_write || self.own.is_some(),
+        };
         if let Some(write) = self.failed.take_if(|_| is_its_error) {
             self.add(Writes::of(write).negated());
         }

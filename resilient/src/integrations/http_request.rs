@@ -4,7 +4,7 @@ use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 
 use http::header::{IF_MATCH, IF_NONE_MATCH, IF_UNMODIFIED_SINCE};
-use http::{HeaderMap, Method, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use once_cell::sync::Lazy;
 
 use super::headers::{self, SHOULD_RETRY};
@@ -26,14 +26,14 @@ pub(super) struct Sending {
     is_repeat: bool,
 }
 
-/// A retry came to the same method and URL with another `Idempotency-Key`.
+/// A retry came to the same method and path with another `Idempotency-Key`, or on another host.
 #[derive(Debug)]
 pub(super) struct KeyChanged;
 
 impl fmt::Display for KeyChanged {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(
-            "the request was not sent again: its Idempotency-Key differs from that of an earlier attempt, \
+            "the request was not sent again: its Idempotency-Key or its host differs from that of an earlier attempt, \
              which may have been applied. Make the key outside the function that retries, or from `call_id()`",
         )
     }
@@ -48,16 +48,18 @@ impl Sending {
         if method.is_safe() {
             return Ok(Self { write: None, url: 0, is_repeat: false });
         }
-        let url = hash_of(url);
         let key =
             headers.get("idempotency-key").filter(|key| !key.as_bytes().trim_ascii().is_empty());
         if let Some(key) = key {
-            let (target, key) = (HASHER.hash_one((method, url)), HASHER.hash_one(key.as_bytes()));
-            let is_repeat = match notes::check_key(KeyedRequest { target, key }) {
+            let is_repeat = match notes::check_key(keyed(method, url, key)) {
                 Precedent::OtherKey => return Err(KeyChanged),
                 precedent => precedent == Precedent::SameKey,
             };
-            return Ok(Self { write: Some(Write::begin(Kind::Keyed)), url, is_repeat });
+            return Ok(Self {
+                write: Some(Write::begin(Kind::Keyed)),
+                url: hash_of(url),
+                is_repeat,
+            });
         }
         // Once it has been applied its condition no longer holds, so a repeat would get a 412.
         let is_conditional = [IF_MATCH, IF_NONE_MATCH, IF_UNMODIFIED_SINCE]
@@ -65,16 +67,18 @@ impl Sending {
             .any(|name| headers.contains_key(name));
         inbox::bar_hedges();
         let write = (is_conditional || !method.is_idempotent()).then(|| Write::begin(Kind::Plain));
-        Ok(Self { write, url, is_repeat: false })
+        Ok(Self { write, url: hash_of(url), is_repeat: false })
     }
 
-    /// No response came.
-    pub(super) fn failed(self, verdict: Verdict) {
-        match self.write {
-            Some(write) if verdict.not_applied => write.take_back(),
-            Some(write) => write.fail(Failure::Unclear),
-            None => {}
+    /// No response came. Gives the verdict back, marked if the write still counts.
+    pub(super) fn failed(self, verdict: Verdict) -> Verdict {
+        let Some(write) = self.write else { return verdict };
+        if verdict.not_applied {
+            write.take_back();
+            return verdict;
         }
+        write.fail(Failure::Request);
+        Verdict { is_on_a_write: true, ..verdict }
     }
 
     /// Gives the verdict on the response.
@@ -91,14 +95,29 @@ impl Sending {
             headers::texts(headers, SHOULD_RETRY).any(|it| it.eq_ignore_ascii_case("true"));
         if (status == StatusCode::TOO_MANY_REQUESTS || may_retry) && !verdict.peer_gave_up {
             write.take_back();
-        } else {
-            write.fail(if status.is_client_error() { Failure::Rejected } else { Failure::Unclear });
+            return verdict;
         }
+        write.fail(if status.is_client_error() {
+            Failure::RejectedRequest
+        } else {
+            Failure::Request
+        });
         if status == StatusCode::CONFLICT && self.is_repeat {
             // The peer is still running the earlier request.
             return http_status::with_headers(Verdict::ignored().retry(), headers);
         }
-        verdict
+        Verdict { is_on_a_write: true, ..verdict }
+    }
+}
+
+/// A retry may be signed anew in its query, so that is left out. The host goes with the key, since
+/// a key means nothing to a host that has not seen it.
+fn keyed(method: &Method, url: &str, key: &HeaderValue) -> KeyedRequest {
+    let bare = url.split(['?', '#']).next().unwrap_or(url);
+    let (origin, path) = bare.split_at(bare.match_indices('/').nth(2).map_or(0, |(at, _)| at));
+    KeyedRequest {
+        target: HASHER.hash_one((method, path)),
+        key: HASHER.hash_one((origin, key.as_bytes())),
     }
 }
 

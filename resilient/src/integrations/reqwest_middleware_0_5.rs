@@ -117,7 +117,7 @@ async fn send(
             Ok(Answer { response, verdict, extensions })
         }
         Err(error) => {
-            sending.failed(error.classify());
+            _ = sending.failed(error.classify());
             Err(error)
         }
     }

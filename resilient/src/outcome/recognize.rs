@@ -1,6 +1,6 @@
 //! Finds the errors that have a verdict in a chain of sources, as inside anyhow.
 
-use std::any::TypeId;
+use std::any::{Any, TypeId};
 use std::error::Error as StdError;
 use std::fmt::{self, Write};
 use std::io;
@@ -14,17 +14,20 @@ use crate::base::sync::RwLock;
 /// One error in a chain.
 pub type Link = dyn StdError + 'static;
 
-/// Gives the verdict on a link of one type. The derive and each integration submit theirs, and the
+/// Gives the verdict on one type, as a link and as any value. The derive and each integration submit theirs, and the
 /// linker collects them.
 #[doc(hidden)]
-pub struct Known(pub fn(&Link) -> Option<Verdict>);
+pub struct Known(pub fn(&Link) -> Option<Verdict>, pub fn(&dyn Any) -> Option<Verdict>);
 
 inventory::collect!(Known);
 
 /// Makes these `Classify` errors known in chains.
 macro_rules! known {
     ($($error:ty),* $(,)?) => {$(
-        inventory::submit!($crate::outcome::recognize::Known($crate::outcome::recognize::by_classify::<$error>));
+        inventory::submit!($crate::outcome::recognize::Known(
+            $crate::outcome::recognize::by_classify::<$error>,
+            $crate::outcome::recognize::if_it_is::<$error>,
+        ));
     )*};
 }
 
@@ -76,6 +79,17 @@ fn downcast<E: StdError + 'static>(link: &Link) -> Option<&E> {
 
 pub(crate) fn by_classify<E: Classify + StdError + 'static>(link: &Link) -> Option<Verdict> {
     downcast(link).map(E::classify)
+}
+
+pub(crate) fn if_it_is<E: Classify + 'static>(error: &dyn Any) -> Option<Verdict> {
+    error.downcast_ref().map(E::classify)
+}
+
+/// The verdict on an error of a known type, for generic code that can't ask for `Classify`.
+pub(crate) fn by_type(error: &dyn Any) -> Option<Verdict> {
+    (inventory::iter::<Known>().find_map(|known| known.1(error)))
+        .or_else(|| if_it_is::<io::Error>(error))
+        .or_else(|| first_known(&**error.downcast_ref::<Box<dyn StdError + Send + Sync>>()?))
 }
 
 /// An error and its sources. Bounded, since nothing stops a chain from being a loop.

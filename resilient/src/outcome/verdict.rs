@@ -48,6 +48,8 @@ pub struct Verdict {
     pub(crate) peer_gave_up: bool,
     /// The peer ran out of time, which may be the time that we told it it had.
     pub(crate) peer_expired: bool,
+    /// It is on an HTTP request that is counted as a write, which `not_applied` would take back.
+    pub(crate) is_on_a_write: bool,
 }
 
 impl Verdict {
@@ -59,6 +61,7 @@ impl Verdict {
             not_applied: false,
             peer_gave_up: false,
             peer_expired: false,
+            is_on_a_write: false,
         }
     }
 

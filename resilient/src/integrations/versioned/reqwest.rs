@@ -82,9 +82,8 @@ async fn execute(
         Err(error) => {
             let is_unsent =
                 redirects == Redirects::Off && (error.is_connect() || error.is_builder());
-            let error = if is_unsent { Error::unsent(error) } else { error.into() };
-            sending.failed(error.classify());
-            return Err(error);
+            let verdict = sending.failed(Verdict { not_applied: is_unsent, ..error.classify() });
+            return Err(Error(Kind::Failed(error.without_url(), verdict)));
         }
     };
     let verdict = sending.answered(response.status(), response.url().as_str(), response.headers());

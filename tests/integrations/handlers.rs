@@ -32,6 +32,7 @@ impl Shop {
     }
 
     #[resilient(timeout = "1s", retries = 3, breaker = "db")]
+    #[fallback(Ok(()), on = open)]
     async fn add_row(&self, takes: u64) -> Result<(), Fault> {
         self.step("row", takes).await
     }

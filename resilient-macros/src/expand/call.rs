@@ -5,6 +5,7 @@ use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
 
 use super::{Expansion, at};
+use crate::ending::Ending;
 use crate::key::{Key, Route};
 
 impl Expansion<'_> {
@@ -25,7 +26,11 @@ impl Expansion<'_> {
                 .then(|| quote!(.retries(::core::primitive::u32::MAX))),
             keys.is(Key::Budget, false).then(|| quote!(.no_budget())),
             keys.has(Key::Hedge).then(|| quote!(.hedged())),
-            (!self.fallbacks.is_empty()).then(|| quote!(.with_fallback())),
+            (self
+                .fallbacks
+                .iter()
+                .any(|fallback| fallback.endings(keys).contains(&Ending::Deadline)))
+            .then(|| quote!(.falls_back_on_deadline())),
         ];
         let plan = plan.chain(implied.into_iter().flatten());
         let option = |value: Option<TokenStream>| match value {

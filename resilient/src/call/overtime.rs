@@ -19,8 +19,8 @@ impl<'a> Call<'a> {
     #[cold]
     fn extend(&mut self, attempt: &Attempt<'a>) -> bool {
         let has_written = attempt.has_written() || self.effect() >= Effect::OfKeyedWrite;
-        // A read with a fallback can answer now, while the server's caller is still listening.
-        let can_answer = self.setup.plan.has_fallback && !has_written;
+        // Its fallback can answer now, while the server's caller is still listening.
+        let can_answer = self.setup.plan.falls_back_on_deadline && !has_written;
         // With no deadline at all, the call has only been moved out of its caller.
         let follows = time_left::deadline() != Tick::NEVER && !can_answer;
         if follows {

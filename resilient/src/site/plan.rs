@@ -16,7 +16,7 @@ pub struct Plan {
     pub(crate) retries: Retries,
     pub(crate) priority: Option<Priority>,
     is_hedged: bool,
-    pub(crate) has_fallback: bool,
+    pub(crate) falls_back_on_deadline: bool,
 }
 
 impl Plan {
@@ -26,7 +26,7 @@ impl Plan {
         retries: Retries::NONE,
         priority: None,
         is_hedged: false,
-        has_fallback: false,
+        falls_back_on_deadline: false,
     };
 
     #[inline]
@@ -111,8 +111,8 @@ impl Plan {
     }
 
     #[inline]
-    pub fn with_fallback(mut self) -> Self {
-        self.has_fallback = true;
+    pub fn falls_back_on_deadline(mut self) -> Self {
+        self.falls_back_on_deadline = true;
         self
     }
 

@@ -129,3 +129,25 @@ async fn the_newest_word_stands_when_reads_overlap() {
         assert_eq!(read(&cache, &[]).await, Ok(3), "a read after a removal is stored");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_hedged_read_is_as_new_as_the_attempt_that_answered() {
+    #[resilient(hedge = "50ms", budget = false)]
+    #[fallback(stale = cache, key = ())]
+    async fn hedged(cache: &StaleCache<(), u8>, replies: &[Reply; 2]) -> Result<u8, Fault> {
+        let (takes, reply) = replies[usize::from(resilient::attempt().unwrap().is_hedge())].clone();
+        sleep(ms(takes)).await;
+        reply
+    }
+
+    for (replies, served) in [
+        ([(99, Ok(1)), (1, Err(NOT_FOUND))], Err(DOWN)),
+        ([(99, Ok(1)), (1, Ok(8))], Ok(8)),
+        ([(99, Ok(1)), (99, Ok(8))], Ok(7)),
+        ([(99, Ok(1)), (1, Err(DOWN))], Ok(7)),
+    ] {
+        let (_guard, cache) = (isolate(), StaleCache::new(1, secs(60)));
+        drop(tokio::join!(biased; hedged(&cache, &replies), read(&cache, &[(5, Ok(7))])));
+        assert_eq!(read(&cache, &[]).await, served, "{replies:?}");
+    }
+}

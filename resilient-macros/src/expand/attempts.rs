@@ -57,7 +57,6 @@ impl Expansion<'_> {
                 }
             }
         };
-        let begin_reads = self.begin_stale_reads();
         quote! {{
             #before
             loop {
@@ -65,7 +64,6 @@ impl Expansion<'_> {
                 if #at_once __call.#admit.await == #private::Admitted::No {
                     break #refused;
                 }
-                #begin_reads
                 #run
                 #step
             }
@@ -76,7 +74,9 @@ impl Expansion<'_> {
     fn run(&self, body: &TokenStream) -> TokenStream {
         let (give, block) = (&self.arguments.give, self.block(body));
         let capture = (!self.arguments.borrows_self).then(|| quote!(move));
+        let begin_reads = self.begin_stale_reads();
         quote! {
+            #begin_reads
             #give
             let __body = async #capture #block;
             // Never taken. Holding the bare future across an await makes the compiler look at it
@@ -105,7 +105,8 @@ impl Expansion<'_> {
                 quote_spanned!(at(hedge.expr.span())=> let __hedge = #krate::Hedge::from(#hedge);)
             }
         });
-        quote!(__call.hedged(__attempt, __hedge, || { #give async move #block }, #judge).await)
+        let begin_reads = self.begin_stale_reads();
+        quote!(__call.hedged(__attempt, __hedge, || { #begin_reads #give async move #block }, #judge).await)
     }
 
     /// The block of one attempt. It has the user's braces, since coverage counts only the code that

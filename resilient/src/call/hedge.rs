@@ -79,6 +79,7 @@ impl<'a> Call<'a> {
         let mut due = self.hedge_due(hedge, first.started);
         let (mut older, mut newer, mut timer) =
             (Runner::start(first, &mut body), None, Timer::default());
+        let mut was_hedged = false;
         poll_fn(|cx| {
             if self.follow_caller(&older.attempt) {
                 for Runner { attempt, .. } in std::iter::once(&mut older).chain(&mut newer) {
@@ -106,11 +107,13 @@ impl<'a> Call<'a> {
                     newer = self
                         .admit_hedge(hedge, &mut older.attempt)
                         .map(|attempt| Runner::start(attempt, &mut body));
+                    was_hedged = newer.is_some();
                     continue;
                 };
                 // Whichever has ended is now in `older`.
                 let seen = Seen::of(&output, &classify);
                 if self.ends_the_race(&mut older, &mut newer, seen) {
+                    self.has_outrun_its_hedge = was_hedged && !older.attempt.frame.notes.is_hedge();
                     return Poll::Ready(settle(self, &mut older.attempt, output, seen));
                 }
             }

@@ -81,6 +81,8 @@ pub struct Call<'a> {
     /// How the call ends if no further attempt starts.
     ending: Ending,
     stage: Stage,
+    /// Whether its result is from an attempt that a hedge had started after.
+    pub(crate) has_outrun_its_hedge: bool,
     /// What it will report.
     findings: Option<Findings>,
     /// Each attempt has them while it runs.
@@ -102,6 +104,7 @@ impl<'a> Call<'a> {
             earlier_waits: 0,
             ending: Ending::Answered,
             stage: Stage::Running,
+            has_outrun_its_hedge: false,
             findings: None,
             notes: Notes::new(setup.plan.priority),
         }

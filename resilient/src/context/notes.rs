@@ -105,6 +105,10 @@ impl Notes {
         copy
     }
 
+    pub(crate) fn is_hedge(&self) -> bool {
+        self.0.as_ref().is_some_and(|page| page.identity.is_hedge)
+    }
+
     /// Takes in those of an attempt that ran beside this one.
     pub(crate) fn merge(&mut self, mut other: Self) {
         if let (Some(page), Some(other)) = (&mut *self.0, other.0.take()) {

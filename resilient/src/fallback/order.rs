@@ -29,7 +29,8 @@ pub(super) struct Ticket {
     key: u64,
     /// `None` only while it is dropped.
     history: Option<Arc<History>>,
-    number: u64,
+    /// Those of its last two attempts, the newer last.
+    numbers: [u64; 2],
 }
 
 impl Order {
@@ -42,7 +43,7 @@ impl Order {
         let key = self.hasher.hash_one(key);
         let new = || Arc::new(History { begun: AtomicU64::new(0), applied: Mutex::new(0) });
         let history = self.shard(key).lock().entry(key).or_insert_with(new).clone();
-        Ticket { order: self.clone(), key, history: Some(history), number: 0 }
+        Ticket { order: self.clone(), key, history: Some(history), numbers: [0; 2] }
     }
 
     fn shard(&self, key: u64) -> &Mutex<HashMap<u64, Arc<History>>> {
@@ -54,16 +55,21 @@ impl Ticket {
     /// What it learns from now on is newer than what any earlier read will.
     pub(super) fn begin(&mut self) {
         if let Some(history) = &self.history {
-            self.number = history.begun.fetch_add(1, Relaxed) + 1;
+            self.numbers = [self.numbers[1], history.begun.fetch_add(1, Relaxed) + 1];
         }
+    }
+
+    /// The result is that of the attempt before the last.
+    pub(super) fn step_back(&mut self) {
+        self.numbers[1] = self.numbers[0];
     }
 
     /// Makes the change, unless something that began later has made its own.
     pub(super) fn apply(&self, change: impl FnOnce()) {
         let Some(history) = &self.history else { return };
         let mut applied = history.applied.lock();
-        if *applied < self.number {
-            *applied = self.number;
+        if *applied < self.numbers[1] {
+            *applied = self.numbers[1];
             change();
         }
     }

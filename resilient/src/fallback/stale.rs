@@ -100,7 +100,10 @@ where
     }
 
     /// Learns from how the call ended. It gives itself back if the call failed.
-    pub fn update<E>(self, call: &Call<'_>, output: &Output<V, E>) -> Option<Self> {
+    pub fn update<E>(mut self, call: &Call<'_>, output: &Output<V, E>) -> Option<Self> {
+        if call.has_outrun_its_hedge {
+            self.ticket.step_back();
+        }
         let entries = &self.cache.entries;
         match (call.ending(), output) {
             (Ending::Answered, Some(Ok(value))) if call.source() == Source::Dependency => {

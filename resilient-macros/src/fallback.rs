@@ -63,13 +63,15 @@ fn ends_in_a_result(expr: &Expr) -> bool {
 }
 
 fn is_result(expr: &Expr) -> bool {
-    let is_one_of = |path: &syn::Path, names: &[&str]| names.iter().any(|name| path.is_ident(name));
+    let ends_in = |path: &syn::Path, names: &[&str]| {
+        path.segments.last().is_some_and(|last| names.iter().any(|name| last.ident == name))
+    };
     match expr {
         Expr::Call(call) => {
-            matches!(&*call.func, Expr::Path(f) if is_one_of(&f.path, &["Ok", "Err"]))
+            matches!(&*call.func, Expr::Path(f) if ends_in(&f.path, &["Ok", "Err"]))
         }
         Expr::Macro(call) => {
-            is_one_of(&call.mac.path, &["todo", "unimplemented", "unreachable", "panic"])
+            ends_in(&call.mac.path, &["todo", "unimplemented", "unreachable", "panic"])
         }
         _ => false,
     }

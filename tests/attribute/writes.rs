@@ -74,6 +74,7 @@ async fn after_a_write_a_fallback_that_could_repeat_it_is_passed_over() {
     assert_eq!(answer!(None, [idempotent = true], other_bank), Some("other bank"));
     assert_eq!(answer!(None, [], other_bank, on = timeout), Some("other bank"));
     assert_eq!(answer!(None, [], Ok("pending")), Some("pending"));
+    assert_eq!(answer!(None, [], Result::<_, Fault>::Ok("pending")), Some("pending"));
     assert_eq!(
         answer!(None, [], |cause| {
             drop(cause);

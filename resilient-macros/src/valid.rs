@@ -14,6 +14,7 @@ use crate::errors::{Errors, nearest};
 use crate::fallback::{Answer, Fallback};
 use crate::function::{Function, bare, last_segment};
 use crate::key::{Key, Prerequisite};
+use crate::receiver::has_self_in_text;
 use crate::value::Value;
 
 pub(crate) fn check(keys: &Keys, fallbacks: &[Fallback], function: &Function, errors: &mut Errors) {
@@ -28,6 +29,9 @@ pub(crate) fn check(keys: &Keys, fallbacks: &[Fallback], function: &Function, er
     check_fallbacks(keys, fallbacks, errors);
     check_named_arguments(keys, function, errors);
     check_hedged_arguments(keys, function, errors);
+    if keys.repeat_the_body() || !fallbacks.is_empty() {
+        check_self_in_text(function, errors);
+    }
     if let Some(output) = check_function(function, errors) {
         check_lending(keys, fallbacks, function, &output, errors);
     }
@@ -147,6 +151,20 @@ fn check_hedged_arguments(keys: &Keys, function: &Function, errors: &mut Errors)
         named_arguments(function).into_iter().find(|(_, ty)| keys.has(Key::Hedge) && has_mut(ty));
     if let Some((name, _)) = shared {
         errors.at(&name, format!("two attempts at once can't share the `&mut` in `{name}`; take a `&`, or remove `hedge`"));
+    }
+}
+
+/// Each attempt has its own copy of an owned `self`, under another name. A macro that formats `{self}`
+/// would show the original, without the attempt's changes.
+fn check_self_in_text(function: &Function, errors: &mut Errors) {
+    let Some(FnArg::Receiver(receiver)) = function.sig.inputs.first() else { return };
+    let is_owned = !matches!(bare(&receiver_type(receiver)), Type::Reference(_));
+    if is_owned
+        && receiver.mutability.is_some()
+        && has_self_in_text(function.body.to_token_stream())
+    {
+        let message = "each attempt changes its own copy of `self`, which `{self}` in a macro's text would not show; pass `self` as an argument, as in `\"{}\", self`";
+        errors.at(receiver.self_token, message);
     }
 }
 

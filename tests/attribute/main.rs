@@ -35,7 +35,7 @@ fn every_mistake_has_its_own_compile_error() {
 fn one_mistake_is_one_error() {
     for file in std::fs::read_dir("tests/ui").unwrap().map(|entry| entry.unwrap().path()) {
         let expected = match file.file_name().unwrap().to_str().unwrap() {
-            "each_kind_that_is_used_up.stderr" => 10,
+            "each_kind_that_is_used_up.stderr" => 12,
             "several_mistakes.stderr" => 3,
             "own_warnings_still_show.stderr" => 2,
             name if name.ends_with(".stderr") => 1,

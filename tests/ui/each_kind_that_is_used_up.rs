@@ -11,6 +11,8 @@ pub async fn copy(
     _writer: &mut (dyn std::io::Write + Send),
     _async_reader: &mut (impl AsyncRead + Unpin),
     _async_writer: Option<&mut tokio::io::Sink>,
+    _other_reader: &mut impl futures_util::AsyncRead,
+    _other_writer: &mut impl futures_util::AsyncWrite,
     _items: &mut std::vec::IntoIter<u8>,
     _stream: Pin<&mut impl Stream>,
     _receiver: &mut tokio::sync::mpsc::Receiver<u8>,

@@ -87,6 +87,8 @@ chain!(
     Writer: std::io::Write,
     AsyncReader: tokio::io::AsyncRead,
     AsyncWriter: tokio::io::AsyncWrite,
+    FuturesReader: futures_io::AsyncRead,
+    FuturesWriter: futures_io::AsyncWrite,
     Text: std::fmt::Write,
     Items: Iterator,
     AsyncItems: futures_core::Stream,

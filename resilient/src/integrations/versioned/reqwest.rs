@@ -83,7 +83,7 @@ async fn execute(
             let is_unsent =
                 redirects == Redirects::Off && (error.is_connect() || error.is_builder());
             let verdict = sending.failed(Verdict { not_applied: is_unsent, ..error.classify() });
-            return Err(Error(Kind::Failed(error.without_url(), verdict)));
+            return Err(Error::failed(error, verdict));
         }
     };
     let verdict = sending.answered(response.status(), response.url().as_str(), response.headers());
@@ -129,9 +129,13 @@ enum Kind {
 }
 
 impl Error {
+    fn failed(error: reqwest::Error, verdict: Verdict) -> Self {
+        Self(Kind::Failed(error.without_url(), verdict))
+    }
+
     fn unsent(error: reqwest::Error) -> Self {
         let verdict = error.classify().not_applied();
-        Self(Kind::Failed(error.without_url(), verdict))
+        Self::failed(error, verdict)
     }
 
     /// The status, if the peer answered.
@@ -172,7 +176,7 @@ impl Classify for Error {
 impl From<reqwest::Error> for Error {
     fn from(error: reqwest::Error) -> Self {
         let verdict = error.classify();
-        Self(Kind::Failed(error.without_url(), verdict))
+        Self::failed(error, verdict)
     }
 }
 

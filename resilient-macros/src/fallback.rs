@@ -252,3 +252,8 @@ fn answer_of(expr: Expr) -> syn::Result<Answer> {
         _ => Answer::Other(expr),
     })
 }
+
+/// Whether a later attempt or a fallback may need the arguments, so that no attempt can take them.
+pub(crate) fn needs_arguments_again(keys: &Keys, fallbacks: &[Fallback]) -> bool {
+    keys.repeat_the_body() || !fallbacks.is_empty()
+}

@@ -11,7 +11,7 @@ use crate::arguments::{Shape, receiver_type, words};
 use crate::attr::{Given, Keys};
 use crate::ending::Ending;
 use crate::errors::{Errors, nearest};
-use crate::fallback::{Answer, Fallback};
+use crate::fallback::{Answer, Fallback, needs_arguments_again};
 use crate::function::{Function, bare, last_segment};
 use crate::key::{Key, Prerequisite};
 use crate::receiver::has_self_in_text;
@@ -29,7 +29,7 @@ pub(crate) fn check(keys: &Keys, fallbacks: &[Fallback], function: &Function, er
     check_fallbacks(keys, fallbacks, errors);
     check_named_arguments(keys, function, errors);
     check_hedged_arguments(keys, function, errors);
-    if keys.repeat_the_body() || !fallbacks.is_empty() {
+    if needs_arguments_again(keys, fallbacks) {
         check_self_in_text(function, errors);
     }
     if let Some(output) = check_function(function, errors) {

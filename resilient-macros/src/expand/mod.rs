@@ -32,7 +32,7 @@ use syn::spanned::Spanned;
 
 use crate::arguments::{Arguments, Needs, words};
 use crate::attr::Keys;
-use crate::fallback::{Answer, Fallback};
+use crate::fallback::{Answer, Fallback, needs_arguments_again};
 use crate::function::{Function, is_named, name_span, nameable};
 use crate::key::Key;
 use crate::receiver::{has_self_in_text, rename_self};
@@ -58,7 +58,7 @@ pub(crate) fn function(
         &mut mentioned,
     );
     let needs = Needs {
-        repeats: keys.repeat_the_body() || !fallbacks.is_empty(),
+        repeats: needs_arguments_again(keys, fallbacks),
         passed_on: fallbacks.iter().any(|fallback| matches!(fallback.answer, Answer::Path(_))),
         instrumented: function.attrs.iter().any(|attr| is_named(attr, "instrument")),
         borrowed: &keys.borrowed,

@@ -56,8 +56,11 @@ async fn heap_to_myself() -> MutexGuard<'static, ()> {
 #[tokio::test(start_paused = true)]
 async fn warm_calls_allocate_nothing() {
     let _turn = heap_to_myself().await;
-    assert_eq!(allocations_when_warm(false, false).await, 0, "ready");
-    assert_eq!(allocations_when_warm(true, false).await, 0, "suspending");
+    for adaptive in [false, true] {
+        configured("orders", BreakerConfig::new().adaptive(adaptive));
+        assert_eq!(allocations_when_warm(false, false).await, 0, "ready");
+        assert_eq!(allocations_when_warm(true, false).await, 0, "suspending");
+    }
     feed(
         &configured("orders", BreakerConfig::new().consecutive_failures(1).cooldown(secs(60))),
         "F",

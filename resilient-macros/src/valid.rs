@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::ToTokens;
 use syn::visit_mut::{self, VisitMut};
-use syn::{FnArg, Lifetime, Type, TypeReference};
+use syn::{FnArg, Lifetime, ParenthesizedGenericArguments, Type, TypeReference};
 
 use crate::arguments::{Shape, receiver_type, words};
 use crate::attr::{Given, Keys};
@@ -142,10 +142,29 @@ pub(crate) fn borrowed_arguments(keys: &Keys, function: &Function) -> Vec<Ident>
 }
 
 fn check_hedged_arguments(keys: &Keys, function: &Function, errors: &mut Errors) {
+    /// A `&mut` among the parameters of a function type is lent anew for each call of that function.
+    struct FindsMut(bool);
+
+    impl VisitMut for FindsMut {
+        fn visit_type_mut(&mut self, ty: &mut Type) {
+            match ty {
+                Type::Reference(reference) if reference.mutability.is_some() => self.0 = true,
+                Type::FnPtr(_) => {}
+                _ => visit_mut::visit_type_mut(self, ty),
+            }
+        }
+
+        fn visit_parenthesized_generic_arguments_mut(
+            &mut self,
+            _: &mut ParenthesizedGenericArguments,
+        ) {
+        }
+    }
+
     let has_mut = |ty: &Type| {
-        let mut mentioned = HashSet::new();
-        words(ty.to_token_stream(), &mut mentioned);
-        mentioned.contains("mut")
+        let mut finds = FindsMut(false);
+        finds.visit_type_mut(&mut ty.clone());
+        finds.0
     };
     let shared =
         named_arguments(function).into_iter().find(|(_, ty)| keys.has(Key::Hedge) && has_mut(ty));

@@ -69,15 +69,11 @@ mod outcome;
 
 mod context;
 
-mod breaker;
-
-mod limit;
-
 mod retry;
 
-mod registry;
+mod breaker;
 
-mod site;
+mod registry;
 
 mod call;
 
@@ -100,10 +96,13 @@ pub mod testing;
 pub mod __private;
 mod integrations;
 
-pub use breaker::config::BreakerConfig;
+pub use breaker::Breaker;
 pub use breaker::feed::Transition;
+pub use breaker::permit::Permit;
+pub use breaker::settings::BreakerConfig;
 pub use breaker::state::{Mode, Reason, State};
 pub use breaker::stats::{Counts, Stats};
+pub use call::choice::AsBreaker;
 #[cfg(feature = "serde")]
 pub use config::Config;
 pub use context::attempt::{Attempt, attempt};
@@ -139,13 +138,10 @@ pub use outcome::priority::Priority;
 pub use outcome::recognize::recognize;
 pub use outcome::verdict::Verdict;
 pub use policy::Policy;
-pub use registry::breaker::Breaker;
-pub use registry::budget::Budget;
-pub use registry::by_name::{breaker, budget};
-pub use registry::permit::Permit;
-pub use retry::budget::{BudgetConfig, BudgetStats};
+pub use registry::{breaker, budget};
+pub use retry::budget::Budget;
 pub use retry::hedge::Hedge;
-pub use site::choice::AsBreaker;
+pub use retry::ledger::{BudgetConfig, BudgetStats};
 
 #[doc = include_str!("reference/resilient.md")]
 pub use resilient_macros::resilient;

@@ -3,21 +3,23 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::base::time::{Nanos, nanos};
 use crate::call::Call;
+use crate::call::choice::AsBreaker;
+use crate::call::choice::Choice;
+use crate::call::name::Naming;
+use crate::call::plan::Plan;
+use crate::call::setup::Setup;
+use crate::call::site::Site;
+use crate::outcome::call::CallOutcome;
 use crate::outcome::cause::Cause;
 use crate::outcome::classify::Classify;
-use crate::outcome::ending::Ending;
+use crate::outcome::config_error::ConfigError;
 use crate::outcome::error::Error;
 use crate::outcome::priority::Priority;
 use crate::outcome::verdict::Verdict;
 use crate::registry::tuning::{Declared, Given};
 use crate::retry::hedge::Hedge;
-use crate::site::Site;
-use crate::site::choice::AsBreaker;
-use crate::site::choice::Choice;
-use crate::site::name::Naming;
-use crate::site::plan::Plan;
-use crate::site::setup::Setup;
 
 /// Timeouts, retries and a breaker for any async block.
 ///
@@ -42,6 +44,8 @@ pub struct Policy {
     site: Arc<Site>,
     plan: Plan,
     retries: Option<u32>,
+    backoff: Option<Nanos>,
+    is_valid: bool,
     pub(crate) hedge: Option<Hedge>,
     breaker: Option<Choice>,
     key: Option<Arc<str>>,
@@ -75,6 +79,8 @@ impl Policy {
             site: Arc::new(site),
             plan: Plan::NOTHING,
             retries: None,
+            backoff: None,
+            is_valid: true,
             hedge: None,
             breaker: None,
             key: None,
@@ -87,8 +93,6 @@ impl Policy {
         timeout(limit: Duration);
         /// The limit for the whole call, waits included.
         deadline(limit: Duration);
-        /// The first wait, which grows each time. Default 100 ms.
-        backoff(first: Duration);
         /// What each wait is multiplied by. Default 2; a value outside 1 to 10 is taken as the nearer.
         backoff_factor(factor: f64);
         /// `true` keeps trying, as a worker or a start-up needs. Default `false`.
@@ -112,20 +116,41 @@ impl Policy {
         self.declare()
     }
 
+    /// The first wait, which grows each time. Default 100 ms.
+    pub fn backoff(self, first: Duration) -> Self {
+        Self { backoff: Some(nanos(first)), plan: self.plan.backoff(first), ..self }.declare()
+    }
+
+    /// Checks its times by the rules that make the attribute's compile errors, such as a `timeout` of zero.
+    ///
+    /// Call it at start-up if they come from outside. A policy that fails still runs, and logs why.
+    ///
+    /// ```
+    /// # use {resilient::Policy, std::time::Duration};
+    /// let policy = Policy::new().timeout(Duration::from_secs(5)).deadline(Duration::from_secs(1));
+    /// assert!(policy.check().is_err());
+    /// ```
+    pub fn check(&self) -> Result<(), ConfigError> {
+        let name = || self.site.function().name();
+        self.site.declared.check().map_err(|problem| ConfigError::new(problem).of("policy", name()))
+    }
+
     /// Notes which keys a file may change.
     fn declare(mut self) -> Self {
         let given = |is_given| if is_given { Given::Yes } else { Given::No };
         let declared = Declared {
-            timeout: self.plan.timeout.map_or(Given::No, Given::As),
-            deadline: self.plan.deadline.map_or(Given::No, Given::As),
+            timeout: self.plan.timeout.get().map_or(Given::No, Given::As),
+            deadline: self.plan.deadline.get().map_or(Given::No, Given::As),
             retries: given(self.retries.is_some()),
             persist: given(self.plan.retries.persist),
-            hedge: given(self.hedge.is_some()),
+            backoff: self.backoff.map_or(Given::No, Given::As),
+            max_backoff: self.plan.retries.backoff.max.map_or(Given::No, Given::As),
+            hedge: self.hedge.map_or(Given::No, Given::from),
             breaker: given(self.breaker.is_some()),
-            ..Declared::NOTHING
         };
         if declared != self.site.declared {
             Arc::make_mut(&mut self.site).declared = declared;
+            self.is_valid = declared.check().is_ok();
         }
         if self.site.name().is_some() {
             *self.site.function().declared.write() = Some(declared);
@@ -179,7 +204,7 @@ impl Policy {
     {
         let classify =
             |result: &Result<T, E>| result.as_ref().err().map_or(Verdict::healthy(), E::classify);
-        self.run(classify, attempt).await.or_else(Cause::into_result)
+        self.call_with(classify, attempt).await.or_else(Cause::into_result)
     }
 
     /// Like [`call`](Self::call), but `classify` judges each result, so `E` can be any type.
@@ -218,18 +243,10 @@ impl Policy {
     where
         F: Future<Output = Result<T, E>>,
     {
-        self.run(move |result| classify(result).taken_at_its_word(), attempt).await
-    }
-
-    async fn run<T, E, F: Future<Output = Result<T, E>>>(
-        &self,
-        classify: impl Fn(&Result<T, E>) -> Verdict,
-        body: impl FnMut() -> F,
-    ) -> Result<T, Cause<T, E>> {
         let setup = self.setup();
         let mut call = Call::new(&setup);
-        match call.drive(self.hedge, body, classify, Call::settle_as).await {
-            Some(Ok(value)) if call.ending() == Ending::Answered => Ok(value),
+        match call.drive(self.hedge, attempt, classify, Call::settle_as).await {
+            Some(Ok(value)) if call.outcome() == CallOutcome::Answered => Ok(value),
             output => Err(call.cause(output)),
         }
     }
@@ -237,8 +254,12 @@ impl Policy {
     pub(crate) fn setup(&self) -> Setup<'_> {
         let by_default = if self.plan.retries.persist { u32::MAX } else { 0 };
         let plan = self.plan.retries(self.retries.unwrap_or(by_default));
-        let mut setup = Setup::new(&self.site, plan, self.breaker.clone(), self.budget);
-        setup.tune();
+        let mut setup = Setup::new(&self.site, plan);
+        setup.look_up(self.breaker.clone(), self.budget);
+        if !self.is_valid && setup.function.plan_warnings.allows(setup.started) {
+            let error = self.check().err().map(|error| error.to_string());
+            tracing::warn!(target: "resilient", error, call_site = %self.site.location, "this policy is wrong");
+        }
         if let Some(key) = &self.key {
             setup.use_key(key);
         }

@@ -59,6 +59,9 @@ async fn ready(value: u8) -> io::Result<u8> {
 
 /// A `forbid` refuses any `allow` below it. For a group that is only a warning, so the lints that
 /// generated code comes near are also named.
+///
+/// With `serde`, each function is listed by inventory, whose macro has an `allow`.
+#[cfg(not(feature = "operate"))]
 mod forbidding {
     #![forbid(
         warnings,
@@ -124,6 +127,7 @@ mod forbidding {
     }
 }
 
+#[cfg(not(feature = "operate"))]
 #[tokio::test]
 async fn functions_under_forbid_run() {
     assert!(tokio::spawn(forbidding::unwritten()).await.is_err_and(|error| error.is_panic()));

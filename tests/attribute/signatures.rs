@@ -385,3 +385,16 @@ async fn a_plain_fn_of_one_async_block_works() {
 
     assert_eq!(boxed(&opaque("abc".into()).await.unwrap()).await.unwrap(), 3);
 }
+
+#[tokio::test]
+async fn a_hedged_function_may_take_a_callback_that_takes_a_mut() {
+    #[resilient(hedge = "1s")]
+    async fn signed(sign: &dyn Fn(&mut String), stamp: fn(&mut String)) -> std::io::Result<String> {
+        let mut request = String::new();
+        sign(&mut request);
+        stamp(&mut request);
+        Ok(request)
+    }
+
+    assert_eq!(signed(&|it| it.push('a'), |it| it.push('b')).await.unwrap(), "ab");
+}

@@ -91,7 +91,7 @@ fn toml_yaml_json_and_the_environment_give_the_same_breaker() {
         load(Environment::with_prefix("RESILIENT").separator("__").source(Some(variables))),
     ] {
         let _guard = isolate();
-        Config::apply(&config).unwrap();
+        Config::reload(&config).unwrap();
         assert_eq!(resilient::breaker("orders").config(), orders);
         assert_eq!(resilient::breaker("users").config(), BreakerConfig::new().window_calls(50));
         assert_eq!(resilient::budget("orders").config(), BudgetConfig::new().ratio(0.2).reserve(5));
@@ -124,7 +124,7 @@ fn a_mistake_is_refused_with_its_key_and_the_fix_and_nothing_is_applied() {
         ("[breakers.z]\ncooldown = '18446744073709551615s 1000ms'", "write at most \"24h\""),
         ("[breakers.z]\ncooldown = ['1s']", "`cooldown` is a list; write a number and a unit"),
         ("[breakers.z]\nprobes = -1", "`probes` is \"-1\"; write a whole number"),
-        ("[breakers.z]\nmax_concurrent = 'off'", "or remove the key for its default"),
+        ("[breakers.z]\nprobes = 'off'", "or remove the key for its default"),
         ("[breakers.z]\nslow_calls = '2s'", "`slow_calls`: give both `over` and `rate`"),
         ("[breakers.z]\nratio = 0.1", "`ratio` belongs to a name under `budgets`"),
         ("[breakers.z]\nretries = 3", "`retries` belongs to a function"),
@@ -141,7 +141,7 @@ fn a_mistake_is_refused_with_its_key_and_the_fix_and_nothing_is_applied() {
         let applied = || {
             anyhow::Ok(
                 toml::from_str::<Config>(&format!("{mistake}\n[breakers.a]\nprobes = 9"))?
-                    .apply()?,
+                    .reload()?,
             )
         };
         let error = applied().unwrap_err().to_string();
@@ -193,7 +193,7 @@ fn a_huge_value_key_or_name_is_cut_short_in_the_error() {
 fn a_name_is_at_most_256_bytes() {
     let _guard = isolate();
     let named = |length| json!({ "breakers": { "n".repeat(length): { "probes": 2 } } });
-    serde_json::from_value::<Config>(named(256)).unwrap().apply().unwrap();
+    serde_json::from_value::<Config>(named(256)).unwrap().reload().unwrap();
     assert_eq!(resilient::breaker("n".repeat(256)).config(), BreakerConfig::new().probes(2));
     for error in refusals(&named(257)) {
         assert_short_and_has(&error, "(257 bytes): a name can be at most 256 bytes; shorten it");

@@ -276,3 +276,17 @@ async fn a_hedge_sends_the_whole_request_and_a_request_s_own_timeout_covers_all_
     );
     assert_eq!(*seen.lock().unwrap(), [r#""1S" b"get""#, r#""900000u" b"get""#]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pushback_in_the_trailers_pauses_every_caller_under_max_rate() {
+    let (_guard, config) = (isolate(), BreakerConfig::new().max_rate(100, secs(1)));
+    let breaker = configured("grpc", config);
+    let peer = service_fn(|_: Request| async {
+        let mut trailers = trailers(Code::ResourceExhausted).into_trailers().unwrap();
+        trailers.insert("grpc-retry-pushback-ms", 3_000.into());
+        Reply::Ok(http::Response::new(body(stream::iter([Frame::trailers(trailers)]))))
+    });
+    let response = reads(policy()).layer(peer).oneshot(Request::default()).await.unwrap();
+    response.into_body().collect().await.unwrap();
+    assert_eq!(breaker.try_acquire().unwrap_err().retry_after(), Some(secs(3)));
+}

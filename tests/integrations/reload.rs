@@ -39,10 +39,9 @@ async fn an_entry_changes_a_function_until_a_reload_leaves_it_out() {
     let (_guard, logs) = (isolate(), Logs::capture());
     file("[functions.'Carts::fetch']\ntimeout = '2s'\nretries = 2\nbackoff = '1s'\nbackoffFactor = 3").reload().unwrap();
     assert_eq!(time_of(Carts.fetch()).await, secs(2 + 1 + 2 + 3 + 2));
-    file("").apply().unwrap();
     let under_way = tokio::spawn(time_of(Carts.fetch()));
     sleep(ms(1)).await;
-    file("").reload().unwrap();
+    file("[defaults]").reload().unwrap();
     assert_eq!((time_of(Carts.fetch()).await, under_way.await.unwrap()), (ms(2_100), secs(10)));
     let changes = logs.with(r#"name="integrations::reload::Carts::fetch" key="timeout""#);
     assert!(
@@ -54,6 +53,7 @@ async fn an_entry_changes_a_function_until_a_reload_leaves_it_out() {
 #[tokio::test(start_paused = true)]
 async fn a_wrong_entry_is_refused_with_the_fix_and_changes_nothing() {
     let (_guard, _search) = (isolate(), Policy::new().name("search").retries(1));
+    let _hedged = Policy::new().name("hedged").deadline(secs(2)).hedge(secs(1));
     for (entry, fix) in [
         ("[functions.fetch]", "Carts::fetch\" at tests/integrations/reload.rs"),
         ("[functions.'Cart::fetch']", "did you mean \"Carts::fetch\"?"),
@@ -66,7 +66,8 @@ async fn a_wrong_entry_is_refused_with_the_fix_and_changes_nothing() {
         ("[functions.'Carts::fetch']\ntimeout = '0s'", "above zero"),
         ("[functions.'Carts::fetch']\nbackoff_factor = 11", "from 1 to 10"),
         ("[policies.search]\ndeadline = '1s'", "its code has no `deadline`"),
-        ("[policies.serach]", "did you mean \"search\"?"),
+        ("[functions.'Carts::fetch']\ndeadline = '0s'", "above zero"),
+        ("[policies.hedged]\nhedge = '2s'", "would never start before the `deadline` of 2s"),
         ("[defaults]\nprobes = 0", "`defaults`: `probes` is 0"),
         (
             "[defaults]\nmax_cooldown = '6s'\n[breakers.b]\ncooldown = '7s'",
@@ -88,7 +89,7 @@ async fn a_wrong_entry_is_refused_with_the_fix_and_changes_nothing() {
 #[tokio::test(start_paused = true)]
 async fn a_policy_made_after_the_file_takes_only_the_keys_that_it_has() {
     let (_guard, logs) = (isolate(), Logs::capture());
-    file("[policies.search]\ntimeout = '3s'\nretries = 5\nhedge = '2s'").apply().unwrap();
+    file("[policies.search]\ntimeout = '3s'\nretries = 5\nhedge = '2s'").reload().unwrap();
     let (policy, starts) =
         (Policy::new().name("search").timeout(secs(1)).hedge(ms(1)), AtomicUsize::new(0));
     let call = policy.call(|| {
@@ -115,7 +116,7 @@ fn code_and_the_file_each_undo_only_their_own_mode() {
     breaker.set_mode(Mode::Observe);
     assert_eq!([breaker.state(), breaker.for_key("new").state()], [State::Open; 2]);
     assert_eq!(breaker.config(), own);
-    file("").reload().unwrap();
+    file("[defaults]").reload().unwrap();
     assert_eq!([breaker.stats().mode(), breaker.for_key("new").stats().mode()], [Mode::Observe; 2]);
 
     breaker.set_mode(Mode::ForcedOpen);
@@ -147,13 +148,13 @@ fn defaults_lie_under_every_named_breaker_s_own_settings() {
         new().adaptive(true).min_calls(5).probes(2)
     );
 
-    file("").reload().unwrap();
+    file("[defaults]").reload().unwrap();
     assert_eq!([key.config(), resilient::breaker("listed").config()], [new(), new()]);
     assert_eq!(resilient::breaker("late").config(), new().probes(2));
 }
 
 #[test]
-fn a_reload_puts_back_what_code_had_set_unless_code_has_set_more_since() {
+fn an_entry_wins_over_code_until_a_reload_leaves_it_out() {
     let (_guard, probes) = (isolate(), |count| BreakerConfig::new().probes(count));
     let (a, b) = (configured("a", probes(1)), configured("b", probes(1)));
     for count in [7, 8] {
@@ -164,9 +165,9 @@ fn a_reload_puts_back_what_code_had_set_unless_code_has_set_more_since() {
         .unwrap();
     }
     b.configure(probes(2)).unwrap();
-    drop((isolate(), file("").reload()));
-    assert_eq!(a.config(), probes(8));
-    file("").reload().unwrap();
+    drop((isolate(), file("[defaults]").reload()));
+    assert_eq!([a.config(), b.config()], [probes(8), probes(8)]);
+    file("[defaults]").reload().unwrap();
     assert_eq!([a.config(), b.config()], [probes(1), probes(2)]);
     assert_eq!(resilient::budget("a").config(), resilient::BudgetConfig::new());
 }
@@ -178,7 +179,7 @@ fn any_usual_spelling_of_a_key_works_and_doubtful_names_get_a_warning() {
         assert_eq!(file(&format!("Breakers.a.{key} = 0.3")), file("breakers.a.failure_rate = 0.3"));
     }
     resilient::breaker("userDb");
-    file("[breakers.default]\n[breakers.USER_DB]\n[breakers.userDb]").apply().unwrap();
+    file("[breakers.default]\n[breakers.USER_DB]\n[breakers.userDb]").reload().unwrap();
     assert_eq!(
         [logs.with("move its keys to `[defaults]`").len(), logs.with("spell both alike").len()],
         [1, 1]
@@ -220,4 +221,84 @@ fn a_reload_logs_each_changed_value_of_a_breaker_and_a_budget() {
             r#""reserve" from="20" to="5""#,
         ]
     );
+}
+
+#[test]
+fn the_layers_merge_key_by_key_in_whatever_order_they_come() {
+    let code = BreakerConfig::new().max_concurrent(20).min_calls(7).probes(2);
+    let text =
+        "defaults = { min_calls = 5, max_keys = 9 }\nbreakers.db = { probes = 4, cooldown = '1s' }";
+    for code_is_first in [true, false] {
+        let (_guard, db) = (isolate(), resilient::breaker("db"));
+        let key = db.for_key("host");
+        for is_code in [code_is_first, !code_is_first] {
+            if is_code { db.configure(code.clone()) } else { file(text).reload() }.unwrap();
+        }
+        let merged = code.clone().max_keys(9).probes(4).cooldown(secs(1));
+        assert_eq!([db.config(), key.config()], [merged.clone(), merged]);
+        let held = Vec::from_iter((0..99).flat_map(|_| db.try_acquire()));
+        assert_eq!(held.len(), 20);
+
+        // Settings that were read back don't make the file's permanent.
+        db.configure(db.config().failure_rate(0.3)).unwrap();
+        file("[defaults]").reload().unwrap();
+        assert_eq!(db.config(), code.clone().failure_rate(0.3));
+    }
+}
+
+#[test]
+fn a_budget_s_layers_merge_key_by_key_too() {
+    let (_guard, code) = (isolate(), resilient::BudgetConfig::new().ratio(0.5).reserve(9));
+    file("budgets.db.reserve = 1").reload().unwrap();
+    resilient::budget("db").configure(code.clone()).unwrap();
+    assert_eq!(resilient::budget("db").config(), code.reserve(1));
+}
+
+#[test]
+fn a_higher_layer_turns_a_limit_off() {
+    let (_guard, new) = (isolate(), BreakerConfig::new);
+    let limits = "max_concurrent = 1, max_rate = '1/s', burst = 2, consecutive_failures = 1, slow_calls = { over = '1s', rate = 1 }";
+    let off = "max_concurrent = 'off', max_rate = 'OFF', consecutive_failures = 'off', slow_calls = 'off'";
+    file(&format!("defaults = {{ {limits} }}\nbreakers.by_file = {{ {off} }}")).reload().unwrap();
+    let none = new().no_max_concurrent().no_max_rate().no_consecutive_failures().no_slow_calls();
+    for breaker in [resilient::breaker("by_file"), configured("by_code", none)] {
+        assert_eq!(breaker.config(), new().burst(2));
+        assert_eq!(Vec::from_iter((0..9).flat_map(|_| breaker.try_acquire())).len(), 9);
+    }
+}
+
+#[test]
+fn layers_that_are_wrong_only_together_are_refused_whichever_comes_last() {
+    let (_guard, long) = (isolate(), BreakerConfig::new().cooldown(secs(9)));
+    let entry = file("breakers.db.max_cooldown = '6s'");
+    let db = configured("db", long.clone());
+    assert!(entry.reload().unwrap_err().to_string().contains("at least `cooldown`, which is 9s"));
+    db.configure(BreakerConfig::new()).unwrap();
+    entry.reload().unwrap();
+    assert!(db.configure(long).is_err());
+    assert_eq!(db.config(), BreakerConfig::new().max_cooldown(secs(6)));
+}
+
+#[test]
+fn a_file_with_no_section_is_refused_after_one_that_had_any() {
+    let _guard = isolate();
+    file("").reload().unwrap();
+    file("breakers.db.mode = 'forced-open'").reload().unwrap();
+    for half_saved in ["", "\u{feff}\r\n", "# Settings for the shop\n"] {
+        assert!(file(half_saved).reload().unwrap_err().to_string().contains("bare `[defaults]`"));
+        assert_eq!(resilient::breaker("db").state(), State::Open);
+    }
+    file("[defaults]").reload().unwrap();
+    assert_eq!(resilient::breaker("db").state(), State::Closed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_name_that_is_near_a_known_policy_s_gets_a_warning_and_works() {
+    let (_guard, logs) = (isolate(), Logs::capture());
+    let shard = |name| Policy::new().name(name).timeout(secs(1));
+    let _first = shard("shard-1");
+    file("policies.shard-2.timeout = '3s'").reload().unwrap();
+    assert!(logs.with("no policy has this name yet")[0].contains(r#"similar="shard-1""#));
+    let second = shard("shard-2");
+    assert_eq!(time_of(second.call(std::future::pending::<io::Result<()>>)).await, secs(3));
 }

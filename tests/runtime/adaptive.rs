@@ -55,13 +55,14 @@ async fn a_limit_is_logged_once_refuses_as_busy_and_is_lifted() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_attempt_lends_its_place_to_one_nested_attempt_at_a_time() {
+async fn an_attempt_lends_its_slot_to_one_nested_attempt_at_a_time() {
     let breaker = owned(adaptive());
     overload(&breaker).await;
     let nested = || call(&breaker, ms(1), Ok(()));
     let outer = || async {
-        let (first, second) = tokio::join!(biased; nested(), nested());
-        assert_eq!((first, stopped(second)), (Ok(()), Some(ErrorKind::Busy)));
+        let attempts = Attempts::default();
+        tokio::try_join!(nested(), nested())?;
+        assert_eq!(attempts.elapsed_ms(), 2);
         nested().await
     };
     Policy::new().breaker(&breaker).call(outer).await.unwrap();

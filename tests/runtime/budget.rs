@@ -64,6 +64,7 @@ async fn it_is_named_after_the_breaker_unless_told_otherwise() {
     assert_eq!(["orders", "other"].map(|name| resilient::budget(name).stats().retries()), [1, 1]);
 }
 
+#[cfg(feature = "hooks")]
 #[tokio::test(start_paused = true)]
 async fn an_unnamed_one_is_shared_by_clones_and_fresh_in_each_isolation() {
     async fn runs(policy: &Policy) -> usize {

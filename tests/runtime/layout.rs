@@ -3,15 +3,13 @@
 use std::path::{Path, PathBuf};
 
 /// Each may import only from those before it.
-const ORDER: [&str; 19] = [
+const ORDER: [&str; 17] = [
     "base",
     "outcome",
     "context",
-    "breaker",
-    "limit",
     "retry",
+    "breaker",
     "registry",
-    "site",
     "call",
     "fallback",
     "policy",

@@ -3,6 +3,7 @@
 mod adaptive;
 mod budget;
 mod cancellation;
+#[cfg(feature = "hooks")]
 mod chaos;
 mod concurrency;
 mod deadlines;
@@ -12,6 +13,7 @@ mod functions;
 mod hedge;
 mod keys;
 mod layout;
+mod lending;
 mod model;
 mod nesting;
 mod observing;
@@ -24,6 +26,7 @@ mod recognizing;
 mod retries;
 mod settings;
 mod slow_successes;
+mod spawning;
 mod stale;
 mod statistics;
 mod streams;
@@ -35,7 +38,6 @@ mod writes;
 mod prelude {
     pub use std::time::Duration;
 
-    pub use resilient::testing::isolate;
     pub use resilient::{
         Breaker, BreakerConfig, BudgetConfig, ErrorKind, Mode, Policy, Reason, State, Verdict,
         deadline, resilient,

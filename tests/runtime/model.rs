@@ -355,8 +355,8 @@ async fn the_breaker_agrees_with_the_reference() {
 #[tokio::test(start_paused = true)]
 async fn the_budget_agrees_with_the_reference() {
     for seed in 0..50 {
-        let (_guard, mut rng) = (isolate(), Rng::with_seed(seed));
-        let budget = resilient::budget("db");
+        let (_guard, name, mut rng) = (isolate(), fresh_name(), Rng::with_seed(seed));
+        let budget = resilient::budget(name);
         let (mut now, mut percent, mut reserve) = (0, 10, 20);
         let (mut first_attempts, mut retries) = (Vec::new(), Vec::new());
         for step in 0..200 {
@@ -378,7 +378,7 @@ async fn the_budget_agrees_with_the_reference() {
                 }
                 _ => {
                     let (failures, attempts) = (rng.usize(..4), Attempts::default());
-                    let policy = Policy::new().retries(9).backoff(Duration::ZERO).budget("db");
+                    let policy = Policy::new().retries(9).backoff(Duration::ZERO).budget(name);
                     drop(
                         policy
                             .call(|| async {

@@ -160,3 +160,16 @@ async fn on_retry_sees_a_timeout_and_is_not_called_for_the_last_failure() {
     assert_eq!(run(&Attempts::default(), &seen).await, Err(DOWN));
     assert_eq!(seen.take(), [(true, ms(100)), (false, ms(200))]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn call_with_waits_out_a_nested_refusal_inside_anyhow() {
+    use resilient::Classify;
+
+    let breaker = owned(BreakerConfig::new().consecutive_failures(1).cooldown(secs(2)));
+    feed(&breaker, "F");
+    let verdict = |result: &anyhow::Result<()>| {
+        result.as_ref().err().map_or(Verdict::healthy(), |error| error.classify())
+    };
+    let nested = || async { Ok(breaker.try_acquire().map(drop)?) };
+    assert!(Policy::new().persist(true).call_with(verdict, nested).await.is_ok());
+}

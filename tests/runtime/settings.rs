@@ -111,6 +111,7 @@ async fn a_resized_window_keeps_what_fits() {
     assert_eq!(kept(BreakerConfig::new().window(secs(30))), 0);
 }
 
+#[cfg(feature = "hooks")]
 #[test]
 fn isolation_nests_and_an_owned_breaker_is_not_the_registry_s() {
     let _outer = isolate();
@@ -136,4 +137,26 @@ fn a_rate_and_its_burst_may_each_span_a_year_and_no_more() {
 fn settings_are_equal_if_they_mean_the_same() {
     assert_eq!(BreakerConfig::new().probes(3), BreakerConfig::new());
     assert_ne!(BreakerConfig::new().probes(4), BreakerConfig::new());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_policy_is_checked_by_the_attribute_s_rules_and_logs_what_is_wrong() {
+    let new = Policy::new;
+    for (policy, problem) in [
+        (new().timeout(ms(0)), "a `timeout` of zero"),
+        (new().deadline(ms(0)), "a `deadline` of zero"),
+        (new().timeout(secs(2)).deadline(secs(1)), "longer than `deadline`"),
+        (new().retries(1).backoff(secs(2)).max_backoff(secs(1)), "longer than `max_backoff`"),
+        (new().deadline(secs(1)).hedge(secs(1)), "never start before the `deadline`"),
+        (new().timeout(secs(1)).hedge(secs(1)), "never start before the `timeout`"),
+        (new().hedge(resilient::Hedge::P95), "needs a `breaker`"),
+    ] {
+        let (logs, policy) = (Logs::capture(), policy.name(problem));
+        assert!(policy.check().unwrap_err().to_string().contains(problem));
+        for _ in 0..2 {
+            drop(policy.call(|| after(ms(0), Ok(()))).await);
+        }
+        assert_eq!(logs.with("this policy is wrong").len(), 1, "{problem}");
+    }
+    new().timeout(secs(1)).deadline(secs(1)).hedge(ms(999)).check().unwrap();
 }

@@ -9,12 +9,12 @@ use crate::prelude::*;
 
 pub const REFUSED: Fault = Fault::Judged(Verdict::failure().retry().not_applied());
 
-fn line() -> Policy {
+pub fn line() -> Policy {
     Policy::new().timeout(secs(1)).retries(3)
 }
 
 /// How often the policy runs the body.
-async fn runs(policy: Policy, body: impl AsyncFn() -> Result<(), Fault>) -> usize {
+pub async fn runs(policy: Policy, body: impl AsyncFn() -> Result<(), Fault>) -> usize {
     let attempts = Attempts::default();
     let counted = || {
         attempts.start();
@@ -25,7 +25,7 @@ async fn runs(policy: Policy, body: impl AsyncFn() -> Result<(), Fault>) -> usiz
 }
 
 #[resilient(timeout = "500ms", idempotent = false)]
-async fn pay(takes: Duration, result: Result<(), Fault>) -> Result<(), Fault> {
+pub async fn pay(takes: Duration, result: Result<(), Fault>) -> Result<(), Fault> {
     after(takes, result).await
 }
 

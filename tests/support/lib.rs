@@ -16,6 +16,7 @@ pub mod simulation;
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::pin::Pin;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -25,6 +26,14 @@ use resilient::{Breaker, BreakerConfig, Classify, Error, ErrorKind, Verdict};
 use tokio::time::Instant;
 
 pub use self::redis::Redis;
+#[cfg(feature = "hooks")]
+pub use resilient::testing::isolate;
+
+/// On the build that users ship, `.ci/shipped` gives each test a process of its own instead.
+#[cfg(not(feature = "hooks"))]
+pub fn isolate() -> impl Drop {
+    OnDrop(|| ())
+}
 
 pub const fn ms(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
@@ -131,6 +140,12 @@ pub fn send<F: Send>(future: F) -> F {
 /// A loopback port that nothing was listening on a moment ago.
 pub fn free_port() -> u16 {
     std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// For a test that needs new breakers or budgets many times, also where `isolate` does nothing.
+pub fn fresh_name() -> &'static str {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    format!("name {}", NEXT.fetch_add(1, Relaxed)).leak()
 }
 
 pub fn configured(name: &str, config: BreakerConfig) -> Breaker {

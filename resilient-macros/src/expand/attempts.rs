@@ -19,31 +19,28 @@ impl Expansion<'_> {
     ) -> TokenStream {
         let Self { keys, private, .. } = self;
         let none = quote!(::core::option::Option::None);
-        let (before, admit, refused, keep) = match keys.value(Key::RetryUntil) {
-            None => (None, quote!(admit(&mut __attempt)), none.clone(), None),
+        let (before, next, refused, keep) = match keys.value(Key::RetryUntil) {
+            None => (None, quote!(next_attempt()), none.clone(), None),
             Some(until) => {
                 let new = quote_spanned!(at(until.expr.span())=> #private::Until::new(#until));
                 evaluated_first.extend(quote!(let mut __until = ::core::pin::pin!(#new);));
-                let admit = quote!(admit_until(&mut __attempt, __until.as_mut(), &mut __last));
+                let next = quote!(next_attempt_until(__until.as_mut(), &mut __last));
                 (
                     Some(quote!(let mut __last = #none;)),
-                    admit,
+                    next,
                     quote!(__last),
                     Some(quote!(__last = __output;)),
                 )
             }
         };
-        let at_once =
-            (!keys.has(Key::RetryUntil)).then(|| quote!(!__call.admits_at_once(&mut __attempt) &&));
         let notify = self.callable(Key::OnRetry, &quote!(observer), evaluated_first);
         let notify =
             notify.map(|on_retry| quote!(__returns.notify(&__call, &__output, #on_retry);));
         let (run, settled) = match keys.value(Key::Hedge) {
             Some(hedge) => (None, self.hedged(hedge, body, judge, evaluated_first)),
-            None => (
-                Some(self.run(body)),
-                quote!(__call.settle(&mut __attempt, __returns.output(__output), #judge)),
-            ),
+            None => {
+                (Some(self.run(body)), quote!(__call.settle(__returns.output(__output), #judge)))
+            }
         };
         let step = if !keys.retry() {
             quote!(break #settled.output();)
@@ -60,8 +57,7 @@ impl Expansion<'_> {
         quote! {{
             #before
             loop {
-                let mut __attempt = __call.attempt();
-                if #at_once __call.#admit.await == #private::Admitted::No {
+                if !__call.#next.await {
                     break #refused;
                 }
                 #run
@@ -86,7 +82,7 @@ impl Expansion<'_> {
                 ::core::future::pending::<()>().await;
                 break ::core::option::Option::None;
             }
-            let __output = __attempt.run(&mut __call, ::core::pin::pin!(::core::option::Option::Some(__body))).await;
+            let __output = __call.run(::core::pin::pin!(::core::option::Option::Some(__body))).await;
         }
     }
 
@@ -106,7 +102,7 @@ impl Expansion<'_> {
             }
         });
         let begin_reads = self.begin_stale_reads();
-        quote!(__call.hedged(__attempt, __hedge, || { #begin_reads #give async move #block }, #judge).await)
+        quote!(__call.hedged(__hedge, || { #begin_reads #give async move #block }, #judge).await)
     }
 
     /// The block of one attempt. It has the user's braces, since coverage counts only the code that

@@ -41,7 +41,7 @@ impl Expansion<'_> {
     pub(super) fn judge(&self, evaluated_first: &mut TokenStream) -> TokenStream {
         let Self { private, krate, .. } = self;
         if let Some(classify) = self.callable(Key::Classify, &quote!(classifier), evaluated_first) {
-            return quote!(|__result| #private::classified(#classify(__result)));
+            return quote!(|__result| #classify(__result));
         }
         let overrides = [Key::RetryIf, Key::RecordIf].map(|key| {
             let predicate = self.callable(key, &quote!(predicate), evaluated_first)?;

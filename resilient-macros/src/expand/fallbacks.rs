@@ -102,11 +102,11 @@ impl Expansion<'_> {
         })
     }
 
-    /// An expression of type `&[EndingKind]`.
+    /// An expression of type `&[OutcomeKind]`.
     fn on(&self, fallback: &Fallback) -> TokenStream {
         let (private, endings) = (&self.private, fallback.endings(self.keys));
         if !fallback.on.is_empty() {
-            quote!(&[#(#private::EndingKind::#endings),*])
+            quote!(&[#(#private::OutcomeKind::#endings),*])
         } else if fallback.answer.runs_code() {
             let can_return_our_error = self.can_return_our_error();
             quote!(__call.on_for_code(#can_return_our_error))

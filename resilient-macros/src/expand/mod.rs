@@ -1,10 +1,10 @@
 //! Writes the new body. It only steps the runtime's executor, and decides nothing itself.
 //!
 //! ```text
-//! let mut __call = Call::new(&Setup::new(&SITE, plan, breaker, budget));
+//! let mut __call = Call::new(&__setup);
 //! 'fallback: {
 //!     let __ended = loop {
-//!         admit().await; run(async move { BODY }).await; settle, and perhaps break;
+//!         next_attempt().await; run(async move { BODY }).await; settle, and perhaps break;
 //!     };
 //!     if __call.falls_back(on) { break 'fallback }
 //!     return __call.finish(__ended, map_err);

@@ -1,6 +1,5 @@
 //! Tools that know nothing of this product.
 
-mod clock;
 pub(crate) mod counters;
 pub(crate) mod guard;
 #[cfg(all(test, resilient_loom))]

@@ -1,7 +1,11 @@
 //! Finds the name that someone probably meant.
 
 use std::collections::BTreeSet;
+use std::panic::Location;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::sync::RwLock;
 
 /// Comparing is quadratic in the length.
 const LONGEST_COMPARED: usize = 128;
@@ -24,20 +28,20 @@ const NEIGHBOURS: usize = 16;
 /// Names, kept so that one is checked against few of them. A slip leaves the start or the end of a
 /// name as it was, so the name that was meant sorts nearby, forwards or backwards.
 #[derive(Debug, Default)]
-pub(crate) struct Dictionary {
+struct Dictionary {
     forwards: BTreeSet<(String, Arc<str>)>,
     backwards: BTreeSet<(String, Arc<str>)>,
 }
 
 impl Dictionary {
-    pub(crate) fn insert(&mut self, name: &str) {
+    fn insert(&mut self, name: &str) {
         let [forwards, backwards] = entries(name);
         self.forwards.insert(forwards);
         self.backwards.insert(backwards);
     }
 
     /// The name that this one, which is not listed, is a slip of the finger away from.
-    pub(crate) fn likely_meant(&self, name: &str) -> Option<&str> {
+    fn likely_meant(&self, name: &str) -> Option<&str> {
         let [forwards, backwards] = entries(name);
         if self.forwards.contains(&forwards) {
             return None;
@@ -54,4 +58,29 @@ impl Dictionary {
 fn entries(name: &str) -> [(String, Arc<str>); 2] {
     let (folded, name) = (name.to_lowercase(), Arc::<str>::from(name));
     [(folded.clone(), name.clone()), (folded.chars().rev().collect(), name)]
+}
+
+/// The names that have been configured. One that is used, and is nearly one of them, gets a warning.
+#[derive(Default)]
+pub(crate) struct ConfiguredNames(RwLock<Dictionary>);
+
+impl ConfiguredNames {
+    pub(crate) fn insert(&self, name: &str) {
+        self.0.write().insert(name);
+    }
+
+    /// It checks once for each `is_due`.
+    #[cold]
+    pub(crate) fn check(&self, is_due: &AtomicBool, kind: &str, name: &str, at: &Location<'_>) {
+        let likely_meant = || self.0.read().likely_meant(name).map(str::to_owned);
+        if let Some(similar) = is_due.swap(false, Relaxed).then(likely_meant).flatten() {
+            tracing::warn!(
+                target: "resilient",
+                name,
+                similar,
+                call_site = %at,
+                "this {kind} has the default settings, but one with a similar name is configured: is it misspelt?"
+            );
+        }
+    }
 }

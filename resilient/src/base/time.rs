@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
+use once_cell::sync::Lazy;
 use tokio::time::Instant;
-
-use super::clock;
 
 /// A length of time. It saturates at about 584 years.
 pub(crate) type Nanos = u64;
@@ -14,8 +13,14 @@ pub(crate) const SECOND: Nanos = 1_000 * MILLISECOND;
 
 #[inline]
 pub(crate) fn nanos(duration: Duration) -> Nanos {
-    duration.as_nanos().try_into().unwrap_or(Nanos::MAX)
+    duration.as_secs().saturating_mul(SECOND).saturating_add(duration.subsec_nanos().into())
 }
+
+static EPOCH: Lazy<Instant> = Lazy::new(|| std::time::Instant::now().into());
+
+/// The tick at `EPOCH`. It is above zero because a paused clock may be behind the real one.
+const AT_EPOCH: u64 = 1 << 56;
+const SECONDS_TO_LATEST: u64 = (Tick::LATEST.0 - AT_EPOCH) / SECOND;
 
 /// A point in time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,7 +33,14 @@ impl Tick {
 
     #[inline]
     pub(crate) fn now() -> Self {
-        Self(clock::reading(Instant::now().into_std())).min(Self::LATEST)
+        let (epoch, now) = (*EPOCH, Instant::now());
+        match now.checked_duration_since(epoch) {
+            Some(ahead) if ahead.as_secs() < SECONDS_TO_LATEST => {
+                Self(AT_EPOCH + ahead.as_secs() * SECOND + u64::from(ahead.subsec_nanos()))
+            }
+            Some(_) => Self::LATEST,
+            None => Self(AT_EPOCH.saturating_sub(nanos(epoch - now))),
+        }
     }
 
     #[inline]
@@ -43,6 +55,34 @@ impl Tick {
     }
 
     pub(crate) fn instant(self) -> Instant {
-        Instant::from_std(clock::instant(self.0))
+        match self.0.checked_sub(AT_EPOCH) {
+            Some(ahead) => *EPOCH + Duration::from_nanos(ahead),
+            None => *EPOCH - Duration::from_nanos(AT_EPOCH - self.0),
+        }
+    }
+}
+
+/// A length of time, or none. Unlike an `Option`, it is added and compared without a branch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Limit(Nanos);
+
+impl Limit {
+    pub(crate) const NONE: Self = Self(Nanos::MAX);
+
+    /// Up to 292 years, so that the longest still ends before `Tick::NEVER`.
+    #[inline]
+    pub(crate) fn of(length: Nanos) -> Self {
+        Self(length.min(Nanos::MAX / 2))
+    }
+
+    #[inline]
+    pub(crate) fn get(self) -> Option<Nanos> {
+        (self != Self::NONE).then_some(self.0)
+    }
+
+    /// When it ends, if it starts then.
+    #[inline]
+    pub(crate) fn from(self, start: Tick) -> Tick {
+        Tick(start.0.saturating_add(self.0))
     }
 }

@@ -6,7 +6,7 @@ use tokio::sync::broadcast;
 use tokio::time::Instant;
 use tracing::Level;
 
-use super::machine::Change;
+use super::circuit::machine::Change;
 use super::state::{Reason, State};
 use crate::outcome::error::Name;
 

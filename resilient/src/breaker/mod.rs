@@ -1,15 +1,217 @@
-//! The circuit breaker: its decisions in `machine`, their shared form in `circuit`, and its statistics.
+//! The breaker: a circuit, limits and statistics, and the one way to get a permit from them.
 
+pub(crate) mod acquire;
 pub(crate) mod circuit;
-pub(crate) mod config;
 pub(crate) mod feed;
-pub(crate) mod keys;
-pub(crate) mod latency;
-pub(crate) mod machine;
-pub(crate) mod meter;
-mod runs;
-mod silence;
+mod keys;
+pub(crate) mod layers;
+mod limit;
+#[cfg(feature = "fleet")]
+pub(crate) mod membership;
+pub(crate) mod permit;
+pub(crate) mod settings;
 pub(crate) mod state;
 pub(crate) mod stats;
-pub(crate) mod tally;
-pub(crate) mod window;
+
+use std::fmt;
+use std::panic::Location;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use once_cell::sync::OnceCell;
+
+use self::circuit::machine::{Change, Machine};
+use self::circuit::{Circuit, Sink};
+use self::keys::table::Keys;
+use self::layers::{Environment, Layers};
+use self::limit::Limiter;
+use self::limit::adaptive::Shift;
+use self::settings::Settings;
+use self::state::{Mode, State};
+use self::stats::meter::Meter;
+use crate::base::counters::Spread;
+use crate::base::sync::RwLock;
+use crate::base::time::Tick;
+use crate::outcome::error::Name;
+use crate::retry::budget::{Budget, Tenure};
+
+/// A handle to a circuit breaker. Clones are cheap, and share it.
+///
+/// Get a named one with [`breaker`](crate::breaker()), or own one with [`Breaker::new`].
+#[derive(Clone)]
+pub struct Breaker(Arc<Shared>);
+
+struct Shared {
+    /// Never zero.
+    id: u64,
+    name: Name,
+    circuit: Circuit,
+    limiter: Limiter,
+    meter: Arc<Meter>,
+    environment: Arc<Environment>,
+    layers: RwLock<Layers>,
+    /// The budget of its name, once a call with retries has used it.
+    budget: OnceCell<Budget>,
+    /// Taken before any circuit's lock, never after.
+    keys: RwLock<Keys<Breaker>>,
+    keyed: Option<Keyed>,
+    is_spell_check_due: AtomicBool,
+    /// When an injected fault last struck one of its attempts.
+    #[cfg(feature = "fleet")]
+    injected_at: RwLock<Option<Tick>>,
+}
+
+struct Keyed {
+    key: Arc<str>,
+    /// The statistics of the breaker that the key came from.
+    named_meter: Arc<Meter>,
+}
+
+impl Breaker {
+    fn build(
+        name: Name,
+        environment: Arc<Environment>,
+        layers: Layers,
+        settings: Arc<Settings>,
+        keyed: Option<Keyed>,
+    ) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let (now, mode, limiter) = (Tick::now(), layers.modes.in_force(), Limiter::default());
+        let spread = if keyed.is_some() { Spread::Single } else { Spread::PerThread };
+        limiter.configure(&settings, mode, layers.members(&environment), now);
+        Self(Arc::new(Shared {
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            name,
+            meter: Arc::new(Meter::new(settings.step(), spread, now)),
+            circuit: Circuit::new(settings, mode, spread, now),
+            limiter,
+            environment,
+            is_spell_check_due: AtomicBool::new(layers.is_registered && keyed.is_none()),
+            layers: RwLock::new(layers),
+            budget: OnceCell::new(),
+            keys: RwLock::new(Keys::new()),
+            keyed,
+            #[cfg(feature = "fleet")]
+            injected_at: RwLock::default(),
+        }))
+    }
+
+    /// Its name. A keyed breaker has the name of the one that it came from.
+    #[inline]
+    pub fn name(&self) -> &str {
+        self.0.name.as_str()
+    }
+
+    /// Its state, which is `HalfOpen` once the cooldown is over. Looking uses no probe.
+    pub fn state(&self) -> State {
+        if self.0.circuit.is_closed() {
+            return State::Closed;
+        }
+        self.look(Tick::now(), Machine::state)
+    }
+
+    /// Closes it and its keys, empties their windows and lifts their adaptive limits. One that is
+    /// forced open stays open.
+    pub fn reset(&self) {
+        self.change_all(|breaker, machine, now| {
+            machine.reset(now);
+            breaker.0.limiter.reset()
+        });
+    }
+
+    fn look<R>(&self, now: Tick, read: impl FnOnce(&Machine) -> R) -> R {
+        self.0.circuit.with_machine(now, self, |machine| read(machine))
+    }
+
+    /// Holds the keys' lock throughout, so that a key born meanwhile does not miss the change.
+    fn change_all(&self, change: impl Fn(&Self, &mut Machine, Tick) -> Option<Shift>) {
+        let keys = self.0.keys.write();
+        let now = Tick::now();
+        let change = |breaker: Self| {
+            let shift =
+                breaker.0.circuit.change_quietly(now, |machine| change(&breaker, machine, now));
+            (breaker, shift)
+        };
+        let changed: Vec<_> = keys.all().into_iter().chain([self.clone()]).map(change).collect();
+        drop(keys);
+        changed.iter().for_each(|(breaker, _)| breaker.0.limiter.wake_all());
+        for (breaker, shift) in &changed {
+            breaker.0.circuit.announce(breaker);
+            breaker.log_shift(*shift);
+        }
+    }
+
+    fn log_shift(&self, shift: Option<Shift>) {
+        let (breaker, keyed) = (self.name(), self.0.keyed.is_some());
+        match shift {
+            Some(Shift::Started { limit }) => {
+                tracing::warn!(target: "resilient", breaker, limit, keyed, "overloaded: limiting attempts");
+            }
+            Some(Shift::Lifted) => {
+                tracing::info!(target: "resilient", breaker, keyed, "limit lifted")
+            }
+            None => {}
+        }
+    }
+}
+
+/// What the executor uses.
+impl Breaker {
+    #[inline]
+    pub(crate) fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    #[inline]
+    pub(crate) fn shared_name(&self) -> Name {
+        self.0.name.clone()
+    }
+
+    pub(crate) fn is_in(&self, environment: &Arc<Environment>) -> bool {
+        Arc::ptr_eq(&self.0.environment, environment)
+    }
+
+    /// The budget of its name.
+    #[inline]
+    pub(crate) fn budget(&self) -> &Budget {
+        self.0
+            .budget
+            .get_or_init(|| self.0.environment.budgets.get(self.name(), Tenure::WhileInUse))
+    }
+
+    #[inline]
+    pub(crate) fn check_spelling(&self, used_at: &Location<'_>) {
+        let Shared { is_spell_check_due, environment, .. } = &*self.0;
+        if is_spell_check_due.load(Relaxed) {
+            environment.configured.check(is_spell_check_due, "breaker", self.name(), used_at);
+        }
+    }
+
+    pub(crate) fn is_refusing(&self, now: Tick) -> bool {
+        !self.0.circuit.is_closed()
+            && self.look(now, |machine| {
+                machine.state() == State::Open && machine.mode() != Mode::Observe
+            })
+    }
+
+    /// Whether it is adaptive, and can't judge an attempt that has no time limit.
+    pub(crate) fn needs_a_time_limit(&self) -> bool {
+        self.0.limiter.is_adaptive() && self.0.circuit.slow_threshold().is_none()
+    }
+}
+
+impl Sink for Breaker {
+    fn announce(&self, change: Change) {
+        let key = self.0.keyed.as_ref().map(|keyed| keyed.key.clone());
+        if change.to == State::Open {
+            self.0.limiter.wake_all();
+        }
+        self.0.environment.feed.publish(self.0.name.clone(), key, change);
+    }
+}
+
+impl fmt::Debug for Breaker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Breaker").field("name", &self.name()).finish_non_exhaustive()
+    }
+}

@@ -1,63 +1,82 @@
 //! The end of a call: its result or its fallback, and what it reports to the calls around it.
 
-use super::next::Next;
+use super::decide::Next;
 use super::{Call, Output, Stage, log};
 use crate::base::time::{Nanos, Tick};
-use crate::breaker::meter::Event;
-use crate::context::findings::{Effect, Findings, Source, When};
-use crate::context::notes;
+use crate::breaker::Breaker;
+use crate::breaker::stats::meter::Event;
+use crate::context::feedback::{Effect, Feedback, Source, When};
+use crate::context::{self, history};
+use crate::outcome::call::{CallOutcome, OutcomeKind};
 use crate::outcome::cause::Cause;
-use crate::outcome::ending::{Ending, EndingKind};
 use crate::outcome::error::{Error, Stop};
-use crate::registry::breaker::Breaker;
 use crate::registry::function::CallEvent;
-use crate::retry::decision::Cost;
+use crate::retry::decision::{Cost, Halt};
 
 impl Call<'_> {
     /// No attempt follows.
+    #[inline(always)] // See `stop`.
     pub(super) fn end(&mut self, how: Next) {
-        self.stage = Stage::Ended;
-        if self.ending.kind() == EndingKind::Deadline {
-            self.findings().out_of_time = When::JustNow;
+        let kind = self.outcome.kind();
+        self.count_as_ended();
+        if kind == OutcomeKind::Deadline {
+            self.feedback.out_of_time = When::JustNow;
         }
         if let Next::GiveUp(why) = how {
-            self.findings().gave_up = When::JustNow;
-            let cause = self.ending.kind().name();
-            log!(DEBUG, self, retries = self.retried, reason = why.as_str(), cause, "giving up");
-        } else if self.ending.is_healthy() {
-            drop(std::mem::take(&mut self.notes));
-            self.retrier().into_iter().for_each(notes::unspend);
+            self.give_up(why);
+        } else if matches!(kind, OutcomeKind::Answered | OutcomeKind::HealthyError) {
+            self.attempt.context.hand_up_spent();
+            self.retrier().into_iter().for_each(history::unspend);
             // Its retries ended well, so there are none to report as spent.
             self.cost_so_far = Cost::Free;
         }
+    }
+
+    #[inline]
+    pub(super) fn count_as_ended(&mut self) {
+        self.stage = Stage::Ended;
+        self.setup.function.count(self.outcome.kind().into());
+    }
+
+    #[cold]
+    fn give_up(&mut self, why: Halt) {
+        self.feedback.gave_up = When::JustNow;
+        let cause = self.outcome.kind().name();
+        log!(DEBUG, self, retries = self.retried, reason = why.as_str(), cause, "giving up");
     }
 
     /// For a layer, which has had the last word on retrying if it has retries at all. A function
     /// above it can't see that the peer asked for a long wait, or that a body can't be sent again.
     #[cfg(any(feature = "reqwest-middleware-0_5", feature = "tonic-0_14", feature = "tower-0_5"))]
     pub(crate) fn give_up_if_failed(&mut self) {
-        let has_failed = self.ending.kind() == EndingKind::Failure
-            || matches!(self.ending, Ending::Stopped(Stop::Timeout(_) | Stop::OwnDeadline(_)));
+        let has_failed = self.outcome.kind() == OutcomeKind::Failure
+            || matches!(
+                self.outcome,
+                CallOutcome::Stopped(Stop::Timeout(_) | Stop::OwnDeadline(_))
+            );
         if has_failed && self.setup.site.declared.waits() {
-            self.findings().gave_up = When::JustNow;
+            self.feedback.gave_up = When::JustNow;
         }
     }
 
     #[inline]
-    pub(crate) fn ending(&self) -> Ending {
-        self.ending
+    pub(crate) fn outcome(&self) -> CallOutcome {
+        self.outcome
     }
 
     /// Where the calls nested in the last attempt got their answers.
     #[cfg(feature = "stale")]
     pub(crate) fn source(&self) -> Source {
-        self.findings.unwrap_or_default().source
+        self.feedback.source
     }
 
     #[inline]
     fn error(&self) -> Error {
-        let stop =
-            if let Ending::Stopped(stop) = self.ending { stop } else { Stop::CallersDeadline };
+        let stop = if let CallOutcome::Stopped(stop) = self.outcome {
+            stop
+        } else {
+            Stop::CallersDeadline
+        };
         self.error_for(stop)
     }
 
@@ -85,15 +104,15 @@ impl Call<'_> {
     }
 
     #[inline]
-    pub(crate) fn matches(&self, on: &[EndingKind]) -> bool {
-        let is_not_applied = || !self.ending.is_healthy() && self.effect() == Effect::None;
-        on.contains(&self.ending.kind())
-            || (on.contains(&EndingKind::NotApplied) && is_not_applied())
+    pub(crate) fn matches(&self, on: &[OutcomeKind]) -> bool {
+        let is_not_applied = || !self.outcome.is_healthy() && self.feedback.effect == Effect::None;
+        on.contains(&self.outcome.kind())
+            || (on.contains(&OutcomeKind::NotApplied) && is_not_applied())
     }
 
     /// Whether a fallback with this `on` is to run.
     #[inline]
-    pub fn falls_back(&self, on: &[EndingKind]) -> bool {
+    pub fn falls_back(&self, on: &[OutcomeKind]) -> bool {
         let matches = self.matches(on);
         if matches {
             self.fall_back();
@@ -107,13 +126,13 @@ impl Call<'_> {
         self.setup.function.count(CallEvent::FellBack);
         if tracing::enabled!(target: "resilient", tracing::Level::DEBUG) {
             // Refusals come as fast as callers do.
-            let is_refusal = matches!(self.ending, Ending::Stopped(Stop::Refused(_)));
+            let is_refusal = matches!(self.outcome, CallOutcome::Stopped(Stop::Refused(_)));
             if self
                 .breaker
                 .as_ref()
                 .is_none_or(|breaker| !is_refusal || breaker.may_log_refusal(now))
             {
-                log!(DEBUG, self, cause = self.ending.kind().name(), "falling back");
+                log!(DEBUG, self, cause = self.outcome.kind().name(), "falling back");
             }
         }
     }
@@ -125,31 +144,35 @@ impl Call<'_> {
         stale_age: Option<Nanos>,
         result: Result<T, E>,
     ) -> Result<T, E> {
-        let findings = self.findings();
-        findings.source = if stale_age.is_some() { Source::Stale } else { Source::Fallback };
-        findings.stale_age = stale_age.unwrap_or(0);
+        let feedback = &mut self.feedback;
+        feedback.source = if stale_age.is_some() { Source::Stale } else { Source::Fallback };
+        feedback.stale_age = stale_age.unwrap_or(0);
         if result.is_ok() {
-            self.findings = self.findings.map(Findings::handled);
+            self.feedback = self.feedback.handled();
         }
         result
     }
 
-    #[cold]
+    #[inline]
     fn report(&self) {
-        match self.stage {
-            Stage::Running => self.setup.function.count(CallEvent::Dropped),
-            Stage::Ended => self.setup.function.count(self.ending.kind().into()),
-            Stage::Succeeded | Stage::SucceededWithFindings => {}
+        if self.stage == Stage::Running {
+            self.setup.function.count(CallEvent::Dropped);
         }
-        // Even with nothing in them, they tell the caller that its next error may be this call's.
-        let findings = self.findings.unwrap_or_default();
-        Findings { effect: findings.effect.min(Effect::OfFailure), ..findings }.send();
-        // Also for a call that is dropped while it retries: its ending is still its last failure.
+        if context::is_nested() {
+            self.report_to_caller();
+        }
+    }
+
+    #[cold]
+    fn report_to_caller(&self) {
+        // Even with nothing in it, this tells the caller that its next error may be this call's.
+        Feedback { effect: self.feedback.effect.min(Effect::OfFailure), ..self.feedback }.send();
+        // Also for a call that is dropped while it retries: its outcome is still its last failure.
         if let Some(retrier) = self
             .retrier()
-            .filter(|_| self.cost_so_far == Cost::Paid && self.ending != Ending::Answered)
+            .filter(|_| self.cost_so_far == Cost::Paid && self.outcome != CallOutcome::Answered)
         {
-            notes::spend(retrier);
+            history::spend(retrier);
         }
     }
 }

@@ -2,15 +2,13 @@
 
 use std::pin::pin;
 
-use super::admit::Admitted;
-use super::attempt::Attempt;
-use super::judge::Seen;
+use super::decide::Seen;
 use super::settle::Step;
 use super::{Call, Output};
 use crate::outcome::verdict::Verdict;
 use crate::retry::hedge::Hedge;
 
-impl<'a> Call<'a> {
+impl Call<'_> {
     /// `body` runs inside each attempt, where it sees the deadline. `settle` is `Call::settle_as`,
     /// or something that ends in it or in `Call::settle_as_last`.
     pub(crate) async fn drive<T, E, F: Future<Output = Result<T, E>>>(
@@ -18,24 +16,20 @@ impl<'a> Call<'a> {
         hedge: Option<Hedge>,
         mut body: impl FnMut() -> F,
         classify: impl Fn(&Result<T, E>) -> Verdict,
-        settle: impl Fn(&mut Self, &mut Attempt<'a>, Output<T, E>, Seen) -> Step<T, E>,
+        settle: impl Fn(&mut Self, Output<T, E>, Seen) -> Step<T, E>,
     ) -> Output<T, E> {
-        loop {
-            let mut attempt = self.attempt();
-            if !self.admits_at_once(&mut attempt) && self.admit(&mut attempt).await == Admitted::No
-            {
-                return None;
-            }
+        while self.next_attempt().await {
             let step = if let Some(hedge) = hedge {
-                Box::pin(self.race(attempt, hedge, &mut body, &classify, &settle)).await
+                Box::pin(self.race(hedge, &mut body, &classify, &settle)).await
             } else {
-                let output = attempt.run(self, pin!(Some(async { body().await }))).await;
+                let output = self.run(pin!(Some(async { body().await }))).await;
                 let seen = Seen::of(&output, &classify);
-                settle(self, &mut attempt, output, seen)
+                settle(self, output, seen)
             };
             if let Step::Done(output) = step {
                 return output;
             }
         }
+        None
     }
 }

@@ -1,152 +1,158 @@
 //! A second attempt beside a slow one.
 
 use std::future::poll_fn;
+use std::mem::swap;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use super::attempt::Attempt;
-use super::judge::Seen;
+use super::decide::Seen;
 use super::settle::Step;
 use super::{Call, Output, log};
 use crate::base::time::{Tick, nanos};
 use crate::base::timer::Timer;
-use crate::breaker::meter::Event;
-use crate::breaker::window::End;
-use crate::context::findings::Findings;
-use crate::context::notes;
+use crate::breaker::Breaker;
+use crate::breaker::acquire::{Acquire, Purpose};
+use crate::breaker::stats::meter::Event;
+use crate::context::history;
+use crate::outcome::attempt::AttemptOutcome;
 use crate::outcome::verdict::Verdict;
-use crate::registry::breaker::Breaker;
 use crate::registry::function::CallEvent;
-use crate::retry::budget::Claim;
 use crate::retry::hedge::Hedge;
+use crate::retry::ledger::Claim;
 
-/// An attempt with its body, which is boxed so that a call that may hedge is no larger than another.
-struct Runner<'a, F> {
-    attempt: Attempt<'a>,
-    body: Pin<Box<Option<F>>>,
+/// It is boxed, so that a call that may hedge is no larger than another.
+struct Body<F> {
+    future: Pin<Box<Option<F>>>,
     timer: Timer,
 }
 
-impl<'a, F: Future> Runner<'a, F> {
-    fn start(mut attempt: Attempt<'a>, body: impl FnOnce() -> F) -> Self {
-        let body = Box::pin(Some(attempt.run_user_code(body)));
+impl<F> Body<F> {
+    fn start(attempt: &mut Attempt<'_>, body: impl FnOnce() -> F) -> Self {
+        let future = Box::pin(Some(attempt.run_user_code(body)));
         attempt.suspend();
-        Self { attempt, body, timer: Timer::default() }
-    }
-
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Option<F::Output>> {
-        self.attempt.poll(self.body.as_mut(), self.attempt.frame.deadline, &mut self.timer, cx)
-    }
-
-    /// Drops the other attempt, which counts against nothing.
-    fn outrun(&mut self, mut other: Self) {
-        let now = Tick::now();
-        other.attempt.abandon(|| other.body.set(None));
-        other.attempt.record(End::Outrun, now);
-        self.attempt.frame.notes.merge(std::mem::take(&mut other.attempt.frame.notes));
+        Self { future, timer: Timer::default() }
     }
 }
 
-impl<F> Drop for Runner<'_, F> {
-    fn drop(&mut self) {
-        if self.body.is_some() {
-            self.attempt.abandon(|| self.body.set(None));
+/// The call's own attempt is the one that is being looked at, and the two trade places.
+struct Race<'c, 'a, F> {
+    call: &'c mut Call<'a>,
+    body: Body<F>,
+    other: Option<(Attempt<'a>, Body<F>)>,
+}
+
+impl<F: Future> Race<'_, '_, F> {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Option<F::Output>> {
+        let until = self.call.expiry(self.call.attempt.started);
+        self.call.attempt.poll(self.body.future.as_mut(), until, &mut self.body.timer, cx)
+    }
+
+    fn trade_places(&mut self) {
+        if let Some((attempt, body)) = &mut self.other {
+            swap(&mut self.call.attempt, attempt);
+            swap(&mut self.body, body);
         }
     }
-}
 
-impl<'a> Call<'a> {
-    /// Runs an admitted attempt and perhaps a hedge, in place of `Attempt::run` and `settle`.
-    pub async fn hedged<T, E, F: Future<Output = Result<T, E>>>(
-        &mut self,
-        first: Attempt<'a>,
-        hedge: Hedge,
-        body: impl FnMut() -> F,
-        classify: impl Fn(&Result<T, E>) -> Verdict,
-    ) -> Step<T, E> {
-        self.race(first, hedge, body, classify, Self::settle_as).await
-    }
-
-    pub(super) async fn race<T, E, F: Future<Output = Result<T, E>>>(
-        &mut self,
-        first: Attempt<'a>,
-        hedge: Hedge,
-        mut body: impl FnMut() -> F,
-        classify: impl Fn(&Result<T, E>) -> Verdict,
-        settle: impl Fn(&mut Self, &mut Attempt<'a>, Output<T, E>, Seen) -> Step<T, E>,
-    ) -> Step<T, E> {
-        let hedge = self.setup.tuned_hedge.unwrap_or(hedge);
-        let mut due = self.hedge_due(hedge, first.started);
-        let (mut older, mut newer, mut timer) =
-            (Runner::start(first, &mut body), None, Timer::default());
-        let mut was_hedged = false;
-        poll_fn(|cx| {
-            if self.follow_caller(&older.attempt) {
-                for Runner { attempt, .. } in std::iter::once(&mut older).chain(&mut newer) {
-                    attempt.frame.deadline = self.until(attempt.started);
-                }
-            }
-            loop {
-                let mut polled = older.poll(cx);
-                if polled.is_pending() && !older.attempt.must_run_alone() {
-                    if let Some(hedge) = &mut newer {
-                        polled = Runner::poll(hedge, cx);
-                        if polled.is_pending() && !hedge.attempt.must_run_alone() {
-                            return Poll::Pending;
-                        }
-                        std::mem::swap(&mut older, hedge);
-                    }
-                }
-                // The other attempt would come to the same write, so it is never polled again.
-                if let Some(other) = newer.take_if(|_| older.attempt.must_run_alone()) {
-                    older.outrun(other);
-                }
-                let Poll::Ready(output) = polled else {
-                    std::task::ready!(timer.poll_until(due, cx));
-                    due = Tick::NEVER;
-                    newer = self
-                        .admit_hedge(hedge, &mut older.attempt)
-                        .map(|attempt| Runner::start(attempt, &mut body));
-                    was_hedged = newer.is_some();
-                    continue;
-                };
-                // Whichever has ended is now in `older`.
-                let seen = Seen::of(&output, &classify);
-                if self.ends_the_race(&mut older, &mut newer, seen) {
-                    self.has_outrun_its_hedge = was_hedged && !older.attempt.frame.notes.is_hedge();
-                    return Poll::Ready(settle(self, &mut older.attempt, output, seen));
-                }
-            }
-        })
-        .await
+    /// Drops the other attempt, which counts against nothing. Gives the time that it started.
+    fn outrun(&mut self) -> Option<Tick> {
+        let (mut other, mut body) = self.other.take()?;
+        other.abandon(body.future.as_mut());
+        other.record(AttemptOutcome::Outrun, Tick::now());
+        self.call.attempt.context.merge(&mut other.context);
+        Some(other.started)
     }
 
     /// Returns `false` if this attempt failed and the other is still running. The call then waits for
     /// the other.
-    fn ends_the_race<F: Future>(
-        &mut self,
-        ended: &mut Runner<'a, F>,
-        other: &mut Option<Runner<'a, F>>,
-        seen: Seen,
-    ) -> bool {
-        if let Some(mut other) = other.take() {
-            if !seen.is_healthy() {
-                self.record(&mut ended.attempt, seen);
-                // The call goes on, so of this attempt's findings only its effect stands.
-                self.findings = self.findings.map(Findings::only_effect);
-                other.attempt.frame.notes.merge(std::mem::take(&mut ended.attempt.frame.notes));
-                *ended = other;
-                return false;
-            }
-            let started = other.attempt.started;
-            ended.outrun(other);
-            if let Some(latency) =
-                self.breaker.and_then(Breaker::latency).filter(|_| started < ended.attempt.started)
-            {
-                latency.add_outrun(Tick::now().since(started));
-            }
+    fn is_ended_by(&mut self, seen: Seen) -> bool {
+        if self.other.is_some() && !seen.is_healthy() {
+            self.call.record(seen);
+            self.call.carry_on();
+            self.trade_places();
+            self.outrun();
+            return false;
+        }
+        let outrun = self.outrun().filter(|started| *started < self.call.attempt.started);
+        if let Some((started, latency)) = outrun.zip(self.call.breaker.and_then(Breaker::latency)) {
+            latency.add_outrun(Tick::now().since(started));
         }
         true
+    }
+}
+
+impl<F> Drop for Race<'_, '_, F> {
+    fn drop(&mut self) {
+        if let Some((other, body)) = &mut self.other {
+            other.abandon(body.future.as_mut());
+        }
+        self.call.attempt.abandon(self.body.future.as_mut());
+    }
+}
+
+impl<'a> Call<'a> {
+    /// Runs the attempt and perhaps a hedge, in place of `run` and `settle`.
+    pub async fn hedged<T, E, F: Future<Output = Result<T, E>>>(
+        &mut self,
+        hedge: Hedge,
+        body: impl FnMut() -> F,
+        classify: impl Fn(&Result<T, E>) -> Verdict,
+    ) -> Step<T, E> {
+        self.race(hedge, body, classify, Self::settle_as).await
+    }
+
+    pub(super) async fn race<T, E, F: Future<Output = Result<T, E>>>(
+        &mut self,
+        hedge: Hedge,
+        mut body: impl FnMut() -> F,
+        classify: impl Fn(&Result<T, E>) -> Verdict,
+        settle: impl Fn(&mut Self, Output<T, E>, Seen) -> Step<T, E>,
+    ) -> Step<T, E> {
+        let hedge = self.setup.tuned_hedge.unwrap_or(hedge);
+        let mut due = self.hedge_due(hedge, self.attempt.started);
+        let first = Body::start(&mut self.attempt, &mut body);
+        let mut race = Race { call: self, body: first, other: None };
+        let (mut timer, mut was_hedged) = (Timer::default(), false);
+        poll_fn(|cx| {
+            if race.call.follow_caller() {
+                race.call.attempt.move_limit(race.call.until(race.call.attempt.started));
+                if let Some((other, _)) = &mut race.other {
+                    other.move_limit(race.call.until(other.started));
+                }
+            }
+            loop {
+                let mut polled = race.poll(cx);
+                if polled.is_pending() && race.other.is_some() && !race.call.must_run_alone() {
+                    race.trade_places();
+                    polled = race.poll(cx);
+                    if polled.is_pending() && !race.call.must_run_alone() {
+                        race.trade_places();
+                        return Poll::Pending;
+                    }
+                }
+                // The other attempt would come to the same write, so it is never polled again.
+                if race.call.must_run_alone() {
+                    race.outrun();
+                }
+                let Poll::Ready(output) = polled else {
+                    std::task::ready!(timer.poll_until(due, cx));
+                    due = Tick::NEVER;
+                    if let Some(mut attempt) = race.call.begin_hedge(hedge) {
+                        let body = Body::start(&mut attempt, &mut body);
+                        (race.other, was_hedged) = (Some((attempt, body)), true);
+                    }
+                    continue;
+                };
+                let seen = Seen::of(&output, &classify);
+                if race.is_ended_by(seen) {
+                    let call = &mut *race.call;
+                    call.has_outrun_its_hedge = was_hedged && !call.attempt.context.is_hedge();
+                    return Poll::Ready(settle(call, output, seen));
+                }
+            }
+        })
+        .await
     }
 
     fn hedge_due(&self, hedge: Hedge, started: Tick) -> Tick {
@@ -160,11 +166,11 @@ impl<'a> Call<'a> {
         delay.map_or(Tick::NEVER, |delay| started.after(delay))
     }
 
-    fn admit_hedge(&self, hedge: Hedge, first: &mut Attempt<'a>) -> Option<Attempt<'a>> {
+    fn begin_hedge(&mut self, hedge: Hedge) -> Option<Attempt<'a>> {
         let now = Tick::now();
         if now >= self.deadline
-            || first.must_run_alone()
-            || self.retrier().is_some_and(notes::is_spent)
+            || self.must_run_alone()
+            || self.retrier().is_some_and(history::is_spent)
         {
             return None;
         }
@@ -173,25 +179,26 @@ impl<'a> Call<'a> {
         if latency.is_some_and(|latency| latency.is_hedging_futile(now)) {
             return None;
         }
-        let pay = || self.pay(Claim::Optional, now);
-        let admission = match self.breaker {
-            Some(breaker) => Some(breaker.admit_hedge(self.priority(), pay, now)?),
-            None => pay().then_some(None)?,
-        };
-        let mut hedge = Attempt::new(
-            &self.setup.plan,
-            self.breaker,
-            now,
-            self.until(now),
-            first.frame.notes.for_hedge(),
-        );
-        hedge.admission = admission;
+        let mut permit = None;
+        let acquire = |it: &'a Breaker| it.acquire(self.request(Purpose::Hedge), now, &mut permit);
+        if self.breaker.map(acquire).is_some_and(|it| !matches!(it, Acquire::Granted)) {
+            return None;
+        }
+        if !self.pay(Claim::Optional, now) {
+            drop(permit.map(|permit| permit.into_unused()));
+            return None;
+        }
+        let mut attempt = Attempt::new(self.attempt.context.for_hedge(), now);
+        attempt.permit = permit;
+        attempt.begin(self.breaker, now, self.until(now));
         #[cfg(feature = "chaos")]
-        self.inject(&mut hedge);
+        {
+            attempt.injection = self.injection(now);
+        }
         latency.into_iter().for_each(|latency| latency.add_hedge(now));
         self.count(Event::Hedged, now);
         self.setup.function.count(CallEvent::Hedged);
         log!(DEBUG, self, "hedging");
-        Some(hedge)
+        Some(attempt)
     }
 }

@@ -2,11 +2,10 @@
 
 use std::task::{Context, Poll, ready};
 
-use super::attempt::Attempt;
 use super::{Call, log};
 use crate::base::time::Tick;
 use crate::base::timer::Timer;
-use crate::registry::breaker::Breaker;
+use crate::breaker::Breaker;
 use crate::registry::faults::{self, FaultKind, Injected};
 
 /// Boxed, because few attempts have a fault.
@@ -29,18 +28,20 @@ enum Fate {
     Struck,
 }
 
-impl<'a> Call<'a> {
-    pub(super) fn inject(&self, attempt: &mut Attempt<'a>) {
+impl Call<'_> {
+    /// The faults that strike an attempt that starts now.
+    pub(super) fn injection(&self, now: Tick) -> Injection {
+        let mut injection = Injection::default();
         let (function, breaker) = (&self.setup.function, self.breaker.map(Breaker::name));
         let name = function.name.map(String::as_str);
         for fault in faults::aimed_at(name, breaker) {
-            if !self.can_meet(&fault) || !fault.strikes(attempt.started) {
+            if !self.can_meet(&fault) || !fault.strikes(now) {
                 continue;
             }
             #[cfg(feature = "fleet")]
-            self.breaker.into_iter().for_each(|breaker| breaker.note_injected(attempt.started));
-            let active = attempt.injection.0.get_or_insert_with(|| {
-                let (delayed_until, timer) = (attempt.started, Timer::default());
+            self.breaker.into_iter().for_each(|breaker| breaker.note_injected(now));
+            let active = injection.0.get_or_insert_with(|| {
+                let (delayed_until, timer) = (now, Timer::default());
                 Box::new(Active { delayed_until, timer, fate: Fate::Runs })
             });
             match fault.kind() {
@@ -50,6 +51,7 @@ impl<'a> Call<'a> {
                 FaultKind::LostReply => active.fate = active.fate.max(Fate::LosesItsReply),
             }
         }
+        injection
     }
 
     fn can_meet(&self, fault: &Injected) -> bool {

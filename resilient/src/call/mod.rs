@@ -1,129 +1,155 @@
-//! The one executor. Only it knows the order of the parts, and only it sleeps.
+//! The one executor. Only it knows the order of the parts.
 //!
 //! It is stepped from outside, so that the body can stay inline in the user's function and borrow
 //! whatever it likes:
 //!
 //! ```text
 //! let output = loop {
-//!     let mut attempt = call.attempt();
-//!     if !call.admits_at_once(&mut attempt) && call.admit(&mut attempt).await == Admitted::No {
-//!         break None;
-//!     }
-//!     let output = attempt.run(&mut call, pin!(Some(body))).await;
-//!     if let Step::Done(output) = call.settle(&mut attempt, output, classify) { break output }
+//!     if !call.next_attempt().await { break None }
+//!     let output = call.run(pin!(Some(body))).await;
+//!     if let Step::Done(output) = call.settle(output, classify) { break output }
 //! };
 //! if call.falls_back(on) { call.answered(fallback) } else { call.finish(output, map_err) }
 //! ```
 
-pub(crate) mod admit;
-pub(crate) mod attempt;
+mod attempt;
+pub(crate) mod choice;
 mod conclude;
-pub(crate) mod drive;
+mod decide;
+mod drive;
 mod hedge;
 #[cfg(feature = "chaos")]
 mod injection;
-mod judge;
-mod next;
-mod overtime;
+pub(crate) mod name;
+mod next_attempt;
+pub(crate) mod plan;
 #[cfg(feature = "tonic-0_14")]
-pub(crate) mod remainder;
+pub(crate) mod response;
 mod retry;
 pub(crate) mod settle;
+pub(crate) mod setup;
+pub(crate) mod site;
 #[cfg(feature = "stream")]
 pub(crate) mod stream;
 pub(crate) mod until;
 mod writes;
 
+use self::attempt::Attempt;
+use self::decide::TimeLimit;
+use self::setup::Setup;
 use crate::base::time::Tick;
-use crate::breaker::meter::Event;
-use crate::context::findings::Findings;
-use crate::context::notes::{Notes, Retrier};
-use crate::context::time_left;
-use crate::outcome::ending::Ending;
-use crate::registry::breaker::Breaker;
+use crate::breaker::Breaker;
+use crate::breaker::stats::meter::Event;
+use crate::context::feedback::{Effect, Feedback};
+use crate::context::history::Retrier;
+use crate::context::{self, Context, Scope};
+use crate::outcome::call::CallOutcome;
+use crate::outcome::error::Stop;
 use crate::retry::decision::Cost;
-use crate::site::setup::Setup;
 
 /// An attempt's result. `None` if the library ended the attempt, or never began it.
 pub type Output<T, E> = Option<Result<T, E>>;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Owner {
-    Call,
-    Caller,
-}
-
-#[derive(Clone, Copy, PartialEq)]
 enum Stage {
     Running,
-    /// It has been counted already, and has nothing to report.
+    /// It has nothing to report.
     Succeeded,
-    /// It has been counted already.
-    SucceededWithFindings,
     Ended,
 }
 
-/// Dropping it counts it, and reports to the attempt that it is nested in.
+/// Dropping it reports to the attempt that it is nested in.
 #[doc(hidden)]
 pub struct Call<'a> {
     setup: &'a Setup<'a>,
     breaker: Option<&'a Breaker>,
+    /// The one that is running, or the last one. Its context lasts from one to the next.
+    attempt: Attempt<'a>,
     /// The earlier of its own and its caller's.
     deadline: Tick,
-    deadline_owner: Owner,
-    /// When the next attempt is to start.
-    due: Tick,
+    is_own_deadline: bool,
     retried: u32,
     /// `Paid` once any retry has been.
     cost_so_far: Cost,
     /// Since the backoff last started over.
     earlier_waits: u16,
     /// How the call ends if no further attempt starts.
-    ending: Ending,
+    outcome: CallOutcome,
     stage: Stage,
     /// Whether its result is from an attempt that a hedge had started after.
     pub(crate) has_outrun_its_hedge: bool,
+    /// Whether the attempt that it is nested in, on the same breaker, was told of its last failure.
+    has_failed_its_parent: bool,
     /// What it will report.
-    findings: Option<Findings>,
-    /// Each attempt has them while it runs.
-    notes: Notes,
+    feedback: Feedback,
 }
 
 impl<'a> Call<'a> {
-    #[inline(always)]
+    #[inline(always)] // Built in place, and not copied into the future.
     pub fn new(setup: &'a Setup<'a>) -> Self {
-        let (deadline, deadline_owner) = Self::earliest_deadline(setup);
+        let (callers, priority) = context::inherited();
+        let (own, scope) =
+            (setup.own_deadline(), Scope::Attempt(setup.plan.visibility_of_writes()));
+        let context = Context::new(scope, Tick::NEVER, setup.plan.priority.unwrap_or(priority));
         Self {
             setup,
             breaker: setup.breaker.as_deref(),
-            deadline,
-            deadline_owner,
-            due: setup.started,
+            attempt: Attempt::new(context, setup.started),
+            deadline: own.min(callers),
+            is_own_deadline: own < callers,
             retried: 0,
             cost_so_far: Cost::Free,
             earlier_waits: 0,
-            ending: Ending::Answered,
+            outcome: CallOutcome::Answered,
             stage: Stage::Running,
             has_outrun_its_hedge: false,
-            findings: None,
-            notes: Notes::new(setup.plan.priority),
+            has_failed_its_parent: false,
+            feedback: Feedback::default(),
         }
     }
 
-    #[inline(always)]
-    fn earliest_deadline(setup: &Setup<'_>) -> (Tick, Owner) {
-        let own = setup.plan.deadline.map_or(Tick::NEVER, |limit| setup.started.after(limit));
-        let callers = time_left::deadline();
-        if own < callers { (own, Owner::Call) } else { (callers, Owner::Caller) }
+    /// When an attempt that starts then must end.
+    #[inline]
+    fn until(&self, started: Tick) -> Tick {
+        self.setup.plan.timeout.from(started).min(self.deadline)
+    }
+
+    /// A tie goes to the outer limit.
+    fn time_limit(&self, started: Tick) -> TimeLimit {
+        let (plan, until) = (&self.setup.plan, self.until(started));
+        let stop = match (plan.timeout.get(), plan.deadline.get()) {
+            (Some(timeout), _) if until < self.deadline => Stop::Timeout(timeout),
+            (_, Some(own)) if self.is_own_deadline => Stop::OwnDeadline(own),
+            _ => Stop::CallersDeadline,
+        };
+        TimeLimit { until, stop, drops_the_body: plan.has_own_limit() }
+    }
+
+    /// A running call follows its caller's deadline when that moves later, as it does when a server
+    /// gives a handler that has written more time. Returns whether it has moved.
+    #[inline]
+    fn follow_caller(&mut self) -> bool {
+        context::deadline() > self.deadline && !self.is_own_deadline && self.extend_deadline()
+    }
+
+    #[cold]
+    fn extend_deadline(&mut self) -> bool {
+        let has_written =
+            self.attempt.has_written() || self.feedback.effect >= Effect::OfKeyedWrite;
+        // Its fallback can answer now, while the server's caller is still listening.
+        let can_answer = self.setup.plan.falls_back_on_deadline && !has_written;
+        let (own, callers) = (self.setup.own_deadline(), context::deadline());
+        // With no deadline at all, the call has only been moved out of its caller.
+        let follows = callers != Tick::NEVER && !can_answer;
+        if follows {
+            (self.deadline, self.is_own_deadline) = (own.min(callers), own < callers);
+        }
+        follows
     }
 
     fn retrier(&self) -> Option<Retrier> {
         let key = self.breaker.and_then(Breaker::key_id);
-        self.setup.budget.as_ref().map(|budget| Retrier { budget: budget.id(), key })
-    }
-
-    fn findings(&mut self) -> &mut Findings {
-        self.findings.get_or_insert_default()
+        self.setup.budget().map(|budget| Retrier { budget: budget.id(), key })
     }
 
     fn count(&self, event: Event, now: Tick) {
@@ -140,7 +166,7 @@ macro_rules! log {
             target: "resilient",
             tracing::Level::$level,
             function = $call.setup.function.name(),
-            breaker = $call.breaker.map($crate::registry::breaker::Breaker::name),
+            breaker = $call.breaker.map($crate::breaker::Breaker::name),
             $($rest)*
         )
     };

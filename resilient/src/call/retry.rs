@@ -2,20 +2,19 @@
 
 use std::time::Duration;
 
-use super::judge::Judgement;
-use super::next::{Next, halted, next};
+use super::decide::{Judgement, Next, halted, next};
 use super::writes::HeldBack;
 use super::{Call, Output, log};
 use crate::base::time::{MILLISECOND, Nanos, Tick};
-use crate::breaker::meter::Event;
-use crate::context::findings::{Effect, Findings, When};
-use crate::context::notes;
+use crate::breaker::stats::meter::Event;
+use crate::context::feedback::{Effect, When};
+use crate::context::{history, parent};
+use crate::outcome::call::CallOutcome;
 use crate::outcome::cause::Cause;
-use crate::outcome::ending::Ending;
 use crate::outcome::error::{Refusal, Stop};
 use crate::registry::function::CallEvent;
-use crate::retry::budget::Claim;
 use crate::retry::decision::{Cost, Halt, Situation};
+use crate::retry::ledger::Claim;
 
 impl Call<'_> {
     pub(super) fn retry_or_end(&mut self, judgement: &Judgement, ran: Nanos, now: Tick) -> Next {
@@ -28,7 +27,7 @@ impl Call<'_> {
         let decide = |situation| next(judgement, retries, situation, self.cost_so_far);
         let next = match decide(situation) {
             Next::Retry(_, Cost::Paid) if !self.pay_for_retry(now) => {
-                halted(self.ending, Halt::Budget, self.cost_so_far)
+                halted(self.outcome, Halt::Budget, self.cost_so_far)
             }
             next @ Next::Retry(..) => next,
             next => {
@@ -49,9 +48,9 @@ impl Call<'_> {
         Situation {
             retried: self.retried,
             earlier_waits: self.earlier_waits,
-            has_written: self.effect() == Effect::OfWrite,
-            nested_gave_up: self.findings.is_some_and(|nested| nested.gave_up == When::JustNow),
-            spent_in_earlier_attempt: self.retrier().is_some_and(notes::is_spent),
+            has_written: self.feedback.effect == Effect::OfWrite,
+            nested_gave_up: self.feedback.gave_up == When::JustNow,
+            spent_in_earlier_attempt: self.retrier().is_some_and(history::is_spent),
             breaker_open: self.breaker.is_some_and(|breaker| breaker.is_refusing(now)),
             time_left: (self.deadline != Tick::NEVER).then(|| self.deadline.since(now)),
             random: fastrand::u64(..),
@@ -68,28 +67,37 @@ impl Call<'_> {
     }
 
     pub(super) fn pay(&self, claim: Claim, now: Tick) -> bool {
-        self.setup.budget.as_ref().is_none_or(|budget| budget.ledger().try_withdraw(claim, now))
+        self.setup.budget().is_none_or(|budget| budget.ledger().try_withdraw(claim, now))
     }
 
     fn schedule_retry(&mut self, wait: Nanos, cost: Cost, now: Tick) {
         self.start_waiting(wait, now);
         self.retried += 1;
         self.cost_so_far = self.cost_so_far.max(cost);
-        self.findings = self.findings.map(Findings::only_effect);
-        let relies_on_keys =
-            self.setup.plan.retries.idempotent.is_none() && self.effect() == Effect::OfKeyedWrite;
-        self.notes.next_attempt(relies_on_keys);
+        self.carry_on();
+        let relies_on_keys = self.setup.plan.retries.idempotent.is_none()
+            && self.feedback.effect == Effect::OfKeyedWrite;
+        self.attempt.context.note_retry(relies_on_keys);
         self.count(Event::Retried, now);
         self.setup.function.count(CallEvent::Retried);
-        let cause = self.ending.kind().name();
+        let cause = self.outcome.kind().name();
         log!(DEBUG, self, retry = self.retried, wait_ms = wait / MILLISECOND, cause, "retrying");
     }
 
+    /// Another attempt takes over from the one that was just recorded, of which only the effect stands.
+    pub(super) fn carry_on(&mut self) {
+        self.feedback = self.feedback.only_effect();
+        if std::mem::take(&mut self.has_failed_its_parent) {
+            self.breaker.and_then(|it| parent::on(it.id())).inspect(|parent| parent.note_retry());
+        }
+    }
+
     /// Under `persist`. It says whether the call will ask again, which uses up no retry.
+    #[cold]
     pub(super) fn wait_out(&mut self, refusal: Refusal, now: Tick) -> bool {
         // Should `retry_until` end the wait, an attempt's result is worth more than this.
         if self.retried == 0 {
-            self.ending = Ending::Stopped(Stop::Refused(refusal));
+            self.outcome = CallOutcome::Stopped(Stop::Refused(refusal));
         }
         let wait = self
             .setup
@@ -103,7 +111,7 @@ impl Call<'_> {
         if self.setup.plan.retries.persist {
             self.warn_of_persisting(wait, now);
         }
-        self.due = now.after(wait);
+        self.attempt.started = now.after(wait);
         self.earlier_waits = self.earlier_waits.saturating_add(1);
     }
 
@@ -114,7 +122,7 @@ impl Call<'_> {
         } else if !warnings.allows(now) {
             return;
         }
-        let cause = self.ending.kind().name();
+        let cause = self.outcome.kind().name();
         log!(
             WARN,
             self,
@@ -132,7 +140,7 @@ impl Call<'_> {
     ) -> (Cause<&'o T, &'o E>, Duration) {
         (
             self.cause(output.as_ref().map(Result::as_ref)),
-            Duration::from_nanos(self.due.since(Tick::now())),
+            Duration::from_nanos(self.attempt.started.since(Tick::now())),
         )
     }
 }

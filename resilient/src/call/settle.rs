@@ -1,13 +1,11 @@
 //! Recording an attempt.
 
-use super::attempt::Attempt;
-use super::judge::{Judgement, Seen, judge};
-use super::next::Next;
+use super::decide::{Judgement, Next, Seen, judge};
 use super::{Call, Output, Stage, log};
 use crate::base::time::{MILLISECOND, Tick};
-use crate::context::findings::{Effect, When};
-use crate::context::notes;
-use crate::outcome::ending::{Ending, EndingKind};
+use crate::context::feedback::{Effect, When};
+use crate::context::{self, history};
+use crate::outcome::call::{CallOutcome, OutcomeKind};
 use crate::outcome::error::Stop;
 use crate::outcome::verdict::Verdict;
 use crate::registry::function::CallEvent;
@@ -28,30 +26,24 @@ impl<T, E> Step<T, E> {
     }
 }
 
-impl<'a> Call<'a> {
+impl Call<'_> {
     #[inline]
     pub fn settle<T, E>(
         &mut self,
-        attempt: &mut Attempt<'a>,
         output: Output<T, E>,
         classify: impl FnOnce(&Result<T, E>) -> Verdict,
     ) -> Step<T, E> {
         let seen = Seen::of(&output, classify);
-        self.settle_as(attempt, output, seen)
+        self.settle_as(output, seen)
     }
 
-    #[inline(always)]
-    pub(crate) fn settle_as<T, E>(
-        &mut self,
-        attempt: &mut Attempt<'a>,
-        output: Output<T, E>,
-        seen: Seen,
-    ) -> Step<T, E> {
+    #[inline]
+    pub(crate) fn settle_as<T, E>(&mut self, output: Output<T, E>, seen: Seen) -> Step<T, E> {
         if matches!(seen, Seen::Value(verdict) if verdict.is_plain_success()) {
-            self.succeed(attempt);
+            self.succeed();
             return Step::Done(output);
         }
-        let next = self.decide(attempt, seen);
+        let next = self.decide(seen);
         let output = self.own_error_or(output);
         if matches!(next, Next::Retry(..)) { Step::Retry(output) } else { Step::Done(output) }
     }
@@ -60,93 +52,96 @@ impl<'a> Call<'a> {
     #[cfg(any(feature = "stream", feature = "tonic-0_14"))]
     pub(crate) fn settle_as_last<T, E>(
         &mut self,
-        attempt: &mut Attempt<'a>,
         output: Output<T, E>,
         seen: Seen,
     ) -> Output<T, E> {
-        self.record(attempt, seen);
+        self.record(seen);
         self.end(Next::Done);
         self.own_error_or(output)
     }
 
     /// A result that only says that the attempt's time ran out gives way to our own error.
     fn own_error_or<T, E>(&self, output: Output<T, E>) -> Output<T, E> {
-        output.filter(|_| !matches!(self.ending, Ending::Stopped(_)))
+        output.filter(|_| !matches!(self.outcome, CallOutcome::Stopped(_)))
     }
 
-    #[inline(always)] // An attempt that never suspended takes no time, and much then folds away.
-    fn succeed(&mut self, attempt: &mut Attempt<'a>) {
-        attempt.record_success();
+    #[inline]
+    fn succeed(&mut self) {
         self.setup.function.count(CallEvent::Succeeded);
-        (self.ending, self.stage) = (Ending::Answered, Stage::Succeeded);
-        // A retry always has notes.
-        if attempt.frame.heard.is_some() || notes::are_about(&attempt.frame.notes) {
-            self.forgive(attempt);
+        (self.outcome, self.stage) = (CallOutcome::Answered, Stage::Succeeded);
+        // A retry always has details.
+        if self.attempt.context.has_details() || context::is_nested() {
+            self.clear_failures();
+        }
+        if let Some(permit) = &mut self.attempt.permit {
+            permit.record_success(self.attempt.has_suspended);
         }
     }
 
     /// The attempt succeeded, so whatever failed before it or inside it has been handled.
-    #[cold]
-    fn forgive(&mut self, attempt: &mut Attempt<'a>) {
-        self.stage = Stage::SucceededWithFindings;
-        self.findings = Some(self.findings().with(attempt.findings()).handled());
-        // In this order, since nested calls on the same budget may have failed first.
-        drop(std::mem::take(&mut attempt.frame.notes));
-        self.retrier().into_iter().for_each(notes::unspend);
+    #[inline(never)]
+    fn clear_failures(&mut self) {
+        if self.attempt.context.has_details() {
+            self.stage = Stage::Ended;
+            self.feedback = self.feedback.with(self.attempt.context.feedback()).handled();
+            self.attempt.link_nested();
+            // First, since nested calls on the same budget may have failed.
+            self.attempt.context.hand_up_spent();
+        }
+        self.retrier().into_iter().for_each(history::unspend);
     }
 
     #[cold]
-    fn decide(&mut self, attempt: &mut Attempt<'a>, seen: Seen) -> Next {
-        let (judgement, now) = self.record(attempt, seen);
-        self.notes = std::mem::take(&mut attempt.frame.notes);
-        self.retry_or_end(&judgement, now.since(attempt.started), now)
+    fn decide(&mut self, seen: Seen) -> Next {
+        let (judgement, now) = self.record(seen);
+        self.retry_or_end(&judgement, now.since(self.attempt.started), now)
     }
 
-    /// Tells the breaker, and makes this the call's ending unless another attempt follows.
-    pub(super) fn record(&mut self, attempt: &mut Attempt<'a>, seen: Seen) -> (Judgement, Tick) {
-        let mut nested = attempt.findings();
+    /// Tells the breaker, and makes this the call's outcome unless another attempt follows.
+    pub(super) fn record(&mut self, seen: Seen) -> (Judgement, Tick) {
+        let (mut nested, started) = (self.attempt.context.feedback(), self.attempt.started);
+        let limit = self.time_limit(started);
         let (seen, now) = match seen {
             Seen::Error(verdict) if nested.out_of_time == When::JustNow => {
                 (Seen::ErrorForLackOfTime(verdict), Tick::now())
             }
             #[cfg(feature = "chaos")]
-            Seen::Nothing if attempt.injection.has_struck() => (Seen::Injected, Tick::now()),
+            Seen::Nothing if self.attempt.injection.has_struck() => (Seen::Injected, Tick::now()),
             // A timer may fire a moment before the clock says so.
-            Seen::Nothing => (seen, Tick::now().max(attempt.frame.deadline)),
+            Seen::Nothing => (seen, Tick::now().max(limit.until)),
             _ => (seen, Tick::now()),
         };
-        let judgement = judge(seen, self.time_limit(attempt.started), attempt.started, now);
-        if let Some(breaker) = self.breaker {
-            breaker.heed(judgement.verdict, now);
-        }
-        attempt.record(judgement.end, now);
+        let judgement = judge(seen, limit, started, now);
+        let Judgement { verdict, outcome, .. } = judgement;
+        self.attempt.permit.iter().for_each(|permit| permit.obey_delay(verdict, now));
+        self.has_failed_its_parent = self.attempt.record(judgement.attempt, now);
 
         if matches!(seen, Seen::Nothing) {
             // The body was waiting on something else when its time ran out.
             nested = nested.aged();
         }
-        if judgement.ending.kind() == EndingKind::Timeout {
+        if outcome.kind() == OutcomeKind::Timeout {
             nested.out_of_time = When::Never;
         }
-        if judgement.verdict.peer_gave_up {
+        if verdict.peer_gave_up {
             nested.gave_up = When::JustNow;
         }
-        self.ending = judgement.ending;
+        self.outcome = outcome;
         self.note_any_timeout(now);
-        let Judgement { verdict, ending, .. } = judgement;
-        let is_answered = ending.is_healthy() && !verdict.asks_for_retry();
+        let is_answered = outcome.is_healthy() && !verdict.asks_for_retry();
         let own = if verdict.not_applied || is_answered { Effect::None } else { Effect::OfFailure };
-        nested.effect = self.settle_writes(attempt, verdict).max(own).max(self.effect());
-        self.findings = Some(nested);
+        nested.effect = self.settle_writes(verdict).max(own).max(self.feedback.effect);
+        self.feedback = nested;
         (judgement, now)
     }
 
     /// A warning now and then names the function, without a line for every call of an outage.
     fn note_any_timeout(&self, now: Tick) {
-        let Ending::Stopped(Stop::Timeout(limit) | Stop::OwnDeadline(limit)) = self.ending else {
+        let CallOutcome::Stopped(Stop::Timeout(limit) | Stop::OwnDeadline(limit)) = self.outcome
+        else {
             return;
         };
-        let (cause, limit_ms) = (self.ending.kind().name(), limit / MILLISECOND);
+        let (cause, limit_ms) = (self.outcome.kind().name(), limit / MILLISECOND);
         self.setup.function.count(CallEvent::AttemptTimedOut);
         if self.setup.function.timeout_warnings.allows(now) {
             log!(WARN, self, cause, limit_ms, "timed out");

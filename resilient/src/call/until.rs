@@ -6,10 +6,8 @@ use std::task::{Context, Poll};
 
 use pin_project_lite::pin_project;
 
-use super::admit::{Admit, Admitted};
-use super::attempt::Attempt;
-use super::{Call, Output, Stage};
-use crate::outcome::ending::Ending;
+use super::{Call, Output};
+use crate::outcome::call::CallOutcome;
 use crate::outcome::error::{Refusal, Stop};
 
 pin_project! {
@@ -35,41 +33,36 @@ impl<F: Future> Until<F> {
     }
 }
 
-impl<'a> Call<'a> {
-    /// Like `admit`. `last` is the last attempt's result, and is left as the call's if this says no.
-    pub async fn admit_until<T, E>(
+impl Call<'_> {
+    /// Like `next_attempt`. `last` is the last attempt's result, and is left as the call's if this says no.
+    pub async fn next_attempt_until<T, E>(
         &mut self,
-        attempt: &mut Attempt<'a>,
         mut until: Pin<&mut Until<impl Future>>,
         last: &mut Output<T, E>,
-    ) -> Admitted {
+    ) -> bool {
         let is_first = self.retried == 0;
-        let admitted = {
-            let mut admit = if self.admits_at_once(attempt) {
-                Admit::Decided(Admitted::Yes)
-            } else {
-                self.admit(attempt)
-            };
+        let has_begun = {
+            let mut next = self.next_attempt();
             poll_fn(|cx| {
                 // Also before the first attempt, since a signal's future listens only once it is polled.
                 let has_come = until.as_mut().has_come(cx);
                 let polled = if has_come && !is_first {
                     Poll::Pending
                 } else {
-                    Pin::new(&mut admit).poll(cx)
+                    Pin::new(&mut next).poll(cx)
                 };
                 if has_come && polled.is_pending() { Poll::Ready(None) } else { polled.map(Some) }
             })
             .await
         };
-        if admitted.is_some() {
+        if has_begun.is_some() {
             *last = None;
         } else {
-            self.stage = Stage::Ended;
-            if is_first && self.ending == Ending::Answered {
-                self.ending = Ending::Stopped(Stop::Refused(Refusal::StoppedWaiting));
+            if is_first && self.outcome == CallOutcome::Answered {
+                self.outcome = CallOutcome::Stopped(Stop::Refused(Refusal::StoppedWaiting));
             }
+            self.count_as_ended();
         }
-        admitted.unwrap_or(Admitted::No)
+        has_begun.unwrap_or(false)
     }
 }

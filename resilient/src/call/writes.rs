@@ -1,19 +1,20 @@
 //! What a call makes of the writes in its attempts.
 
 use super::attempt::Attempt;
+use super::decide::halted;
 use super::{Call, log};
-use crate::context::findings::Effect;
-use crate::context::inbox::Heard;
+use crate::context::feedback::Effect;
 use crate::context::writes::{Kind, Write};
-use crate::outcome::ending::{Ending, EndingKind};
+use crate::outcome::call::{CallOutcome, OutcomeKind};
 use crate::outcome::verdict::Verdict;
+use crate::retry::decision::Halt;
 
-const UNHEALTHY: &[EndingKind] = &[
-    EndingKind::Timeout,
-    EndingKind::Deadline,
-    EndingKind::Open,
-    EndingKind::Busy,
-    EndingKind::Failure,
+const UNHEALTHY: &[OutcomeKind] = &[
+    OutcomeKind::Timeout,
+    OutcomeKind::Deadline,
+    OutcomeKind::Open,
+    OutcomeKind::Busy,
+    OutcomeKind::Failure,
 ];
 
 pub(super) enum HeldBack {
@@ -25,32 +26,37 @@ impl Attempt<'_> {
     /// Under `idempotent = false`, the call's callers see a write until a verdict says otherwise.
     #[cold]
     pub(super) fn begin_as_write(&mut self) {
-        self.frame.heard.get_or_insert_default().record.own = Some(Write::begin(Kind::Plain));
+        self.context.report().log.own = Some(Write::begin(Kind::Plain));
     }
 
     pub(super) fn has_written(&self) -> bool {
-        self.frame.heard.is_some_and(|it| it.record.own.is_some() || !it.record.writes.is_empty())
+        self.context.log().own.is_some() || self.context.has_written()
     }
 }
 
-impl<'a> Call<'a> {
+impl Call<'_> {
     /// What an attempt that has ended may have done. Its verdict speaks only for the request that
     /// failed, and the attempt may have made others before it.
-    pub(super) fn settle_writes(&self, attempt: &mut Attempt<'a>, verdict: Verdict) -> Effect {
-        let plan = &self.setup.plan;
-        let Some(Heard { findings, record }) = &mut attempt.frame.heard else {
+    pub(super) fn settle_writes(&mut self, verdict: Verdict) -> Effect {
+        let context = &mut self.attempt.context;
+        if !context.has_details() {
             return Effect::None;
-        };
-        if verdict.not_applied {
-            record.take_back_failed(verdict);
-            record.pass_on(plan.visibility_of_writes());
         }
-        let nested = match record.writes {
+        let (spawned, feedback) = (context.spawned(), context.feedback());
+        // After a time limit, what was spawned is about to end too. `may_follow_last_attempt` looks again.
+        let may_yet_write = spawned.running > 0 && !matches!(self.outcome, CallOutcome::Stopped(_));
+        let log = &mut context.report().log;
+        if verdict.not_applied {
+            log.take_back_failed(verdict);
+            log.pass_up(self.setup.plan.visibility_of_writes());
+        }
+        let nested = match log.writes {
+            _ if may_yet_write || !spawned.writes.is_empty() => Effect::OfWrite,
             writes if writes.has(Kind::Plain) => Effect::OfWrite,
             writes if writes.has(Kind::Keyed) => Effect::OfKeyedWrite,
-            _ => findings.effect,
+            _ => feedback.effect,
         };
-        match record.own.take() {
+        match log.own.take() {
             None => nested,
             Some(write) if verdict.not_applied && nested == Effect::None => {
                 write.take_back();
@@ -60,21 +66,42 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// After a backoff. It ends the call if a future that the last attempt spawned has written since,
+    /// or still could.
+    pub(super) fn may_follow_last_attempt(&mut self) -> bool {
+        let spawned = self.attempt.context.spawned();
+        let is_safe = spawned.running == 0 && spawned.writes.is_empty();
+        if is_safe || self.setup.plan.retries.idempotent == Some(true) {
+            return true;
+        }
+        self.feedback.effect = Effect::OfWrite;
+        self.warn_of_write(HeldBack::Retry);
+        self.end(halted(self.outcome, Halt::MayHaveBeenApplied, self.cost_so_far));
+        false
+    }
+
+    /// Whether no other attempt may run beside the call's own.
+    pub(super) fn must_run_alone(&self) -> bool {
+        let context = &self.attempt.context;
+        let is_reading = || !context.log().bars_hedges && !context.may_write();
+        !self.setup.plan.retries.idempotent.unwrap_or_else(is_reading)
+    }
+
     /// The `on` of a fallback that has none, and that only gives a value.
     #[inline]
-    pub fn on_for_value(&self) -> &'static [EndingKind] {
-        if self.setup.plan.is_one_write() { &[EndingKind::NotApplied] } else { UNHEALTHY }
+    pub fn on_for_value(&self) -> &'static [OutcomeKind] {
+        if self.setup.plan.is_one_write() { &[OutcomeKind::NotApplied] } else { UNHEALTHY }
     }
 
     /// The `on` of a fallback that has none, and that runs code, which could make a write again.
     ///
     /// If the function can't return our error, a call that we ended has no other result to give.
     #[inline]
-    pub fn on_for_code(&self, can_return_our_error: bool) -> &'static [EndingKind] {
+    pub fn on_for_code(&self, can_return_our_error: bool) -> &'static [OutcomeKind] {
         let is_held_back = self.matches(UNHEALTHY)
-            && self.effect() >= Effect::OfKeyedWrite
+            && self.feedback.effect >= Effect::OfKeyedWrite
             && self.setup.plan.retries.idempotent.is_none()
-            && (can_return_our_error || self.ending == Ending::Failure);
+            && (can_return_our_error || self.outcome == CallOutcome::Failure);
         if is_held_back {
             self.warn_of_write(HeldBack::Fallback);
             return &[];
@@ -87,10 +114,6 @@ impl<'a> Call<'a> {
         if self.setup.plan.is_one_write() {
             Write::begin(Kind::Plain);
         }
-    }
-
-    pub(super) fn effect(&self) -> Effect {
-        self.findings.unwrap_or_default().effect
     }
 
     /// Once for each function. One that says `idempotent = false` has asked for this.

@@ -1,48 +1,20 @@
 //! The attribute's compile-time checks, carried on to the file.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use super::setting::Setting;
 use crate::base::spelling::nearest;
+use crate::call::site::{Listed, Site};
 use crate::outcome::config_error::ConfigError;
 use crate::registry::current;
 use crate::registry::function::{Origin, ends_with};
 use crate::registry::tuning::{Declared, Given, Tuning};
-use crate::retry::hedge::Hedge;
-use crate::site::{RESILIENT_SITES, Site};
-
-/// Every breaker must be valid over the defaults that it is about to have, listed or not.
-pub(super) fn ranges<'a>(settings: impl Iterator<Item = &'a Setting>) -> Result<(), ConfigError> {
-    let (registry, mut breakers) = (current(), BTreeMap::new());
-    let mut defaults = registry.defaults.read().clone();
-    for setting in settings {
-        match setting {
-            Setting::Defaults(new) => {
-                new.validate().map_err(|error| ConfigError::new(format!("`defaults`: {error}")))?;
-                defaults = new.clone();
-                for breaker in registry.all_breakers() {
-                    breakers.entry(breaker.name().to_owned()).or_insert_with(|| breaker.config());
-                }
-            }
-            Setting::Breaker(name, config) => drop(breakers.insert(name.clone(), config.clone())),
-            Setting::Budget(name, config) => {
-                config.validate().map_err(|error| error.of("budget", name))?
-            }
-            Setting::Mode(..) | Setting::Tuning(..) => {}
-        }
-    }
-    breakers.iter().try_for_each(|(name, own)| {
-        own.over(&defaults).validate().map_err(|error| error.of("breaker", name))
-    })
-}
 
 /// Gives each entry under its function's whole name.
 pub(super) fn functions(
     entries: &BTreeMap<String, Tuning>,
 ) -> Result<BTreeMap<String, Tuning>, ConfigError> {
-    let named = |site: &&'static Site| Some((site.name()?.1.into_owned(), *site));
-    let mut sites: Vec<_> = RESILIENT_SITES.iter().filter_map(named).collect();
+    let named = |Listed(site): &Listed| Some((site.name()?.1.into_owned(), *site));
+    let mut sites: Vec<_> = inventory::iter::<Listed>().filter_map(named).collect();
     sites.sort_by(|a, b| a.0.cmp(&b.0));
     let mut tunings = BTreeMap::new();
     for (end, tuning) in entries {
@@ -88,7 +60,7 @@ fn find<'a>(
     }
 }
 
-/// A policy is made at run time, often after the file is applied, so an unknown one is not refused.
+/// A policy is made at run time, often after the file is loaded, so an unknown one is not refused.
 pub(super) fn policies(entries: &BTreeMap<String, Tuning>) -> Result<(), ConfigError> {
     let all = current().functions.all().into_iter().filter(|(origin, _)| *origin == Origin::Policy);
     let policies: Vec<_> = all.map(|(_, policy)| policy).collect();
@@ -104,14 +76,15 @@ pub(super) fn policies(entries: &BTreeMap<String, Tuning>) -> Result<(), ConfigE
             continue;
         }
         let refuse = |problem| ConfigError::new(problem).of("policy", name);
-        match (known.get(name.as_str()), nearest(name, known.keys().copied())) {
-            (Some(declared), _) => fits(tuning, declared).map_err(refuse)?,
-            (None, Some(meant)) => {
-                return Err(refuse(format!("no policy has this name; did you mean {meant:?}?")));
-            }
-            (None, None) => {
-                tracing::warn!(target: "resilient", name, "no policy has this name yet, so its entry can't be checked: build it before you apply the file");
-            }
+        if let Some(declared) = known.get(name.as_str()) {
+            fits(tuning, declared).map_err(refuse)?;
+        } else {
+            tuning
+                .over(&Declared { breaker: Given::Yes, ..Declared::NOTHING })
+                .check()
+                .map_err(refuse)?;
+            let similar = nearest(name, known.keys().copied());
+            tracing::warn!(target: "resilient", name, similar, "no policy has this name yet, so its entry can't be checked: is it misspelt, or is the policy built later?");
         }
     }
     Ok(())
@@ -125,38 +98,11 @@ fn fits(tuning: &Tuning, code: &Declared) -> Result<(), String> {
             "its code has no `{lacks}`, and a file can't add one; remove `{key}`, or add `{lacks}` to the code"
         ));
     }
-    if tuning.hedge.is_some_and(|hedge| !matches!(hedge, Hedge::After(_)))
-        && code.breaker == Given::No
-    {
-        return Err(
-            "a percentile for `hedge` needs a `breaker`; write a time, such as \"50ms\"".into()
-        );
-    }
-    let hedge = if let Some(Hedge::After(delay)) = tuning.hedge { Some(delay) } else { None };
-    let (timeout, deadline) =
-        (("timeout", tuning.timeout, code.timeout), ("deadline", tuning.deadline, code.deadline));
-    at_most(timeout, deadline)?;
-    at_most(("hedge", hedge, Given::No), timeout)?;
-    at_most(
-        ("backoff", tuning.backoff, code.backoff),
-        ("max_backoff", tuning.max_backoff, code.max_backoff),
-    )
-}
-
-/// A key's name, what the file says, and what the code says.
-type Length = (&'static str, Option<Duration>, Given);
-
-fn at_most(shorter: Length, longer: Length) -> Result<(), String> {
-    let in_force = |(_, file, code): Length| {
-        file.or(if let Given::As(nanos) = code { Some(Duration::from_nanos(nanos)) } else { None })
-    };
-    match in_force(shorter).zip(in_force(longer)) {
-        Some((short, long)) if short > long && shorter.1.or(longer.1).is_some() => Err(format!(
-            "`{}` would be {short:?}, which is longer than `{}` at {long:?}; set both",
-            shorter.0, longer.0
-        )),
-        _ => Ok(()),
-    }
+    // What the code alone gets wrong is not the file's to mend, and must not block an urgent change.
+    tuning
+        .over(code)
+        .check()
+        .or_else(|problem| if code.check() == Err(problem.clone()) { Ok(()) } else { Err(problem) })
 }
 
 pub(super) fn warn_of_names<'a>(

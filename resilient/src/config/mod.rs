@@ -1,11 +1,10 @@
 //! Settings from a file or the environment.
 
-mod apply;
 mod check;
 mod echo;
 mod load;
 mod read;
-mod setting;
+mod reload;
 mod value;
 
 use std::collections::BTreeMap;
@@ -14,10 +13,11 @@ use serde::de::{Deserialize, Deserializer, Error as _};
 
 use self::load::load;
 use self::read::{read_breaker, read_budget, read_config};
-use crate::breaker::config::BreakerConfig;
+use self::reload::Sections;
+use crate::breaker::settings::BreakerConfig;
 use crate::breaker::state::Mode;
 use crate::registry::tuning::Tuning;
-use crate::retry::budget::BudgetConfig;
+use crate::retry::ledger::BudgetConfig;
 
 /// The settings of any number of breakers, budgets and functions, in whatever format your loader reads.
 /// Feature `serde`.
@@ -38,6 +38,7 @@ use crate::retry::budget::BudgetConfig;
 /// adaptive = true
 ///
 /// [breakers.search]
+/// max_concurrent = "off"     # turns off what code or `[defaults]` has set
 /// mode = "forced-open"        # or "observe"
 ///
 /// [functions."Carts::load"]   # any end of the name that only one function has
@@ -47,18 +48,20 @@ use crate::retry::budget::BudgetConfig;
 /// deadline = "5s"
 /// ```
 ///
-/// The keys are the methods of [`BreakerConfig`] and [`BudgetConfig`], in any usual spelling.
+/// The keys are the methods of [`BreakerConfig`] and [`BudgetConfig`], in any usual spelling. Each key of a
+/// breaker's entry wins over `configure`, which wins over `[defaults]`.
 /// A function or a policy takes `timeout`, `deadline`, `retries`, `hedge` and the keys of the backoff.
 /// Numbers may be text, as they are in environment variables. A duration needs a unit, and is at
 /// most 24 h. An unknown key or an unreadable value fails to deserialize, and a value out of range
-/// fails to [`apply`](Self::apply).
+/// fails to [`reload`](Self::reload).
 ///
 /// A name is at most 256 bytes, a section has at most 10,000 entries, and tables and lists nest at
 /// most 16 deep. Anything larger fails to deserialize. An error quotes only the start of a long key
 /// or value.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Config {
-    defaults: Option<BreakerConfig>,
+    sections: Sections,
+    defaults: BreakerConfig,
     breakers: BTreeMap<String, BreakerEntry>,
     budgets: BTreeMap<String, BudgetConfig>,
     functions: BTreeMap<String, Tuning>,
@@ -67,8 +70,7 @@ pub struct Config {
 
 #[derive(Clone, Debug, PartialEq)]
 struct BreakerEntry {
-    /// `None` if it has only a mode.
-    settings: Option<BreakerConfig>,
+    settings: BreakerConfig,
     mode: Mode,
 }
 

@@ -1,21 +1,25 @@
 //! The sections and keys of a file.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::echo::Echo;
+use super::reload::Sections;
 use super::value::{Table, Value};
 use super::{BreakerEntry, Config, Read};
-use crate::breaker::config::BreakerConfig;
+use crate::breaker::settings::{BreakerConfig, METHODS, Method};
 use crate::registry::tuning::Tuning;
-use crate::retry::budget::BudgetConfig;
+use crate::retry::ledger::BudgetConfig;
 
 const LONGEST_NAME: usize = 256;
 
 pub(super) fn read_config(value: Value) -> Read<Config> {
+    let has_sections = matches!(&value, Value::Table(sections) if !sections.is_empty());
     let mut table =
         Table::new(value, &["defaults", "breakers", "budgets", "functions", "policies"])?;
-    let defaults = table.take("defaults").map(read_breaker).transpose();
+    let defaults = table.take("defaults").map_or(Ok(BreakerConfig::new()), read_breaker);
     Ok(Config {
+        sections: if has_sections { Sections::Some } else { Sections::NoneInFile },
         defaults: defaults.map_err(|problem| format!("`defaults`: {problem}"))?,
         breakers: read_named(&mut table, "breakers", "breaker", read_breaker_entry)?,
         budgets: read_named(&mut table, "budgets", "budget", read_budget)?,
@@ -56,36 +60,19 @@ fn read_named<T>(
     Ok(named)
 }
 
-const BREAKER_KEYS: [&str; 16] = [
-    "failure_rate",
-    "min_calls",
-    "window",
-    "window_calls",
-    "slow_calls",
-    "consecutive_failures",
-    "cooldown",
-    "max_cooldown",
-    "probes",
-    "max_concurrent",
-    "max_keys",
-    "adaptive",
-    "max_rate",
-    "burst",
-    "max_wait",
-    "shared",
-];
+fn breaker_keys() -> Vec<&'static str> {
+    let keys = METHODS.iter().filter(|(_, method)| !matches!(method, Method::Off(_)));
+    keys.map(|(key, _)| *key).collect()
+}
 
 fn read_breaker_entry(value: Value) -> Read<BreakerEntry> {
-    let mut table = Table::new(value, &[&BREAKER_KEYS[..], &["mode"]].concat())?;
-    let mode = table.read("mode", Value::mode)?;
-    // Forcing a breaker open must not wipe the settings that code gave it.
-    let settings =
-        (mode.is_none() || !table.is_empty()).then(|| read_settings(table)).transpose()?;
-    Ok(BreakerEntry { settings, mode: mode.unwrap_or_default() })
+    let mut table = Table::new(value, &[breaker_keys(), vec!["mode"]].concat())?;
+    let mode = table.read("mode", Value::mode)?.unwrap_or_default();
+    Ok(BreakerEntry { settings: read_settings(table)?, mode })
 }
 
 pub(super) fn read_breaker(value: Value) -> Read<BreakerConfig> {
-    read_settings(Table::new(value, &BREAKER_KEYS)?)
+    read_settings(Table::new(value, &breaker_keys())?)
 }
 
 fn read_settings(mut table: Table) -> Read<BreakerConfig> {
@@ -93,46 +80,39 @@ fn read_settings(mut table: Table) -> Read<BreakerConfig> {
         return Err("`window` and `window_calls` are two kinds of window; remove one".into());
     }
     let mut config = BreakerConfig::new();
-    table.set("failure_rate", Value::rate, &mut config, BreakerConfig::failure_rate)?;
-    table.set("min_calls", Value::count, &mut config, BreakerConfig::min_calls)?;
-    table.set("window", Value::duration, &mut config, BreakerConfig::window)?;
-    table.set("window_calls", Value::count, &mut config, BreakerConfig::window_calls)?;
-    table.set(
-        "consecutive_failures",
-        Value::count,
-        &mut config,
-        BreakerConfig::consecutive_failures,
-    )?;
-    table.set("cooldown", Value::duration, &mut config, BreakerConfig::cooldown)?;
-    table.set("max_cooldown", Value::duration, &mut config, BreakerConfig::max_cooldown)?;
-    table.set("probes", Value::count, &mut config, BreakerConfig::probes)?;
-    table.set("max_concurrent", Value::count, &mut config, BreakerConfig::max_concurrent)?;
-    table.set("max_keys", Value::count, &mut config, BreakerConfig::max_keys)?;
-    table.set("adaptive", Value::flag, &mut config, BreakerConfig::adaptive)?;
-    table.set("max_rate", Value::quota, &mut config, |config, (attempts, per)| {
-        config.max_rate(attempts, per)
-    })?;
-    table.set("shared", Value::flag, &mut config, BreakerConfig::shared)?;
-    table.set("burst", Value::count, &mut config, BreakerConfig::burst)?;
-    table.set("max_wait", Value::duration, &mut config, BreakerConfig::max_wait)?;
-    match table.take("slow_calls") {
-        Some(slow) => {
-            read_slow_calls(slow, config).map_err(|problem| format!("`slow_calls`: {problem}"))
+    // Backwards, so that `no_key` sees an "off" before `key` can refuse it.
+    for (key, method) in METHODS.iter().rev() {
+        let config = &mut config;
+        match *method {
+            Method::Count(set) => table.set(key, Value::count, config, set)?,
+            Method::Share(set) => table.set(key, Value::rate, config, set)?,
+            Method::Time(set) => table.set(key, Value::duration, config, set)?,
+            Method::Flag(set) => table.set(key, Value::flag, config, set)?,
+            Method::Rate(set) => {
+                table.set(key, Value::quota, config, |it, (n, per)| set(it, n, per))?
+            }
+            Method::Slow(set) => {
+                let slow = table.take(key).map(read_slow_calls).transpose();
+                if let Some((over, rate)) = slow.map_err(|problem| format!("`{key}`: {problem}"))? {
+                    *config = set(config.clone(), over, rate);
+                }
+            }
+            Method::Off(set) if table.take_off(key.trim_start_matches("no_")) => {
+                *config = set(config.clone())
+            }
+            Method::Off(_) => {}
         }
-        None => Ok(config),
     }
+    Ok(config)
 }
 
-fn read_slow_calls(value: Value, config: BreakerConfig) -> Read<BreakerConfig> {
+fn read_slow_calls(value: Value) -> Read<(Duration, f64)> {
     const FIX: &str = "give both `over` and `rate`, as in { over = \"2s\", rate = 0.6 }";
     if !matches!(value, Value::Table(_)) {
         return Err(format!("{FIX}, or remove the key"));
     }
     let mut table = Table::new(value, &["over", "rate"])?;
-    match (table.read("over", Value::duration)?, table.read("rate", Value::rate)?) {
-        (Some(over), Some(rate)) => Ok(config.slow_calls(over, rate)),
-        _ => Err(FIX.into()),
-    }
+    table.read("over", Value::duration)?.zip(table.read("rate", Value::rate)?).ok_or(FIX.into())
 }
 
 pub(super) fn read_budget(value: Value) -> Read<BudgetConfig> {

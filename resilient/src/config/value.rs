@@ -175,8 +175,10 @@ impl Table {
         Ok(Self(table))
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    /// Takes the key if it says "off". YAML reads a bare `off` as `false`.
+    pub(super) fn take_off(&mut self, key: &str) -> bool {
+        let is_off = |value: &Value| ["off", "false"].contains(&letters(value.text()).as_str());
+        self.0.get(key).is_some_and(is_off) && self.0.remove(key).is_some()
     }
 
     pub(super) fn has(&self, key: &str) -> bool {
@@ -203,7 +205,7 @@ impl Table {
         key: &str,
         parse: fn(&Value) -> Result<T, &'static str>,
         builder: &mut B,
-        method: fn(B, T) -> B,
+        method: impl FnOnce(B, T) -> B,
     ) -> Read<()> {
         if let Some(value) = self.read(key, parse)? {
             *builder = method(std::mem::take(builder), value);

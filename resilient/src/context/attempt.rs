@@ -1,6 +1,6 @@
 //! What a body can learn about the attempt that it is.
 
-use super::notes;
+use super::history;
 
 /// The innermost attempt that is running, or `None` outside any.
 ///
@@ -14,7 +14,7 @@ use super::notes;
 /// }
 /// ```
 pub fn attempt() -> Option<Attempt> {
-    notes::identity().map(|identity| Attempt {
+    history::identity().map(|identity| Attempt {
         number: identity.earlier_attempts.saturating_add(1),
         is_hedge: identity.is_hedge,
         call_id: identity.call_id.unwrap_or_default(),
@@ -45,7 +45,7 @@ impl Attempt {
     /// A caller's retry would be a new call with a new id. So once this is read, the call counts as a
     /// write for its callers, and they don't retry it.
     pub fn call_id(&self) -> u128 {
-        notes::note_read(self.call_id);
+        history::note_read(self.call_id);
         self.call_id
     }
 }

@@ -18,13 +18,15 @@
 //! ```
 
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{self, Poll, ready};
 use std::time::Duration;
 
 use pin_project_lite::pin_project;
 
-use super::findings::{Findings, When};
-use super::time_left;
+use super::feedback::{Feedback, When};
+use super::history::History;
+use super::spawned::Listeners;
+use super::{Context, Scope, parent, poll_in_time};
 use crate::base::time::{Nanos, Tick, nanos};
 use crate::base::timer::Timer;
 use crate::outcome::error::{Error, Stop};
@@ -45,15 +47,24 @@ pub fn within<F: Future>(
 /// The time left, to hand to a client or a database. `None` if there is no deadline, and zero if it
 /// has passed.
 pub fn remaining() -> Option<Duration> {
-    let deadline = time_left::deadline();
+    let deadline = super::deadline();
     (deadline != Tick::NEVER).then(|| Duration::from_nanos(deadline.since(Tick::now())))
 }
 
-/// Carries the current deadline into a future that will run elsewhere, as with `tokio::spawn`.
+/// Carries the current call's context into a future that will run elsewhere, as with `tokio::spawn`.
 ///
-/// The future is not dropped at the deadline, but the calls in it obey it.
+/// The deadline, the priority and the breaker's slot go down to the calls in it, and their
+/// [writes](macro@crate::resilient#idempotent) come back up. The future is not dropped at the deadline,
+/// but the calls in it obey it.
+///
+/// While the future is running it could still write, so the attempt that made it is not run again or
+/// hedged until it has ended, unless the function has `idempotent = true`.
 pub fn inherit<F: Future>(future: F) -> impl Future<Output = F::Output> {
-    Carry { future: Some(future), deadline: Some(time_left::deadline()) }
+    let (mut context, (deadline, priority)) = (Context::observer(), super::inherited());
+    let details = context.details();
+    (details.parents, details.listeners) = (parent::all(), Listeners::here());
+    (details.history, context.priority) = (History::inherited(), priority);
+    Carry { future: Some(future), deadline: Some(deadline), context }
 }
 
 /// Runs a future free of the current deadline, as clean-up work needs.
@@ -63,7 +74,7 @@ pub fn inherit<F: Future>(future: F) -> impl Future<Output = F::Output> {
 ///
 /// It is still dropped along with whatever awaits it. Spawn work that must outlive its caller.
 pub fn detach<F: Future>(future: F) -> impl Future<Output = F::Output> {
-    Carry { future: Some(future), deadline: None }
+    Carry::new(future, None)
 }
 
 pin_project! {
@@ -73,6 +84,7 @@ pin_project! {
         future: Option<F>,
         // `None` hides the caller's.
         deadline: Option<Tick>,
+        context: Context,
     }
 
     impl<F> PinnedDrop for Carry<F> {
@@ -83,22 +95,45 @@ pin_project! {
 }
 
 impl<F> Carry<F> {
+    fn new(future: F, deadline: Option<Tick>) -> Self {
+        let context = Context { scope: Scope::Transparent, ..Context::observer() };
+        Self { future: Some(future), deadline, context }
+    }
+
     fn shown(&self) -> Tick {
-        self.deadline.map_or(Tick::NEVER, |at| at.min(time_left::deadline()))
+        self.deadline.map_or(Tick::NEVER, |at| at.min(super::deadline()))
+    }
+
+    fn enter<R>(self: Pin<&mut Self>, code: impl FnOnce(Pin<&mut Option<F>>) -> R) -> R {
+        let (shown, this) = (self.shown(), self.project());
+        this.context.deadline = shown;
+        if this.context.scope == Scope::Transparent {
+            this.context.priority = super::inherited().1;
+        }
+        this.context.enter(|| code(this.future))
     }
 
     fn drop_future(self: Pin<&mut Self>) {
-        let _shown = time_left::show(self.shown());
-        self.project().future.set(None);
+        self.enter(|mut future| future.set(None));
     }
 }
 
 impl<F: Future> Future for Carry<F> {
     type Output = F::Output;
 
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
-        let _shown = time_left::show(self.shown());
-        self.project().future.as_pin_mut().expect("polled after its deadline").poll(cx)
+    fn poll(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<F::Output> {
+        let output = ready!(self.as_mut().enter(|mut future| {
+            let polled = future.as_mut().as_pin_mut().expect("polled after its end").poll(cx);
+            if polled.is_ready() {
+                future.set(None);
+            }
+            polled
+        }));
+        // Now, and not when this is dropped, so that its callers know before they see its output.
+        if let Some(details) = &std::mem::take(&mut self.project().context.details).0 {
+            details.listeners.tell(|it| it.unheard = it.unheard.with(details.report.feedback));
+        }
+        Poll::Ready(output)
     }
 }
 
@@ -117,7 +152,7 @@ pin_project! {
 
 impl<F> Within<F> {
     pub(crate) fn new(limit: Nanos, grace: Nanos, future: F) -> Self {
-        let inner = Carry { future: Some(future), deadline: Some(Tick::NEVER) };
+        let inner = Carry::new(future, Some(Tick::NEVER));
         Self { inner, limit, grace, own_deadline: None, timer: Timer::default() }
     }
 }
@@ -125,26 +160,25 @@ impl<F> Within<F> {
 impl<F: Future> Future for Within<F> {
     type Output = Result<F::Output, Error>;
 
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+    fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         let started = this.own_deadline.is_none().then(Tick::now);
         let own = *this.own_deadline.get_or_insert(started.unwrap_or_default().after(*this.limit));
         *this.inner.as_mut().project().deadline = Some(own);
         let deadline = this.inner.shown();
 
-        let mut poll = |cx: &mut Context<'_>| this.inner.as_mut().poll(cx);
-        let output = if started.is_some_and(|now| now >= deadline) {
-            None
-        } else if let Poll::Ready(output) = poll(cx) {
-            Some(output)
-        } else {
-            ready!(time_left::poll_expiry(this.timer, deadline.after(*this.grace), cx, poll))
-        };
+        let mut output = None;
+        if started.is_none_or(|now| now < deadline) {
+            let poll = |cx: &mut task::Context<'_>| {
+                this.inner.as_mut().poll(cx).map(|it| output = Some(it))
+            };
+            ready!(poll_in_time(this.timer, deadline.after(*this.grace), cx, poll));
+        }
         *this.timer = Timer::default();
         Poll::Ready(output.ok_or_else(|| {
             this.inner.drop_future();
-            Findings { out_of_time: When::JustNow, ..Findings::default() }.send();
-            let is_own = own < time_left::deadline();
+            Feedback { out_of_time: When::JustNow, ..Feedback::default() }.send();
+            let is_own = own < super::deadline();
             Error::new(
                 if is_own { Stop::OwnDeadline(*this.limit) } else { Stop::CallersDeadline },
                 None,

@@ -1,17 +1,271 @@
 //! What a call inherits from the calls around it, and what it reports back to them.
 //!
-//! It lives in thread-locals, but only while a body is polled or dropped: each future puts its own
-//! values in first, and restores the old ones after. So it belongs to the future. None of the
-//! thread-locals has a destructor, so a call works at any point in a thread's life.
+//! A future that has a `Context` puts it on its thread's stack while it polls or drops what is inside
+//! it, and takes it back afterwards. So the context belongs to the future, and not to a thread or a task.
 
 pub(crate) mod attempt;
 pub mod deadline;
-pub(crate) mod findings;
-pub(crate) mod frame;
-pub(crate) mod holds;
-pub(crate) mod inbox;
+pub(crate) mod feedback;
+pub(crate) mod history;
 pub(crate) mod keys;
-pub(crate) mod notes;
-pub(crate) mod time_left;
+pub(crate) mod parent;
+pub(crate) mod report;
+mod spawned;
+mod stack;
 pub(crate) mod write;
 pub(crate) mod writes;
+
+use std::cell::RefCell;
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+use std::task::{self, Poll, ready};
+
+use self::history::History;
+use self::parent::Parent;
+use self::report::Report;
+use self::spawned::Listeners;
+use self::stack::Stack;
+use self::writes::Visibility;
+use crate::base::guard::OnDrop;
+use crate::base::time::Tick;
+use crate::base::timer::Timer;
+use crate::outcome::priority::Priority;
+
+const MAX_SPARES: usize = 256;
+
+#[derive(Debug)]
+pub(crate) struct Context {
+    pub(crate) deadline: Tick,
+    details: Pooled,
+    /// The id of the breaker whose permit the attempt holds, or zero.
+    pub(crate) breaker: u64,
+    pub(crate) priority: Priority,
+    scope: Scope,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Scope {
+    Attempt(Visibility),
+    /// It hears the reports from inside it, and so does its caller.
+    Observer,
+    /// It only changes the deadline.
+    Transparent,
+}
+
+/// What a healthy read never needs.
+#[derive(Debug, Default)]
+struct Details {
+    report: Report,
+    history: History,
+    /// The attempt's own permit, once a nested call has asked. In an inherited context, every caller's.
+    parents: Vec<Arc<Parent>>,
+    /// In an inherited context, the callers that it reports to.
+    listeners: Listeners,
+}
+
+/// The box is reused, so that a warm call allocates nothing.
+#[derive(Debug, Default)]
+struct Pooled(Option<Box<Details>>);
+
+impl Drop for Pooled {
+    #[inline]
+    fn drop(&mut self) {
+        #[cold]
+        fn recycle(mut details: Box<Details>) {
+            let mut parents = std::mem::take(&mut details.parents);
+            let parent = parents.pop().filter(|parent| Arc::strong_count(parent) == 1);
+            parents.clear();
+            *details = Details { parents, ..Details::default() };
+            with_thread(|Thread { spares, is_exiting, .. }| {
+                if spares.details.len() < MAX_SPARES && !*is_exiting {
+                    free_at_exit();
+                    spares.details.push(details);
+                    spares.parents.extend(parent.filter(|_| spares.parents.len() < MAX_SPARES));
+                }
+            });
+        }
+        if let Some(details) = self.0.take() {
+            recycle(details);
+        }
+    }
+}
+
+#[derive(Default)]
+struct Spares {
+    #[expect(clippy::vec_box, reason = "it is the boxes that are reused")]
+    details: Vec<Box<Details>>,
+    parents: Vec<Arc<Parent>>,
+}
+
+struct Thread {
+    stack: Stack,
+    /// A time that an enclosing timer has seen pass.
+    passed: Tick,
+    spares: Spares,
+    is_exiting: bool,
+}
+
+struct FreeAtExit;
+
+thread_local! {
+    /// It has no destructor, so that a call still works in another thread-local's.
+    static THREAD: RefCell<ManuallyDrop<Thread>> = const {
+        let spares = Spares { details: Vec::new(), parents: Vec::new() };
+        RefCell::new(ManuallyDrop::new(Thread { stack: Stack::EMPTY, passed: Tick(0), spares, is_exiting: false }))
+    };
+    static FREE_AT_EXIT: FreeAtExit = const { FreeAtExit };
+}
+
+#[cold]
+fn free_at_exit() {
+    _ = FREE_AT_EXIT.try_with(|_| ());
+}
+
+impl Drop for FreeAtExit {
+    fn drop(&mut self) {
+        with_thread(|thread| {
+            (thread.stack, thread.spares, thread.is_exiting) =
+                (Stack::EMPTY, Spares::default(), true);
+        });
+    }
+}
+
+/// `act` must not drop a `Context`, nor run the user's code.
+#[inline]
+fn with_thread<R>(act: impl FnOnce(&mut Thread) -> R) -> R {
+    // Unlike `with`, this is inlined.
+    THREAD.try_with(|thread| act(&mut thread.borrow_mut())).expect("it has no destructor")
+}
+
+/// Runs `act` on the details of the innermost context that is `wanted`, if there is one.
+fn with_details<R>(wanted: fn(Scope) -> bool, act: impl FnOnce(&mut Details) -> R) -> Option<R> {
+    with_thread(|Thread { stack, spares, .. }| {
+        Some(act(stack.iter_mut().rfind(|context| wanted(context.scope))?.details_from(spares)))
+    })
+}
+
+/// The deadline and the priority that a call made here inherits.
+#[inline]
+pub(crate) fn inherited() -> (Tick, Priority) {
+    let of = |context: &Context| (context.deadline, context.priority);
+    with_thread(|thread| thread.stack.last().map_or((Tick::NEVER, Priority::Normal), of))
+}
+
+#[inline]
+pub(crate) fn deadline() -> Tick {
+    inherited().0
+}
+
+#[inline]
+pub(crate) fn is_nested() -> bool {
+    with_thread(|thread| !thread.stack.is_empty())
+}
+
+/// Calls in `code` see this deadline in place of their caller's.
+#[cfg(any(feature = "axum-0_8", feature = "tonic-0_14"))]
+pub(crate) fn with_deadline<R>(deadline: Tick, code: impl FnOnce() -> R) -> R {
+    Context::new(Scope::Transparent, deadline, inherited().1).enter(code)
+}
+
+impl Context {
+    #[inline]
+    pub(crate) fn new(scope: Scope, deadline: Tick, priority: Priority) -> Self {
+        Self { deadline, priority, scope, breaker: 0, details: Pooled(None) }
+    }
+
+    pub(crate) fn observer() -> Self {
+        Self::new(Scope::Observer, Tick::NEVER, Priority::Normal)
+    }
+
+    /// Like `enter`, for an observer, which passes its caller's deadline and priority on.
+    pub(crate) fn observe<R>(&mut self, code: impl FnOnce() -> R) -> R {
+        (self.deadline, self.priority) = inherited();
+        self.enter(code)
+    }
+
+    /// The context is in place while `code` runs. What was reported to it then goes on to its caller.
+    #[inline]
+    pub(crate) fn enter<R>(&mut self, code: impl FnOnce() -> R) -> R {
+        if let Some(details) = &mut self.details.0 {
+            details.report.age();
+        }
+        with_thread(|thread| {
+            if thread.stack.is_full() {
+                thread.grow_stack();
+            }
+            thread.stack.push(self);
+        });
+        let _leave = Leave(self);
+        code()
+    }
+
+    #[cold]
+    fn take_back(&mut self, details: Option<Box<Details>>) {
+        with_thread(|thread| thread.is_exiting.then(|| thread.stack.free_unused()));
+        if let Some(details) = details {
+            self.details.0.insert(details).pass_up(self.scope);
+        }
+    }
+
+    /// Whether anything has been reported to it, or asked of it.
+    #[inline]
+    pub(crate) fn has_details(&self) -> bool {
+        self.details.0.is_some()
+    }
+
+    /// For a context that is not on the stack.
+    fn details(&mut self) -> &mut Details {
+        with_thread(|thread| _ = self.details_from(&mut thread.spares));
+        self.details.0.get_or_insert_default()
+    }
+
+    fn details_from(&mut self, spares: &mut Spares) -> &mut Details {
+        self.details.0.get_or_insert_with(|| spares.details.pop().unwrap_or_default())
+    }
+}
+
+impl Thread {
+    #[cold]
+    fn grow_stack(&mut self) {
+        free_at_exit();
+        self.stack.grow();
+    }
+}
+
+/// Takes the context back off the stack, also in a panic.
+struct Leave<'a>(&'a mut Context);
+
+impl Drop for Leave<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let (details, is_exiting) = with_thread(|thread| (thread.stack.pop(), thread.is_exiting));
+        if details.is_some() || is_exiting {
+            self.0.take_back(details);
+        }
+    }
+}
+
+/// Polls a body, until it is ready or `until` has come.
+///
+/// Nested calls have timers for the same instant, which may not have fired when ours has. So the body
+/// is polled once more, knowing that the time has passed, and their fallbacks get to answer.
+#[inline]
+pub(crate) fn poll_in_time(
+    timer: &mut Timer,
+    until: Tick,
+    cx: &mut task::Context<'_>,
+    mut poll: impl FnMut(&mut task::Context<'_>) -> Poll<()>,
+) -> Poll<()> {
+    let mut _restore = None;
+    // A loop, so that the body's code is here once, and can be inlined.
+    while poll(cx).is_pending() {
+        let passed = with_thread(|thread| thread.passed);
+        if until <= passed {
+            return Poll::Ready(());
+        }
+        ready!(timer.poll_until(until, cx));
+        with_thread(|thread| thread.passed = until);
+        _restore = Some(OnDrop(move || with_thread(|thread| thread.passed = passed)));
+    }
+    Poll::Ready(())
+}

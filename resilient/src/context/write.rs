@@ -1,12 +1,12 @@
 //! Marks one step of a body as its write.
 
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{self, Poll, ready};
 
 use pin_project_lite::pin_project;
 
-use super::findings::Effect;
-use super::inbox::Overheard;
+use super::Context;
+use super::feedback::Effect;
 use super::writes::{Failure, Kind, Write};
 use crate::outcome::recognize::by_type;
 
@@ -37,7 +37,7 @@ use crate::outcome::recognize::by_type;
 pub fn write<T, E: 'static>(
     future: impl Future<Output = Result<T, E>>,
 ) -> impl Future<Output = Result<T, E>> {
-    Writing { future, write: None, nested: Overheard::default() }
+    Writing { future, write: None, nested: Context::observer() }
 }
 
 pin_project! {
@@ -45,22 +45,22 @@ pin_project! {
         #[pin]
         future: F,
         write: Option<Write>,
-        nested: Overheard,
+        nested: Context,
     }
 }
 
 impl<T, E: 'static, F: Future<Output = Result<T, E>>> Future for Writing<F> {
     type Output = Result<T, E>;
 
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+    fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let write = *this.write.get_or_insert_with(|| Write::begin(Kind::Plain));
-        let result = ready!(this.nested.during(|| this.future.poll(cx)));
+        let result = ready!(this.nested.observe(|| this.future.poll(cx)));
         // The attempt may end with another step's error, as after a `join!`. So a verdict that is known
         // here has the last word. And a nested call's last error says nothing of its earlier attempts.
         let may_be_unapplied = |error| by_type(error).is_none_or(|verdict| verdict.not_applied);
         if result.as_ref().is_err_and(|error| may_be_unapplied(error))
-            && this.nested.findings.effect == Effect::None
+            && this.nested.feedback().effect == Effect::None
         {
             write.fail(Failure::Step);
         }

@@ -87,7 +87,7 @@ pub(crate) enum Failure {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Record {
+pub(crate) struct WriteLog {
     pub(crate) writes: Writes,
     /// Under `idempotent = false`, the write that the attempt as a whole is for its callers.
     pub(crate) own: Option<Write>,
@@ -99,11 +99,9 @@ pub(crate) struct Record {
     failed_just_now: bool,
     /// Whether it has begun anything but a read, even if that was taken back.
     pub(crate) bars_hedges: bool,
-    /// Whether the call has read its `call_id` since its caller was last told.
-    pub(super) read_call_id: bool,
 }
 
-impl Record {
+impl WriteLog {
     pub(super) fn add(&mut self, writes: Writes) {
         self.writes = self.writes.plus(writes);
     }

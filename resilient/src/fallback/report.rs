@@ -2,17 +2,17 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{self, Poll};
 use std::time::Duration;
 
 use pin_project_lite::pin_project;
 
-use crate::context::findings::Source;
-use crate::context::inbox::Overheard;
+use crate::context::Context;
+use crate::context::feedback::{Feedback, Source};
 
 /// Runs `future`, and also says whether any call in it fell back, and whether it may have written.
 ///
-/// It sees nested calls at any depth, but not those in spawned tasks.
+/// It sees nested calls at any depth, and those in a task that [inherits](crate::deadline::inherit) from it.
 ///
 /// ```
 /// #[resilient::resilient(timeout = "1s", fallback = Ok(0))]
@@ -31,17 +31,20 @@ pub fn report<F: Future>(future: F) -> impl Future<Output = (F::Output, Report)>
 
 /// How an answer was produced. See [`report`].
 #[derive(Clone, Copy)]
-pub struct Report(pub(crate) Overheard);
+pub struct Report {
+    pub(crate) feedback: Feedback,
+    may_have_written: bool,
+}
 
 impl Report {
     /// Whether a fallback gave some part of the answer.
     pub fn fell_back(&self) -> bool {
-        self.0.findings.source != Source::Dependency
+        self.feedback.source != Source::Dependency
     }
 
     /// The age of the oldest stale value in the answer, if it has one.
     pub fn stale_age(&self) -> Option<Duration> {
-        let found = self.0.findings;
+        let found = self.feedback;
         (found.source == Source::Stale).then(|| Duration::from_nanos(found.stale_age))
     }
 
@@ -49,7 +52,7 @@ impl Report {
     ///
     /// After a failure, `false` means that running it again repeats no write that the library can see.
     pub fn may_have_written(&self) -> bool {
-        !self.0.writes.is_empty()
+        self.may_have_written
     }
 }
 
@@ -67,22 +70,25 @@ pin_project! {
     pub(crate) struct Reporting<F> {
         #[pin]
         future: F,
-        seen: Overheard,
+        context: Context,
     }
 }
 
 impl<F> Reporting<F> {
     pub(crate) fn new(future: F) -> Self {
-        Self { future, seen: Overheard::default() }
+        Self { future, context: Context::observer() }
     }
 }
 
 impl<F: Future> Future for Reporting<F> {
     type Output = (F::Output, Report);
 
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+    fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let polled = this.seen.during(|| this.future.poll(cx));
-        polled.map(|output| (output, Report(*this.seen)))
+        let polled = this.context.observe(|| this.future.poll(cx));
+        polled.map(|output| {
+            let (may_have_written, feedback) = (this.context.may_write(), this.context.feedback());
+            (output, Report { feedback, may_have_written })
+        })
     }
 }

@@ -12,8 +12,8 @@ use once_cell::sync::OnceCell;
 use super::order::{Order, Ticket};
 use crate::base::time::{Tick, nanos};
 use crate::call::{Call, Output};
-use crate::context::findings::Source;
-use crate::outcome::ending::{Ending, EndingKind};
+use crate::context::feedback::Source;
+use crate::outcome::call::{CallOutcome, OutcomeKind};
 
 /// Holds the last good value for each key, for `#[fallback(stale = .., key = ..)]`. Feature `stale`.
 ///
@@ -105,8 +105,8 @@ where
             self.ticket.step_back();
         }
         let entries = &self.cache.entries;
-        match (call.ending(), output) {
-            (Ending::Answered, Some(Ok(value))) if call.source() == Source::Dependency => {
+        match (call.outcome(), output) {
+            (CallOutcome::Answered, Some(Ok(value))) if call.source() == Source::Dependency => {
                 let (is_new, entry) =
                     (!entries.contains_key(&self.key), (value.clone(), Tick::now()));
                 self.ticket.apply(|| entries.insert(self.key, entry));
@@ -115,15 +115,15 @@ where
                     entries.run_pending_tasks();
                 }
             }
-            (Ending::Answered, _) => {}
-            (Ending::HealthyError, _) => self.ticket.apply(|| entries.invalidate(&self.key)),
+            (CallOutcome::Answered, _) => {}
+            (CallOutcome::HealthyError, _) => self.ticket.apply(|| entries.invalidate(&self.key)),
             _ => return Some(self),
         }
         None
     }
 
     /// If there is a young enough value to answer with, the call is over.
-    pub fn answer(self, call: &mut Call<'_>, on: &[EndingKind]) -> Option<V> {
+    pub fn answer(self, call: &mut Call<'_>, on: &[OutcomeKind]) -> Option<V> {
         if !call.matches(on) {
             return None;
         }

@@ -8,10 +8,9 @@ use super::opening::{Opening, Vote};
 use super::share::{Census, Demands, demand, share};
 use super::store::{Answer, Attendance};
 use crate::base::time::{MILLISECOND, Nanos, Tick, nanos};
-use crate::breaker::config::BreakerConfig;
+use crate::breaker::Breaker;
 use crate::breaker::state::Mode;
 use crate::registry::Registry;
-use crate::registry::breaker::Breaker;
 
 pub(super) const LONGEST_OVERRIDE: std::time::Duration =
     std::time::Duration::from_secs(7 * 24 * 60 * 60);
@@ -40,10 +39,8 @@ pub(super) struct Member {
 
 impl Member {
     pub(super) fn new(registry: Arc<Registry>, expected: u32) -> Self {
-        *registry.members.write() = Some(expected);
-        for breaker in registry.all_breakers().iter().filter(|breaker| breaker.config().shared) {
-            breaker.reconfigure(breaker.config().max_keys, BreakerConfig::clone);
-        }
+        *registry.environment.members.write() = Some(expected);
+        registry.all_breakers().iter().for_each(Breaker::refresh);
         let (parts, overrides) = Default::default();
         Self {
             registry,
@@ -65,7 +62,7 @@ impl Member {
                 name.clone(),
                 Reported { state, mode, calls: reading.calls, failed: reading.failed },
             );
-            if !reading.config.shared {
+            if !reading.settings.shared {
                 self.parts.remove(&name);
                 continue;
             }
@@ -79,7 +76,7 @@ impl Member {
             let part = self.parts.entry(name.clone()).or_insert_with(new);
             let arrived =
                 reading.arrivals - std::mem::replace(&mut part.arrivals, reading.arrivals);
-            part.asking = reading.config.max_rate.map(|(turns, per)| {
+            part.asking = reading.settings.max_rate.map(|(turns, per)| {
                 demand(arrived, elapsed, reading.waiting, f64::from(turns) / per.as_secs_f64())
             });
             let vote = part.opening.vote(&reading, now);
@@ -96,7 +93,7 @@ impl Member {
         (report, sums)
     }
 
-    pub(super) fn heed(&mut self, answer: &Answer, now: Tick) {
+    pub(super) fn follow(&mut self, answer: &Answer, now: Tick) {
         for (name, entry) in answer.overrides.iter().take(MOST_OVERRIDES) {
             let left = entry.until_ms.saturating_sub(answer.now_ms).saturating_mul(MILLISECOND);
             let is_sane = left <= nanos(LONGEST_OVERRIDE) && name.len() <= LONGEST_NAME;
@@ -116,7 +113,7 @@ impl Member {
         self.census.note(answer.present);
         let members = self.census.members();
         let (even, before) =
-            (1.0 / f64::from(members), self.registry.members.write().replace(members));
+            (1.0 / f64::from(members), self.registry.environment.members.write().replace(members));
         for (name, part) in &mut self.parts {
             let sum = |sum| answer.sum(sum, name);
             let demands = || {

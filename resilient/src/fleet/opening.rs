@@ -2,8 +2,9 @@
 
 use crate::base::counters::STEPS;
 use crate::base::time::{Nanos, SECOND, Tick};
+use crate::breaker::membership::Reading;
+use crate::breaker::settings::WindowSize;
 use crate::breaker::state::{Mode, Reason, State};
-use crate::registry::membership::Reading;
 
 /// A member that has had a success this lately, and no failure since, trusts its own route.
 const RECENT: Nanos = 5 * SECOND;
@@ -21,9 +22,9 @@ enum Evidence {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 enum FleetOpening {
     #[default]
-    Unheeded,
+    Unfollowed,
     /// This member has been open during it, and now probes for itself.
-    Heeded,
+    Followed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,13 +46,14 @@ pub(super) struct Opening {
 impl Opening {
     pub(super) fn vote(&mut self, reading: &Reading, now: Tick) -> Vote {
         let successes = reading.calls - reading.failed;
+        let counts_calls = matches!(reading.settings.window, WindowSize::Calls(_));
         // In a full window of calls the count stands still, and then any success in it may be new.
-        if successes > self.successes || (successes > 0 && reading.config.is_counted_in_calls()) {
+        if successes > self.successes || (successes > 0 && counts_calls) {
             self.succeeded_at = Some(now);
         }
         self.successes = successes;
 
-        let window = reading.config.step().saturating_mul(STEPS);
+        let window = reading.settings.step().saturating_mul(STEPS);
         let is_adopted = matches!(reading.last_change, Some((Reason::Fleet, _)));
         if reading.state == State::Closed {
             self.evidence = Evidence::Own;
@@ -72,19 +74,19 @@ impl Opening {
     /// Whether to open now, given the last round's votes.
     pub(super) fn adopts(&mut self, reading: &Reading, open: u64, voters: u64, now: Tick) -> bool {
         if open < 2 || open <= voters / 2 {
-            self.fleet_opening = FleetOpening::Unheeded;
+            self.fleet_opening = FleetOpening::Unfollowed;
             return false;
         }
         let succeeds = reading.failures_in_a_row == 0
             && self.succeeded_at.is_some_and(|at| now.since(at) < RECENT);
         let adopts = reading.state == State::Closed
-            && self.fleet_opening == FleetOpening::Unheeded
+            && self.fleet_opening == FleetOpening::Unfollowed
             && !succeeds;
         if adopts {
             self.evidence = Evidence::NotOwn;
         }
         if adopts || reading.state != State::Closed {
-            self.fleet_opening = FleetOpening::Heeded;
+            self.fleet_opening = FleetOpening::Followed;
         }
         adopts
     }
@@ -93,13 +95,13 @@ impl Opening {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::breaker::config::BreakerConfig;
+    use crate::breaker::settings::BreakerConfig;
 
     const NOW: Tick = Tick(100 * SECOND);
 
     fn reading(state: State, reason: Reason, seconds_ago: u64) -> Reading {
         Reading {
-            config: BreakerConfig::new(),
+            settings: BreakerConfig::new().given.settings().into(),
             state,
             mode: Mode::Automatic,
             last_change: Some((reason, Tick(NOW.0 - seconds_ago * SECOND))),
@@ -171,8 +173,9 @@ mod tests {
         for (config, failed, adopts) in
             [(by_time, 1, true), (by_calls.clone(), 1, false), (by_calls, 20, true)]
         {
+            let settings = config.shown.settings().into();
             let own =
-                Reading { config, calls: 20, failed, ..reading(State::Closed, Reason::Reset, 9) };
+                Reading { settings, calls: 20, failed, ..reading(State::Closed, Reason::Reset, 9) };
             let mut opening = Opening::default();
             for now in [NOW, NOW.after(RECENT)] {
                 opening.vote(&own, now);

@@ -73,7 +73,7 @@ impl Task {
             self.member.go_alone(Tick::now());
             return Duration::from_millis(ROUND_MS);
         };
-        self.member.heed(&answer, Tick::now());
+        self.member.follow(&answer, Tick::now());
         Duration::from_millis(ROUND_MS - answer.now_ms % ROUND_MS + self.offset_ms)
     }
 

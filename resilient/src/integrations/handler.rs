@@ -1,15 +1,14 @@
 //! Lets a handler that has written finish, when its time runs out or its caller hangs up.
 
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{self, Poll};
 
 use tokio::runtime::Handle;
 use tracing::Instrument;
 
 use crate::base::time::{MILLISECOND, Nanos, Tick};
 use crate::context::deadline::Within;
-use crate::context::inbox::Overheard;
-use crate::context::time_left;
+use crate::context::{self, Context};
 
 /// The deadline moves this much early, so that it does not pass in the middle of a poll.
 const LEAD: Nanos = 5 * MILLISECOND;
@@ -18,31 +17,28 @@ const LEAD: Nanos = 5 * MILLISECOND;
 pub(super) struct Handler<F: Future + Send + 'static> {
     /// `None` once it has returned or panicked.
     future: Option<Pin<Box<F>>>,
-    seen: Overheard,
+    context: Context,
     limit: Nanos,
 }
 
 impl<F: Future + Send + 'static> Handler<F> {
     pub(super) fn new(future: F, limit: Nanos) -> Self {
-        Self { future: Some(Box::pin(future)), seen: Overheard::default(), limit }
-    }
-
-    fn has_written(&self) -> bool {
-        !self.seen.writes.is_empty()
+        Self { future: Some(Box::pin(future)), context: Context::observer(), limit }
     }
 }
 
 impl<F: Future + Send + 'static> Future for Handler<F> {
     type Output = F::Output;
 
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+    fn poll(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<F::Output> {
         // The handler's calls share its deadline, and would otherwise end there before it is moved.
-        let deadline = time_left::deadline();
-        let is_overdue = self.has_written() && Tick::now().after(LEAD) >= deadline;
-        let _shown = is_overdue.then(|| time_left::show(deadline.after(self.limit)));
+        let deadline = context::deadline();
+        let is_overdue = self.context.has_written() && Tick::now().after(LEAD) >= deadline;
+        let shown = if is_overdue { deadline.after(self.limit) } else { deadline };
 
         let mut future = self.future.take().expect("polled after its end");
-        let polled = self.seen.during(|| future.as_mut().poll(cx));
+        let polled =
+            context::with_deadline(shown, || self.context.observe(|| future.as_mut().poll(cx)));
         self.future = polled.is_pending().then_some(future);
         polled
     }
@@ -50,7 +46,7 @@ impl<F: Future + Send + 'static> Future for Handler<F> {
 
 impl<F: Future + Send + 'static> Drop for Handler<F> {
     fn drop(&mut self) {
-        let unfinished = self.future.take().filter(|_| self.has_written());
+        let unfinished = self.future.take().filter(|_| self.context.has_written());
         let (Some(future), Ok(runtime)) = (unfinished, Handle::try_current()) else { return };
         let (rest, limit_ms) = (Within::new(self.limit, 0, future), self.limit / MILLISECOND);
         let finish = async move {

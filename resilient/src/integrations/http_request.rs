@@ -9,10 +9,10 @@ use once_cell::sync::Lazy;
 
 use super::headers::{self, SHOULD_RETRY};
 use super::http_status;
-use crate::context::findings::{Findings, When};
+use crate::context::feedback::{Feedback, When};
 use crate::context::keys::{KeyedRequest, Precedent};
 use crate::context::writes::{Failure, Kind, Write};
-use crate::context::{inbox, notes};
+use crate::context::{history, report};
 use crate::outcome::verdict::Verdict;
 
 static HASHER: Lazy<RandomState> = Lazy::new(RandomState::new);
@@ -51,7 +51,7 @@ impl Sending {
         let key =
             headers.get("idempotency-key").filter(|key| !key.as_bytes().trim_ascii().is_empty());
         if let Some(key) = key {
-            let is_repeat = match notes::check_key(keyed(method, url, key)) {
+            let is_repeat = match history::check_key(keyed(method, url, key)) {
                 Precedent::OtherKey => return Err(KeyChanged),
                 precedent => precedent == Precedent::SameKey,
             };
@@ -65,7 +65,7 @@ impl Sending {
         let is_conditional = [IF_MATCH, IF_NONE_MATCH, IF_UNMODIFIED_SINCE]
             .iter()
             .any(|name| headers.contains_key(name));
-        inbox::bar_hedges();
+        report::bar_hedges();
         let write = (is_conditional || !method.is_idempotent()).then(|| Write::begin(Kind::Plain));
         Ok(Self { write, url: hash_of(url), is_repeat: false })
     }
@@ -86,7 +86,7 @@ impl Sending {
         let verdict = http_status::verdict(status, headers);
         if verdict.peer_gave_up {
             // The verdict says so too, but the caller may wrap the error in one that hides its verdict.
-            Findings { gave_up: When::JustNow, ..Findings::default() }.send();
+            Feedback { gave_up: When::JustNow, ..Feedback::default() }.send();
         }
         // After a redirect, the response is to another request, and the write has been applied.
         let is_refused = status.as_u16() >= 400 && self.write.is_some() && hash_of(url) == self.url;

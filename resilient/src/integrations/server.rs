@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::handler::Handler;
 use crate::base::time::{MILLISECOND, Nanos, nanos};
 use crate::context::deadline::Within;
-use crate::context::findings::When;
+use crate::context::feedback::When;
 use crate::fallback::report::Reporting;
 use crate::outcome::error::Error;
 
@@ -42,7 +42,7 @@ impl Limits {
         let dropped = (callers - margin / 2).min(self.limit);
         let handler = Handler::new(handler, self.limit);
         let (output, report) = Reporting::new(Within::new(shown, dropped - shown, handler)).await;
-        Served { output, nested_gave_up: report.0.findings.gave_up != When::Never }
+        Served { output, nested_gave_up: report.feedback.gave_up != When::Never }
     }
 }
 

@@ -19,12 +19,12 @@ use tower_service::Service;
 
 use self::sealed::{Idempotence, Judge, Keying};
 use crate::call::Call;
+use crate::call::setup::Setup;
 use crate::context::write;
 use crate::outcome::classify::Classify;
 use crate::outcome::error::Error;
 use crate::outcome::verdict::Verdict;
 use crate::policy::Policy;
-use crate::site::setup::Setup;
 
 /// Runs each request through a [`Policy`]. Every service that it makes shares the policy's state.
 ///
@@ -182,7 +182,7 @@ impl<T, E: Classify> Judge<T, E> for ByError {
 
 impl<T, E, F: Fn(&Result<T, E>) -> Verdict> Judge<T, E> for F {
     fn verdict(&self, result: &Result<T, E>) -> Verdict {
-        self(result).taken_at_its_word()
+        self(result)
     }
 }
 

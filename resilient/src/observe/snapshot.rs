@@ -8,7 +8,7 @@ use super::function_stats::FunctionStats;
 use crate::breaker::state::Mode;
 use crate::breaker::stats::{Counts, Stats};
 use crate::registry;
-use crate::retry::budget::BudgetStats;
+use crate::retry::ledger::BudgetStats;
 
 /// Reads every named breaker and budget, and every function that has been called.
 ///

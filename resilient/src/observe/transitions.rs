@@ -22,7 +22,7 @@ use crate::registry;
 /// # }
 /// ```
 pub fn transitions() -> Transitions {
-    Transitions { receiver: registry::current().feed.subscribe(), missed: 0 }
+    Transitions { receiver: registry::current().environment.feed.subscribe(), missed: 0 }
 }
 
 /// The receiver that [`transitions`] returns.

@@ -21,7 +21,6 @@ impl ConfigError {
         Err(Self { message: format!("`{setting}` is {value:?}, but must be {range}") })
     }
 
-    #[cfg(feature = "serde")]
     pub(crate) fn new(message: String) -> Self {
         Self { message }
     }

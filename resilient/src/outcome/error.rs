@@ -48,7 +48,7 @@ impl fmt::Debug for Name {
     }
 }
 
-/// Why a breaker turned a call away.
+/// Why a breaker turned a call away. The figures are of one size, so that it is passed in registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Refusal {
     Open {
@@ -56,15 +56,15 @@ pub(crate) enum Refusal {
     },
     ForcedOpen,
     Full {
-        max_concurrent: u32,
+        max_concurrent: u64,
     },
     Overloaded {
-        limit: u32,
+        limit: u64,
     },
-    NoTurn {
+    NoToken {
         wait: Nanos,
     },
-    /// `retry_until` ended the wait for a place or a turn.
+    /// `retry_until` ended the wait for a slot or a token.
     StoppedWaiting,
 }
 
@@ -72,7 +72,7 @@ impl Refusal {
     /// How long it will go on, if that is known.
     pub(crate) fn lasts(self) -> Option<Nanos> {
         match self {
-            Self::Open { cooldown_left: wait } | Self::NoTurn { wait } => Some(wait),
+            Self::Open { cooldown_left: wait } | Self::NoToken { wait } => Some(wait),
             Self::ForcedOpen
             | Self::Full { .. }
             | Self::Overloaded { .. }
@@ -183,7 +183,7 @@ impl fmt::Display for Refusal {
             Self::Overloaded { limit } => {
                 write!(f, "busy: the dependency is overloaded, and the adaptive limit is {limit}")
             }
-            Self::NoTurn { wait } => {
+            Self::NoToken { wait } => {
                 write!(f, "busy: under max_rate, the next turn is in {:.1?}", time(wait))
             }
         }

@@ -1,9 +1,10 @@
 //! Plain values that say how an attempt or a call went.
 
+pub(crate) mod attempt;
+pub(crate) mod call;
 pub(crate) mod cause;
 pub(crate) mod classify;
 pub(crate) mod config_error;
-pub(crate) mod ending;
 pub(crate) mod error;
 pub(crate) mod priority;
 pub(crate) mod recognize;

@@ -5,11 +5,11 @@
 /// Waiting calls go in order of priority, and then of arrival.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Priority {
-    /// May use 80% of the places, and at least one.
+    /// May use 80% of the slots, and at least one.
     Low,
-    /// May use every place, or 90% of them if a `High` call was seen within the breaker's window.
+    /// May use every slot, or 90% of them if a `High` call was seen within the breaker's window.
     #[default]
     Normal,
-    /// May use every place.
+    /// May use every slot.
     High,
 }

@@ -158,11 +158,6 @@ impl Verdict {
     pub(crate) fn is_plain_success(&self) -> bool {
         self.health == Health::Healthy && !self.asks_for_retry()
     }
-
-    /// As the user's `classify` gave it: if it does not ask for a retry, nothing else will.
-    pub(crate) fn taken_at_its_word(self) -> Self {
-        if self.asks_for_retry() { self } else { Self { retry: Retry::No, not_before: 0, ..self } }
-    }
 }
 
 impl PartialEq for Verdict {

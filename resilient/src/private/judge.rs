@@ -88,8 +88,3 @@ pub fn retry_if(verdict: Verdict, retry: bool) -> Verdict {
 pub fn record_if(verdict: Verdict, record: bool) -> Verdict {
     Verdict { health: if record { Health::RecordedFailure } else { Health::Healthy }, ..verdict }
 }
-
-#[inline]
-pub fn classified(verdict: Verdict) -> Verdict {
-    verdict.taken_at_its_word()
-}

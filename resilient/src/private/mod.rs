@@ -13,14 +13,12 @@ mod used_up;
 
 pub use argument::{Argument, CloneArgument, Repeatable, clone_argument};
 pub use conversion::{Conversion, Converts, DoesNotConvert};
-pub use judge::{ByClassify, ByDefault, ByDeref, Delegate, Judge, classified, record_if, retry_if};
+pub use judge::{ByClassify, ByDefault, ByDeref, Delegate, Judge, record_if, retry_if};
 pub use labelled::{IsError, IsNoError, Labelled};
 pub use returns::{Answer, Answers, Fallible, Returns, TakesError, never, returns};
 pub use used_up::{Lender, LendsNothing, Rewinds};
 
 pub use inventory::submit;
-#[cfg(feature = "serde")]
-pub use linkme;
 
 pub use crate::__list_site as list_site;
 
@@ -30,11 +28,7 @@ pub use crate::__list_site as list_site;
 #[macro_export]
 macro_rules! __list_site {
     ($site:ident) => {
-        // linkme allows two of clippy's lints, which the user may forbid. What clippy builds never runs.
-        #[cfg(not(clippy))]
-        #[$crate::__private::linkme::distributed_slice($crate::__private::RESILIENT_SITES)]
-        #[linkme(crate = $crate::__private::linkme)]
-        static LISTED: &$crate::__private::Site = &$site;
+        $crate::__private::submit!($crate::__private::Listed(&$site));
     };
 }
 
@@ -46,15 +40,14 @@ macro_rules! __list_site {
 }
 
 pub use crate::call::Call;
-pub use crate::call::admit::Admitted;
+pub use crate::call::name::Naming;
+pub use crate::call::plan::Plan;
 pub use crate::call::settle::Step;
+pub use crate::call::setup::Setup;
+#[cfg(feature = "serde")]
+pub use crate::call::site::Listed;
+pub use crate::call::site::Site;
 pub use crate::call::until::Until;
-pub use crate::outcome::ending::EndingKind;
+pub use crate::outcome::call::OutcomeKind;
 pub use crate::outcome::recognize::Known;
 pub use crate::registry::tuning::{Declared, Given};
-#[cfg(feature = "serde")]
-pub use crate::site::RESILIENT_SITES;
-pub use crate::site::Site;
-pub use crate::site::name::Naming;
-pub use crate::site::plan::Plan;
-pub use crate::site::setup::Setup;

@@ -10,7 +10,7 @@ use super::tuning::{Declared, Tuning};
 use crate::base::counters::{Counters, Spread};
 use crate::base::sync::RwLock;
 use crate::base::throttle::Throttle;
-use crate::outcome::ending::EndingKind;
+use crate::outcome::call::OutcomeKind;
 
 /// A function and a policy may have the same name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,16 +38,17 @@ pub(crate) enum CallEvent {
 
 pub(crate) const CALL_EVENTS: usize = CallEvent::FellBack as usize + 1;
 
-impl From<EndingKind> for CallEvent {
-    fn from(ending: EndingKind) -> Self {
+impl From<OutcomeKind> for CallEvent {
+    #[inline]
+    fn from(ending: OutcomeKind) -> Self {
         match ending {
-            EndingKind::Answered => Self::Succeeded,
-            EndingKind::HealthyError => Self::HealthyError,
-            EndingKind::Failure | EndingKind::NotApplied => Self::Failed,
-            EndingKind::Timeout => Self::TimedOut,
-            EndingKind::Deadline => Self::DeadlineExceeded,
-            EndingKind::Open => Self::Open,
-            EndingKind::Busy => Self::Busy,
+            OutcomeKind::Answered => Self::Succeeded,
+            OutcomeKind::HealthyError => Self::HealthyError,
+            OutcomeKind::Failure | OutcomeKind::NotApplied => Self::Failed,
+            OutcomeKind::Timeout => Self::TimedOut,
+            OutcomeKind::Deadline => Self::DeadlineExceeded,
+            OutcomeKind::Open => Self::Open,
+            OutcomeKind::Busy => Self::Busy,
         }
     }
 }
@@ -63,6 +64,7 @@ pub(crate) struct Function {
     /// The keys of the newest policy of this name.
     pub(crate) declared: RwLock<Option<Declared>>,
     pub(crate) timeout_warnings: Throttle,
+    pub(crate) plan_warnings: Throttle,
 }
 
 impl Function {
@@ -74,6 +76,7 @@ impl Function {
             tuning: RwLock::default(),
             declared: RwLock::default(),
             timeout_warnings: Throttle::new(),
+            plan_warnings: Throttle::new(),
         }
     }
 
@@ -86,7 +89,7 @@ impl Function {
         self.name.map_or("Policy", String::as_str)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn count(&self, event: CallEvent) {
         self.counts.increment(event as usize);
     }

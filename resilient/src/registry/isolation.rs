@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::Registry;
-use super::budget::Budget;
+use crate::retry::budget::Budget;
 
 /// Spares a build that has the feature on, but never isolates, from reading the thread-local.
 static EVER_ISOLATED: AtomicBool = AtomicBool::new(false);

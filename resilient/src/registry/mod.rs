@@ -1,54 +1,62 @@
-//! Breakers, budgets and functions, and the names that they go by.
+//! Breakers, budgets and functions, by name.
 
-pub(crate) mod admission;
-pub(crate) mod breaker;
-pub(crate) mod budget;
-pub(crate) mod by_name;
 #[cfg(feature = "chaos")]
 pub(crate) mod faults;
 pub(crate) mod function;
 #[cfg(feature = "testing")]
 pub(crate) mod isolation;
-mod keyed;
-#[cfg(feature = "fleet")]
-pub(crate) mod membership;
-pub(crate) mod permit;
-#[cfg(all(test, resilient_loom))]
-mod races;
-mod recording;
-mod shelf;
-mod statistics;
 pub(crate) mod tuning;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use once_cell::sync::Lazy;
 
-use self::breaker::Breaker;
-use self::budget::Budget;
 use self::function::Functions;
-use self::shelf::{Shelf, Tenure};
 use crate::base::sync::RwLock;
-use crate::breaker::config::BreakerConfig;
-use crate::breaker::feed::Feed;
+use crate::breaker::Breaker;
+use crate::breaker::layers::Environment;
+use crate::breaker::settings::BreakerConfig;
+use crate::outcome::config_error::ConfigError;
 use crate::outcome::error::Name;
+use crate::retry::budget::{Budget, Tenure};
+
+/// The process-wide breaker of this name, created with the defaults on first use.
+///
+/// It lives as long as the process. For a breaker per host or tenant, use
+/// [`for_key`](Breaker::for_key), which is bounded.
+pub fn breaker(name: impl AsRef<str>) -> Breaker {
+    current().breaker(name.as_ref())
+}
+
+/// The process-wide retry budget of this name, created with the defaults on first use.
+pub fn budget(name: impl AsRef<str>) -> Budget {
+    current().budget(name.as_ref())
+}
+
+impl Breaker {
+    /// Makes a breaker outside the registry, for a library or a struct to own.
+    ///
+    /// It appears in [`transitions`](crate::transitions) and the log, but not in
+    /// [`snapshot`](crate::snapshot).
+    pub fn new(name: impl AsRef<str>, config: BreakerConfig) -> Result<Self, ConfigError> {
+        Self::owned(name.as_ref(), config.shown, current().environment.clone())
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Registry {
-    breakers: Shelf<breaker::Shared>,
-    budgets: Shelf<budget::Shared>,
+    pub(crate) environment: Arc<Environment>,
+    breakers: RwLock<BTreeMap<Box<str>, Breaker>>,
     pub(crate) functions: Functions,
-    /// From a file's `[defaults]`.
-    pub(crate) defaults: RwLock<BreakerConfig>,
+    /// Whether the last file had any section. Its lock lets only one file be loaded at a time.
+    #[cfg(feature = "serde")]
+    pub(crate) file_had_sections: crate::base::sync::Mutex<bool>,
     #[cfg(feature = "chaos")]
     pub(crate) faults: faults::Faults,
-    /// The size of the fleet, once the process has joined one. It stays after the process leaves.
-    pub(crate) members: RwLock<Option<u32>>,
     /// Alive while a `Fleet` is.
     #[cfg(feature = "fleet")]
     pub(crate) membership: RwLock<std::sync::Weak<()>>,
-    pub(crate) feed: Feed,
 }
 
 static GLOBAL: Lazy<Arc<Registry>> = Lazy::new(Arc::default);
@@ -67,32 +75,31 @@ pub(crate) fn isolated() -> Option<Arc<Registry>> {
     None
 }
 
-fn new_id() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
-    NEXT.fetch_add(1, Relaxed)
-}
-
 impl Registry {
     pub(crate) fn breaker(self: &Arc<Self>, name: &str) -> Breaker {
-        Breaker(self.breakers.get_or_create(name, Tenure::ForGood, || {
+        if let Some(known) = self.breakers.read().get(name) {
+            return known.clone();
+        }
+        let new = || {
             let name = if Arc::ptr_eq(self, &GLOBAL) {
                 Name::Static(Box::leak(Box::new(name.to_owned())))
             } else {
                 Name::Shared(name.to_owned().into())
             };
-            Breaker::registered(name, self).0
-        }))
+            Breaker::registered(name, self.environment.clone())
+        };
+        self.breakers.write().entry(name.into()).or_insert_with(new).clone()
     }
 
-    fn budget(self: &Arc<Self>, name: &str, tenure: Tenure) -> Budget {
-        Budget(self.budgets.get_or_create(name, tenure, || Budget::registered(name, self).0))
+    pub(crate) fn budget(&self, name: &str) -> Budget {
+        self.environment.budgets.get(name, Tenure::ForGood)
     }
 
     pub(crate) fn all_breakers(&self) -> Vec<Breaker> {
-        self.breakers.all(Breaker)
+        self.breakers.read().values().cloned().collect()
     }
 
     pub(crate) fn all_budgets(&self) -> Vec<Budget> {
-        self.budgets.all(Budget)
+        self.environment.budgets.all()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::base::time::Nanos;
+use crate::base::time::{Nanos, nanos};
 use crate::retry::hedge::Hedge;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -25,6 +25,13 @@ pub enum Given {
     /// As something other than a duration that is known beforehand.
     Yes,
     As(Nanos),
+    Percentile,
+}
+
+impl From<Hedge> for Given {
+    fn from(hedge: Hedge) -> Self {
+        if let Hedge::After(delay) = hedge { Self::As(nanos(delay)) } else { Self::Percentile }
+    }
 }
 
 /// The keys that decide what a file may change. It can't add a key: the code may have no way to
@@ -57,6 +64,37 @@ impl Declared {
     pub(crate) fn waits(&self) -> bool {
         self.retries != Given::No || self.persist != Given::No
     }
+
+    /// The rules that the macro applies to literals, for a `Policy` and for a file.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        let known = |key, given| match given {
+            Given::As(length) => Some((key, Duration::from_nanos(length))),
+            Given::No | Given::Yes | Given::Percentile => None,
+        };
+        let (timeout, deadline) =
+            (known("timeout", self.timeout), known("deadline", self.deadline));
+        let limits = || timeout.into_iter().chain(deadline);
+        if let Some((key, _)) = limits().find(|(_, limit)| limit.is_zero()) {
+            return Err(format!("a `{key}` of zero would fail every call; lengthen it"));
+        }
+        let backoffs = known("backoff", self.backoff).zip(known("max_backoff", self.max_backoff));
+        for ((short, length), (long, limit)) in timeout.zip(deadline).into_iter().chain(backoffs) {
+            if length > limit {
+                return Err(format!(
+                    "`{short}` would be {length:?}, which is longer than `{long}` at {limit:?}; set both"
+                ));
+            }
+        }
+        match known("hedge", self.hedge) {
+            Some((_, delay)) => limits().find(|(_, limit)| delay >= *limit).map_or(Ok(()), |(key, limit)| {
+                Err(format!("a `hedge` of {delay:?} would never start before the `{key}` of {limit:?}; shorten it"))
+            }),
+            None if self.hedge == Given::Percentile && self.breaker == Given::No => {
+                Err("a percentile for `hedge` needs a `breaker`; write a time, such as \"50ms\"".into())
+            }
+            None => Ok(()),
+        }
+    }
 }
 
 impl Tuning {
@@ -71,6 +109,20 @@ impl Tuning {
             backoff_factor: self.backoff_factor.filter(|_| code.waits()),
             jitter: self.jitter.filter(|_| code.waits()),
             hedge: self.hedge.filter(|_| code.hedge != Given::No),
+        }
+    }
+
+    /// The code's keys, with the values that it gives them.
+    #[cfg(feature = "serde")]
+    pub(crate) fn over(self, code: &Declared) -> Declared {
+        let or = |tuned: Option<Duration>, given| tuned.map_or(given, |it| Given::As(nanos(it)));
+        Declared {
+            timeout: or(self.timeout, code.timeout),
+            deadline: or(self.deadline, code.deadline),
+            backoff: or(self.backoff, code.backoff),
+            max_backoff: or(self.max_backoff, code.max_backoff),
+            hedge: self.hedge.map_or(code.hedge, Given::from),
+            ..*code
         }
     }
 

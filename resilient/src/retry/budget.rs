@@ -1,213 +1,142 @@
-//! The cap on retries that all callers of one dependency share.
+//! A retry budget's public handle, and the budgets by name.
 
-use std::ops::AddAssign;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::collections::BTreeMap;
+use std::fmt;
+use std::panic::Location;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
-use crate::base::counters::{Counters, Ring, Spread};
-use crate::base::sync::{Mutex, MutexGuard};
-use crate::base::time::{SECOND, Tick};
+use super::ledger::{BudgetConfig, BudgetStats, Ledger};
+use crate::base::spelling::ConfiguredNames;
+use crate::base::sync::RwLock;
+use crate::base::time::Tick;
 use crate::outcome::config_error::ConfigError;
 
-/// Over the last 10 s, retries may number `reserve + ratio × first attempts`.
-///
-/// ```
-/// # use resilient::BudgetConfig;
-/// resilient::budget("orders").configure(BudgetConfig::new().ratio(0.1).reserve(20))?;
-/// # Ok::<(), resilient::ConfigError>(())
-/// ```
-#[derive(Clone, Debug, PartialEq)]
-#[must_use]
-pub struct BudgetConfig {
-    ratio: f64,
-    reserve: u32,
+#[derive(Default)]
+pub(crate) struct Budgets {
+    by_name: RwLock<BTreeMap<Box<str>, Named>>,
+    pub(crate) configured: ConfiguredNames,
 }
 
-impl Default for BudgetConfig {
-    fn default() -> Self {
-        Self::new()
+#[derive(Default)]
+struct Named {
+    shared: Weak<Shared>,
+    kept: Option<Budget>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Tenure {
+    ForGood,
+    /// For the budget of a breaker that the user owns, and may drop.
+    WhileInUse,
+}
+
+impl Budgets {
+    pub(crate) fn get(self: &Arc<Self>, name: &str, tenure: Tenure) -> Budget {
+        if let Some(kept) = self.by_name.read().get(name).and_then(|named| named.kept.clone()) {
+            return kept;
+        }
+        let mut by_name = self.by_name.write();
+        let named = by_name.entry(name.into()).or_default();
+        let new = || Budget::new(name, Arc::downgrade(self));
+        let budget = named.shared.upgrade().map_or_else(new, Budget);
+        named.shared = Arc::downgrade(&budget.0);
+        if tenure == Tenure::ForGood {
+            named.kept = Some(budget.clone());
+        }
+        budget
+    }
+
+    pub(crate) fn all(&self) -> Vec<Budget> {
+        self.by_name.read().values().filter_map(|it| it.shared.upgrade()).map(Budget).collect()
     }
 }
 
-impl BudgetConfig {
-    /// Each setting, for the log.
-    #[cfg(feature = "serde")]
-    pub(crate) fn described(&self) -> Vec<(&'static str, String)> {
-        vec![("ratio", self.ratio.to_string()), ("reserve", self.reserve.to_string())]
-    }
+/// A handle to a retry budget, from [`budget`](crate::budget()). Clones are cheap, and share it.
+#[derive(Clone)]
+pub struct Budget(Arc<Shared>);
 
-    /// The defaults, which each method states.
-    pub const fn new() -> Self {
-        Self { ratio: 0.1, reserve: 20 }
-    }
-
-    /// The retries that each first attempt earns. From 0 to 10; default 0.1.
-    pub const fn ratio(mut self, ratio: f64) -> Self {
-        self.ratio = ratio;
-        self
-    }
-
-    /// The retries allowed whatever the traffic, so that a quiet service has some. Default 20.
-    pub const fn reserve(mut self, retries: u32) -> Self {
-        self.reserve = retries;
-        self
-    }
-
-    pub(crate) fn validate(&self) -> Result<(), ConfigError> {
-        let valid = (0.0..=10.0).contains(&self.ratio);
-        ConfigError::unless(valid, "ratio", self.ratio, "from 0 to 10 (for 10%, write 0.1)")
-    }
-
-    fn allowance(&self, usage: Usage) -> u64 {
-        // The nudge undoes rounding, which leaves 0.29 × 100 just under 29.
-        u64::from(self.reserve) + (self.ratio * usage.first_attempts as f64 + 1e-6) as u64
-    }
+struct Shared {
+    id: u64,
+    name: Box<str>,
+    ledger: Ledger,
+    home: Weak<Budgets>,
+    is_spell_check_due: AtomicBool,
 }
 
-/// How much of a budget a retry may draw on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Claim {
-    Whole,
-    /// For a key whose retries keep failing. It leaves the rest to the other keys.
-    Half,
-    /// For a hedge. Going without one is no trouble, and is not counted as a denial.
-    Optional,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-struct Usage {
-    first_attempts: u64,
-    retries: u64,
-}
-
-impl AddAssign for Usage {
-    fn add_assign(&mut self, other: Self) {
-        self.first_attempts += other.first_attempts;
-        self.retries += other.retries;
-    }
-}
-
-struct Account {
-    config: BudgetConfig,
-    window: Ring<Usage>,
-    first_attempts_seen: u64,
-    granted: u64,
-    denied: u64,
-}
-
-/// A budget's counts, shared between threads.
-pub(crate) struct Ledger {
-    /// Counted without the lock, and put into the window by whoever takes it next.
-    first_attempts: Counters<1>,
-    /// When the window's newest step ends.
-    turns_at: AtomicU64,
-    account: Mutex<Account>,
-}
-
-impl Ledger {
-    pub(crate) fn new(now: Tick) -> Self {
-        let window = Ring::new(now, SECOND);
-        Self {
-            first_attempts: Counters::new(Spread::PerThread),
-            turns_at: AtomicU64::new(window.turns_at().0),
-            account: Mutex::new(Account {
-                config: BudgetConfig::new(),
-                window,
-                first_attempts_seen: 0,
-                granted: 0,
-                denied: 0,
-            }),
+impl Drop for Shared {
+    fn drop(&mut self) {
+        let Some(home) = self.home.upgrade() else { return };
+        let mut by_name = home.by_name.write();
+        // The name may have been taken up again since its last user went.
+        if by_name.get(&self.name).is_some_and(|named| named.shared.strong_count() == 0) {
+            by_name.remove(&self.name);
         }
     }
+}
 
-    pub(crate) fn configure(&self, config: BudgetConfig) {
-        self.account.lock().config = config;
+impl Budget {
+    pub(crate) fn unnamed() -> Self {
+        Self::new("", Weak::new())
     }
 
-    pub(crate) fn config(&self) -> BudgetConfig {
-        self.account.lock().config.clone()
+    fn new(name: &str, home: Weak<Budgets>) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let (id, ledger) = (NEXT_ID.fetch_add(1, Relaxed), Ledger::new(Tick::now()));
+        Self(Arc::new(Shared {
+            id,
+            name: name.into(),
+            ledger,
+            home,
+            is_spell_check_due: true.into(),
+        }))
     }
 
-    pub(crate) fn stats(&self, now: Tick) -> BudgetStats {
-        let account = self.account_at(now);
-        let usage = account.window.sum();
-        BudgetStats {
-            first_attempts: usage.first_attempts,
-            retries: usage.retries,
-            available: account.config.allowance(usage).saturating_sub(usage.retries),
-            total_retries: account.granted,
-            total_denied: account.denied,
-        }
+    /// Its name.
+    #[inline]
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Replaces what code has set, and keeps the counts. Each key of its entry in a file wins over `config`.
+    pub fn configure(&self, config: BudgetConfig) -> Result<(), ConfigError> {
+        config.validate().map_err(|error| error.of("budget", self.name()))?;
+        self.0.home.upgrade().inspect(|home| home.configured.insert(self.name()));
+        self.0.ledger.configure(config);
+        Ok(())
+    }
+
+    /// Its settings.
+    pub fn config(&self) -> BudgetConfig {
+        self.0.ledger.config()
+    }
+
+    /// How much of it is in use.
+    pub fn stats(&self) -> BudgetStats {
+        self.0.ledger.stats(Tick::now())
     }
 
     #[inline]
-    pub(crate) fn count_first_attempt(&self, now: Tick) {
-        if now.0 >= self.turns_at.load(Relaxed) {
-            drop(self.account_at(now));
-        }
-        self.first_attempts.increment(0);
+    pub(crate) fn id(&self) -> u64 {
+        self.0.id
     }
 
-    /// Checks and subtracts under one lock, so that racing callers cannot overdraw it.
-    pub(crate) fn try_withdraw(&self, claim: Claim, now: Tick) -> bool {
-        let mut account = self.account_at(now);
-        let usage = account.window.sum();
-        let allowance = account.config.allowance(usage);
-        let allowed = usage.retries < if claim == Claim::Half { allowance / 2 } else { allowance };
-        if allowed {
-            account.window.add(Usage { first_attempts: 0, retries: 1 });
-            account.granted += 1;
-        } else if claim != Claim::Optional {
-            account.denied += 1;
-        }
-        allowed
+    #[inline]
+    pub(crate) fn ledger(&self) -> &Ledger {
+        &self.0.ledger
     }
 
-    #[cold]
-    fn account_at(&self, now: Tick) -> MutexGuard<'_, Account> {
-        let mut account = self.account.lock();
-        let [seen] = self.first_attempts.all();
-        let first_attempts = seen - std::mem::replace(&mut account.first_attempts_seen, seen);
-        account.window.add(Usage { first_attempts, retries: 0 });
-        account.window.advance(now);
-        self.turns_at.store(account.window.turns_at().0, Relaxed);
-        account
+    #[inline]
+    pub(crate) fn check_spelling(&self, used_at: &Location<'_>) {
+        let Shared { is_spell_check_due, home, .. } = &*self.0;
+        if let Some(home) = is_spell_check_due.load(Relaxed).then(|| home.upgrade()).flatten() {
+            home.configured.check(is_spell_check_due, "budget", self.name(), used_at);
+        }
     }
 }
 
-/// A budget at one moment, from [`Budget::stats`](crate::Budget::stats).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
-pub struct BudgetStats {
-    first_attempts: u64,
-    retries: u64,
-    available: u64,
-    total_retries: u64,
-    total_denied: u64,
-}
-
-impl BudgetStats {
-    /// First attempts in the last 10 s.
-    pub fn first_attempts(&self) -> u64 {
-        self.first_attempts
-    }
-
-    /// Retries granted in the last 10 s.
-    pub fn retries(&self) -> u64 {
-        self.retries
-    }
-
-    /// The retries that it would grant now. Zero means drained.
-    pub fn available(&self) -> u64 {
-        self.available
-    }
-
-    /// Retries granted since it was created.
-    pub fn total_retries(&self) -> u64 {
-        self.total_retries
-    }
-
-    /// Retries denied since it was created.
-    pub fn total_denied(&self) -> u64 {
-        self.total_denied
+impl fmt::Debug for Budget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Budget").field("name", &self.name()).finish_non_exhaustive()
     }
 }

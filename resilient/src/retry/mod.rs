@@ -4,3 +4,4 @@ pub(crate) mod backoff;
 pub(crate) mod budget;
 pub(crate) mod decision;
 pub(crate) mod hedge;
+pub(crate) mod ledger;

@@ -69,7 +69,7 @@ fn policy(layer: &Layer, name: &'static str) -> Policy {
 
 async fn by_the_library(script: &Script) -> Trace {
     let _guard = isolate();
-    let names = ["outer", "middle", "inner"];
+    let names = [(); 3].map(|()| fresh_name());
     let policies =
         script.layers.iter().zip(names).map(|(layer, name)| policy(layer, name)).collect();
     let run = Run {
@@ -80,7 +80,7 @@ async fn by_the_library(script: &Script) -> Trace {
         hedges: 0.into(),
     };
     let result = tokio::time::timeout(ms(script.dropped_at), run.call(0)).await.ok();
-    assert!(resilient::snapshot().breakers().all(|(_, stats)| stats.in_flight() == 0));
+    assert!(names.iter().all(|name| resilient::breaker(name).stats().in_flight() == 0));
     Trace {
         result,
         ended_at: run.clock.elapsed_ms(),

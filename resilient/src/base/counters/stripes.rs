@@ -43,7 +43,7 @@ impl<T: Default> Stripes<T> {
     }
 
     /// Adds one to a count in this thread's stripe, and gives the stripe.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn increment(&self, count: impl FnOnce(&T) -> &AtomicU64) -> &T {
         let Some(Padded(stripe)) =
             self.owned.get(threads::number_if_known()).and_then(OnceBox::get)
@@ -95,7 +95,7 @@ impl<const N: usize> Counters<N> {
         Self(Stripes::new(spread))
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn increment(&self, index: usize) {
         self.0.increment(|counts| &counts.0[index]);
     }

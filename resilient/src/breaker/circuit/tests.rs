@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::base::time::{MILLISECOND, SECOND};
+use crate::breaker::settings::BreakerConfig;
 
 struct Unheard;
 
@@ -12,33 +13,36 @@ impl Sink for Unheard {
 }
 
 fn circuit(config: BreakerConfig) -> Circuit {
-    Circuit::new(config.consecutive_failures(1), Mode::Automatic, Spread::Single, Tick(0))
+    let settings = config.consecutive_failures(1).shown.settings().into();
+    Circuit::new(settings, Mode::Automatic, Spread::Single, Tick(0))
 }
 
 fn fail(circuit: &Circuit) {
     let pass = circuit.admit(Tick(0), None, &Unheard).unwrap();
-    let failure = Finished { started: Tick(0), ended: Tick(0), limit: None, end: End::Failed };
-    circuit.tally.begin(Lane::Unlimited);
-    circuit.record(circuit.tally.end(Lane::Unlimited), pass, failure, &Unheard);
+    let failure =
+        Finished { started: Tick(0), ended: Tick(0), limit: None, end: AttemptOutcome::Failed };
+    circuit.tally.begin(Lane::Uncounted);
+    circuit.record(circuit.tally.end(Lane::Uncounted), pass, failure, &Unheard);
 }
 
 #[test]
 fn a_gate_survives_packing() {
-    for gate in [Gate::Closed { period: 7 }, Gate::Open { until: Tick(7) }, Gate::AskTheMachine] {
+    for gate in [Gate::Closed { generation: 7 }, Gate::Open { until: Tick(7) }, Gate::AskTheMachine]
+    {
         assert_eq!(Gate::unpack(gate.pack()), gate);
     }
 }
 
 #[test]
-fn a_closed_breaker_gives_quick_passes_until_its_window_turns() {
+fn a_closed_breaker_needs_no_lock_until_its_window_turns() {
     let circuit = circuit(BreakerConfig::new());
-    let pass = Pass { period: 0, role: Role::Call };
-    assert_eq!(circuit.quick_pass(Tick(3 * SECOND - 1)), Some(pass));
-    assert_eq!(circuit.quick_pass(Tick(3 * SECOND)), None);
+    let pass = Pass { generation: 0, role: Role::Call };
+    assert_eq!(circuit.admit_without_lock(Tick(3 * SECOND - 1)), Some(Ok(pass)));
+    assert_eq!(circuit.admit_without_lock(Tick(3 * SECOND)), None);
     assert_eq!(circuit.pass_in_hindsight(), pass);
 
     fail(&circuit);
-    assert_eq!(circuit.quick_pass(Tick(0)), None);
+    assert!(matches!(circuit.admit_without_lock(Tick(0)), Some(Err(_))));
     assert_eq!(circuit.pass_in_hindsight().role, Role::Bystander);
 }
 
@@ -59,11 +63,11 @@ fn a_success_is_tallied_unless_it_is_slow() {
     assert_eq!(circuit(BreakerConfig::new()).slow_threshold(), None);
     let circuit = circuit(BreakerConfig::new().slow_calls(Duration::from_millis(9), 1.0));
     // This thread's stripe takes part from the next time that the lock is taken.
-    circuit.tally.begin(Lane::Unlimited);
+    circuit.tally.begin(Lane::Uncounted);
     circuit.change_quietly(Tick(0), |_| ());
     let is_tallied = |ran| {
-        circuit.tally.begin(Lane::Unlimited);
-        circuit.try_tally(circuit.tally.end(Lane::Unlimited), 0, ran, Tick(ran))
+        circuit.tally.begin(Lane::Uncounted);
+        circuit.try_tally(circuit.tally.end(Lane::Uncounted), 0, ran, Tick(ran))
     };
     assert!(is_tallied(8 * MILLISECOND) && !is_tallied(9 * MILLISECOND));
     assert_eq!(circuit.tally.close().micros, 8_000);
@@ -71,8 +75,15 @@ fn a_success_is_tallied_unless_it_is_slow() {
 
 #[test]
 fn the_machine_is_quiet_only_while_its_share_of_failures_is_too_low_to_open_it() {
-    let mut machine = Machine::new(BreakerConfig::new().min_calls(99), Mode::Automatic, Tick(0));
-    let quiet_after = [End::Succeeded, End::Succeeded, End::Failed, End::Failed].map(|end| {
+    let settings = BreakerConfig::new().min_calls(99).shown.settings().into();
+    let mut machine = Machine::new(settings, Mode::Automatic, Tick(0));
+    let quiet_after = [
+        AttemptOutcome::Succeeded,
+        AttemptOutcome::Succeeded,
+        AttemptOutcome::Failed,
+        AttemptOutcome::Failed,
+    ]
+    .map(|end| {
         let pass = machine.admit(Tick(0), None).unwrap();
         machine.record(pass, Finished { started: Tick(0), ended: Tick(0), limit: None, end });
         machine.quiet_until()

@@ -16,6 +16,7 @@ use tower_service::Service;
 use super::replay::Replay;
 use super::reply::{judged, verdict_at_headers};
 use super::timeout::{TIMEOUT, time_left, timeout_in};
+use crate::base::time::Limit;
 use crate::base::time::nanos;
 use crate::call::Call;
 use crate::call::settle::Step;
@@ -63,7 +64,7 @@ impl ClientLayer {
         let mut setup = self.policy.setup();
         // A request's own timeout is for the whole call, and does not start over with each attempt.
         let asked_for = timeout_in(&head.headers).map(nanos);
-        setup.plan.deadline = setup.plan.deadline.into_iter().chain(asked_for).min();
+        setup.plan.deadline = asked_for.map_or(Limit::NONE, Limit::of).min(setup.plan.deadline);
         let hedge = self.policy.hedge.filter(|_| replay.is_whole());
 
         let attempt = || {
@@ -79,15 +80,14 @@ impl ClientLayer {
             Err(status) => status.classify(),
         };
         let mut call = Call::new(&setup);
-        let driving =
-            call.drive(hedge, attempt, classify, |call, attempt, output, seen| match output {
-                Some(Ok(response)) if verdict_at_headers(&response).is_none() => {
-                    let response = response.map(|body| judged(body, call.remainder(attempt)));
-                    call.settle_as(attempt, Some(Ok(response)), seen)
-                }
-                _ if replay.rewind() => call.settle_as(attempt, output, seen),
-                _ => Step::Done(call.settle_as_last(attempt, output, seen)),
-            });
+        let driving = call.drive(hedge, attempt, classify, |call, output, seen| match output {
+            Some(Ok(response)) if verdict_at_headers(&response).is_none() => {
+                let response = response.map(|body| judged(body, call.pass_permit_to_response()));
+                call.settle_as(Some(Ok(response)), seen)
+            }
+            _ if replay.rewind() => call.settle_as(output, seen),
+            _ => Step::Done(call.settle_as_last(output, seen)),
+        });
         let output = driving.await;
         call.give_up_if_failed();
         call.finish(output, Status::from)

@@ -9,7 +9,7 @@ use http_body::Frame;
 use tonic::Status;
 use tonic::body::Body;
 
-use crate::call::remainder::Remainder;
+use crate::call::response::ResponsePermit;
 use crate::outcome::classify::Classify;
 use crate::outcome::verdict::Verdict;
 
@@ -28,12 +28,12 @@ pub(super) fn verdict_at_headers(response: &Response<Body>) -> Option<Verdict> {
 }
 
 /// Passes the body on unchanged, and tells the breaker how it ends.
-pub(super) fn judged(body: Body, remainder: Remainder) -> Body {
-    Body::new(Judged(Some((body, remainder))))
+pub(super) fn judged(body: Body, permit: ResponsePermit) -> Body {
+    Body::new(Judged(Some((body, permit))))
 }
 
 /// `None` once the deadline has ended it.
-struct Judged(Option<(Body, Remainder)>);
+struct Judged(Option<(Body, ResponsePermit)>);
 
 impl http_body::Body for Judged {
     type Data = Bytes;
@@ -43,20 +43,20 @@ impl http_body::Body for Judged {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let Some((body, remainder)) = &mut self.0 else { return Poll::Ready(None) };
-        if let Poll::Ready(expired) = remainder.poll_deadline(cx) {
+        let Some((body, permit)) = &mut self.0 else { return Poll::Ready(None) };
+        if let Poll::Ready(expired) = permit.poll_deadline(cx) {
             self.0 = None;
             return Poll::Ready(Some(Err(expired.into())));
         }
         let next = ready!(Pin::new(body).poll_frame(cx));
         match &next {
             Some(Ok(frame)) => match frame.trailers_ref().map(Status::from_header_map) {
-                None => remainder.note_item(),
-                Some(status) => remainder.end(status.map_or(Verdict::failure(), |s| s.classify())),
+                None => permit.note_item(),
+                Some(status) => permit.end(status.map_or(Verdict::failure(), |s| s.classify())),
             },
-            Some(Err(status)) => remainder.end(status.classify()),
+            Some(Err(status)) => permit.end(status.classify()),
             // Unless trailers came first.
-            None => remainder.end(Verdict::failure()),
+            None => permit.end(Verdict::failure()),
         }
         Poll::Ready(next)
     }

@@ -1,0 +1,219 @@
+//! The one way to get a permit: ask the circuit, and then the limiter.
+
+use std::panic::Location;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use super::circuit::machine::Role;
+use super::circuit::tally::Lane;
+use super::limit::scheduler::Decision;
+use super::limit::{Arrival, Waiter};
+use super::permit::{Permit, RawPermit, lane};
+use super::stats::meter::Event;
+use super::{Breaker, Shared};
+use crate::base::time::{Limit, Tick};
+use crate::base::timer::Timer;
+use crate::context;
+use crate::context::feedback::Feedback;
+use crate::context::parent::{self, Parent};
+use crate::outcome::error::{Error, Refusal, Stop};
+use crate::outcome::priority::Priority;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Request {
+    pub(crate) purpose: Purpose,
+    pub(crate) priority: Priority,
+    /// It waits no longer than this, and the attempt ends by then.
+    pub(crate) deadline: Tick,
+    /// The attempt's own limit: its `timeout`, or else its call's `deadline`.
+    pub(crate) limit: Limit,
+}
+
+/// A request, and the attempt that it is nested in on the same breaker.
+#[derive(Clone, Debug)]
+pub(super) struct Applicant {
+    pub(super) request: Request,
+    pub(super) parent: Option<Arc<Parent>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Attempt,
+    /// For a stream, which has kept the slot of its last attempt.
+    Reopening,
+    /// It never waits.
+    Immediate,
+    /// It never waits, and goes only if the breaker is closed and the dependency is not overloaded.
+    /// Going without is not counted as a refusal.
+    Hedge,
+}
+
+impl Request {
+    /// When an attempt that starts now must end.
+    #[inline]
+    pub(super) fn until(&self, now: Tick) -> Tick {
+        self.limit.from(now).min(self.deadline)
+    }
+}
+
+impl Applicant {
+    fn parents_probe(&self) -> Option<u64> {
+        self.parent.as_ref().filter(|parent| !parent.has_ended())?.probe
+    }
+}
+
+pub(crate) enum Acquire<'a> {
+    Granted,
+    Refused(Refusal),
+    Queued(Box<Queued<'a>>),
+}
+
+/// A request that is waiting for a slot or a token. It holds no pass, and so no probe.
+pub(crate) struct Queued<'a> {
+    breaker: &'a Breaker,
+    applicant: Applicant,
+    waiter: Waiter<'a>,
+    timer: Timer,
+}
+
+impl Breaker {
+    /// Asks to make one attempt, where neither the attribute nor a [`Policy`](crate::Policy) fits.
+    /// It never waits for a slot or a turn.
+    ///
+    /// ```
+    /// # use resilient::Verdict;
+    /// # fn ping() -> bool { true }
+    /// let permit = resilient::breaker("ledger").try_acquire()?;
+    /// permit.record(if ping() { Verdict::healthy() } else { Verdict::failure() });
+    /// # Ok::<(), resilient::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn try_acquire(&self) -> Result<Permit, Error> {
+        self.check_spelling(Location::caller());
+        let request = Request {
+            purpose: Purpose::Immediate,
+            priority: context::inherited().1,
+            deadline: Tick::NEVER,
+            limit: Limit::NONE,
+        };
+        let mut permit = None;
+        let refusal = match (self.acquire(request, Tick::now(), &mut permit), permit) {
+            (_, Some(permit)) => return Ok(Permit(permit.into_owned())),
+            (Acquire::Refused(refusal), None) => refusal,
+            (_, None) => Refusal::StoppedWaiting,
+        };
+        // This error is `not_applied`, and must not be taken for an earlier write's.
+        Feedback::default().send();
+        Err(Error::new(Stop::Refused(refusal), Some(self.shared_name())))
+    }
+
+    /// A permit that is granted replaces what is in `permit`. To return it would copy it twice, which
+    /// was measured to add a third to the time of a healthy call.
+    #[inline(always)]
+    pub(crate) fn acquire<'a>(
+        &'a self,
+        request: Request,
+        now: Tick,
+        permit: &mut Option<RawPermit<'a>>,
+    ) -> Acquire<'a> {
+        let pass = match self.0.circuit.admit_without_lock(now).transpose() {
+            Ok(pass) => pass,
+            Err(refusal) => return Acquire::Refused(self.refuse(request.purpose, refusal, now)),
+        };
+        let parent = parent::on(self.0.id);
+        match pass {
+            Some(pass) if !self.0.limiter.is_limiting() && permit.is_none() => {
+                let applicant = Applicant { request, parent };
+                *permit = Some(RawPermit::new(self, pass, None, applicant, now));
+                self.0.circuit.tally.begin(Lane::Uncounted);
+                Acquire::Granted
+            }
+            _ => self.acquire_under_locks(Applicant { request, parent }, now, permit),
+        }
+    }
+
+    #[cold]
+    fn acquire_under_locks<'a>(
+        &'a self,
+        applicant: Applicant,
+        now: Tick,
+        permit: &mut Option<RawPermit<'a>>,
+    ) -> Acquire<'a> {
+        let Shared { circuit, limiter, .. } = &*self.0;
+        let purpose = applicant.request.purpose;
+        let refuse = |refusal| Acquire::Refused(self.refuse(purpose, refusal, now));
+        let pass = match circuit.admit(now, applicant.parents_probe(), self) {
+            Ok(pass) if purpose == Purpose::Hedge && pass.role != Role::Call => {
+                circuit.release(pass);
+                return refuse(Refusal::Open { cooldown_left: 0 });
+            }
+            Ok(pass) => pass,
+            Err(refusal) => return refuse(refusal),
+        };
+        self.each_meter(|meter| meter.advance(now));
+        let is_probe = matches!(pass.role, Role::Probe(_));
+        let arrive =
+            || limiter.arrive(applicant.clone(), is_probe, || circuit.tally.uncounted(), now);
+        let slot = match limiter.is_limiting().then(arrive) {
+            None => None,
+            Some(Arrival::Granted(slot)) => Some(slot),
+            Some(Arrival::Refused(refusal)) => {
+                circuit.release(pass);
+                return refuse(refusal);
+            }
+            Some(Arrival::Queued(waiter)) => {
+                circuit.release(pass);
+                let timer = Timer::default();
+                return Acquire::Queued(Box::new(Queued {
+                    breaker: self,
+                    applicant,
+                    waiter,
+                    timer,
+                }));
+            }
+        };
+        circuit.tally.begin(lane(slot));
+        *permit = Some(RawPermit::new(self, pass, slot, applicant, now));
+        Acquire::Granted
+    }
+
+    #[inline]
+    fn refuse(&self, purpose: Purpose, refusal: Refusal, now: Tick) -> Refusal {
+        if purpose != Purpose::Hedge {
+            self.count(Event::Refused, now);
+        }
+        refusal
+    }
+}
+
+impl<'a> Queued<'a> {
+    /// Once it is ready, drop it.
+    pub(crate) fn poll(&mut self, cx: &Context<'_>) -> Poll<Result<RawPermit<'a>, Refusal>> {
+        let Self { breaker, applicant, waiter, timer } = self;
+        let (breaker, circuit) = (*breaker, &breaker.0.circuit);
+        loop {
+            let now = Tick::now();
+            let decision = waiter.poll(cx.waker(), || circuit.tally.uncounted(), now);
+            // The permit has the slot before a subscriber to the log can panic.
+            let permit =
+                decision.map(|slot| RawPermit::unused(breaker, slot, applicant.clone(), now));
+            // After the waker is in place, or the breaker could open unnoticed in between.
+            let refusal = match (circuit.admit(now, applicant.parents_probe(), breaker), permit) {
+                (Err(refusal), _) => refusal,
+                (Ok(pass), Decision::Granted(permit)) => {
+                    return Poll::Ready(Ok(permit.begin(pass)));
+                }
+                (Ok(pass), Decision::Refused(refusal)) => {
+                    circuit.release(pass);
+                    refusal
+                }
+                (Ok(pass), Decision::Wait(until)) => {
+                    circuit.release(pass);
+                    ready!(timer.poll_until(until, cx));
+                    continue;
+                }
+            };
+            return Poll::Ready(Err(breaker.refuse(applicant.request.purpose, refusal, now)));
+        }
+    }
+}

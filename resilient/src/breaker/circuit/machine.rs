@@ -1,0 +1,355 @@
+//! Every decision that a breaker makes. Pure: the time is an argument, and transitions are values.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::stall::{Stall, nearly_timed_out};
+use super::streaks::Streaks;
+use super::tally::Batch;
+use super::window::{Counted, Results, Window};
+use crate::base::time::{Nanos, Tick};
+use crate::breaker::settings::Settings;
+use crate::breaker::state::{Mode, Reason, State};
+use crate::outcome::attempt::AttemptOutcome;
+use crate::outcome::error::Refusal;
+
+/// Permission for one attempt. Its result counts only in the generation that gave it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Pass {
+    pub(crate) generation: u64,
+    pub(crate) role: Role,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Call,
+    Probe(u32),
+    /// Nested in a probe: it can fail the probe, but not pass it.
+    InProbe,
+    /// It would have been refused but for `Mode::Observe`, and decides nothing.
+    Bystander,
+}
+
+/// An attempt that has ended.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Finished {
+    pub(crate) started: Tick,
+    pub(crate) ended: Tick,
+    /// Its own `timeout`, else its call's own `deadline`.
+    pub(crate) limit: Option<Nanos>,
+    pub(crate) end: AttemptOutcome,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Change {
+    pub(crate) from: State,
+    pub(crate) to: State,
+    pub(crate) reason: Reason,
+    pub(crate) at: Tick,
+    pub(crate) window: Results,
+}
+
+#[derive(Debug, Default)]
+struct Probes {
+    /// Numbers and start times, oldest first.
+    running: VecDeque<(u32, Tick)>,
+    admitted: u32,
+    succeeded: u32,
+}
+
+#[derive(Debug)]
+pub(crate) struct Machine {
+    settings: Arc<Settings>,
+    mode: Mode,
+    state: State,
+    /// When `state` was entered.
+    since: Tick,
+    /// Goes up with every transition and reset.
+    generation: u64,
+    failed_probes: u32,
+    probes: Probes,
+    streaks: Streaks,
+    /// Attempts that have begun and not ended, from any generation.
+    running: u64,
+    window: Window,
+    stall: Stall,
+    /// Transitions that nobody has announced yet, oldest first.
+    pub(crate) changes: VecDeque<Change>,
+    pub(crate) last_change: Option<Change>,
+}
+
+impl Machine {
+    pub(crate) fn new(settings: Arc<Settings>, mode: Mode, now: Tick) -> Self {
+        Self {
+            mode,
+            state: if mode == Mode::ForcedOpen { State::Open } else { State::Closed },
+            since: now,
+            generation: 0,
+            failed_probes: 0,
+            probes: Probes::default(),
+            streaks: Streaks::default(),
+            running: 0,
+            window: Window::new(&settings, now),
+            stall: Stall::new(settings.step(), now),
+            changes: VecDeque::new(),
+            last_change: None,
+            settings,
+        }
+    }
+
+    pub(crate) fn settings(&self) -> &Arc<Settings> {
+        &self.settings
+    }
+
+    pub(crate) fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    pub(crate) fn state(&self) -> State {
+        self.state
+    }
+
+    pub(crate) fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    pub(crate) fn results(&self) -> Results {
+        self.window.results()
+    }
+
+    pub(crate) fn failures_in_a_row(&self) -> u64 {
+        self.streaks.failures.length
+    }
+
+    pub(crate) fn turns_at(&self) -> Tick {
+        self.window.turns_at()
+    }
+
+    /// Takes the number of attempts that are running, as of the window's newest step.
+    pub(crate) fn note_running(&mut self, running: u64) {
+        self.window.grow(running as i64 - self.running as i64);
+        self.running = running;
+    }
+
+    /// When the cooldown ends, if the state is open. `None` if it is forced open.
+    pub(crate) fn open_until(&self) -> Option<Tick> {
+        (self.mode != Mode::ForcedOpen).then(|| self.since.after(self.cooldown()))
+    }
+
+    fn cooldown(&self) -> Nanos {
+        self.settings.cooldown_after(self.failed_probes)
+    }
+
+    /// Applies the passing of time. Every method below expects it to have been called.
+    pub(crate) fn advance(&mut self, now: Tick) {
+        self.window.advance(now);
+        if self.state == State::Open {
+            if let Some(until) = self.open_until().filter(|until| *until <= now) {
+                self.enter(State::HalfOpen, Reason::CooldownOver, until);
+            }
+        }
+    }
+
+    /// `in_probe` is the generation of an enclosing probe.
+    pub(crate) fn admit(&mut self, now: Tick, in_probe: Option<u64>) -> Result<Pass, Refusal> {
+        let role = match self.state {
+            State::Closed => Ok(Role::Call),
+            State::Open => Err(self.open_until().map_or(Refusal::ForcedOpen, |until| {
+                Refusal::Open { cooldown_left: until.since(now) }
+            })),
+            State::HalfOpen if in_probe == Some(self.generation) => Ok(Role::InProbe),
+            State::HalfOpen => self.admit_probe(now).ok_or(Refusal::Open { cooldown_left: 0 }),
+        };
+        let role = if self.mode == Mode::Observe { role.unwrap_or(Role::Bystander) } else { role? };
+        Ok(Pass { generation: self.generation, role })
+    }
+
+    fn admit_probe(&mut self, now: Tick) -> Option<Role> {
+        let cooldown = self.cooldown();
+        let Probes { running, admitted, succeeded } = &mut self.probes;
+        while running.front().is_some_and(|(_, started)| now.since(*started) >= cooldown) {
+            running.pop_front();
+        }
+        (running.len() as u32 + *succeeded < self.settings.probes).then(|| {
+            *admitted = admitted.wrapping_add(1);
+            running.push_back((*admitted, now));
+            Role::Probe(*admitted)
+        })
+    }
+
+    /// Takes back a pass, freeing its probe slot if it has one.
+    pub(crate) fn release(&mut self, pass: Pass) {
+        if pass.generation == self.generation {
+            self.probes.running.retain(|(number, _)| pass.role != Role::Probe(*number));
+        }
+    }
+
+    /// Judges an attempt, and returns how it was counted.
+    pub(crate) fn record(&mut self, pass: Pass, attempt: Finished) -> Counted {
+        let Finished { started, ended, limit, end } = attempt;
+        let ran = ended.since(started);
+        let counts = pass.generation == self.generation && pass.role != Role::Bystander;
+
+        self.running = self.running.saturating_sub(1);
+        // One from before the window was emptied takes nothing from what has begun since.
+        self.window.grow(-i64::from(counts));
+
+        let mut hung = nearly_timed_out(ran, limit);
+        if counts {
+            match end {
+                AttemptOutcome::TimedOut | AttemptOutcome::CutShort => {
+                    hung |= self.stall.unanswered(started, ended, limit)
+                }
+                AttemptOutcome::Succeeded | AttemptOutcome::Failed | AttemptOutcome::Ignored => {
+                    self.stall.answered(ended)
+                }
+                AttemptOutcome::Outrun | AttemptOutcome::Relayed => {}
+            }
+        }
+        let outcome = Counted {
+            end: if end == AttemptOutcome::CutShort && hung {
+                AttemptOutcome::TimedOut
+            } else {
+                end
+            },
+            slow: !matches!(
+                end,
+                AttemptOutcome::Ignored | AttemptOutcome::Outrun | AttemptOutcome::Relayed
+            ) && ran >= self.settings.slow_threshold(),
+        };
+        if !counts {
+            return outcome;
+        }
+
+        if end == AttemptOutcome::Succeeded {
+            self.stall.healthy(1, ran / 1_000, ended);
+        }
+        if pass.role != Role::Call {
+            self.record_probe(pass, outcome, ended);
+        } else if outcome.is_bad() || outcome.end == AttemptOutcome::Succeeded {
+            self.record_call(outcome, started, ended);
+        }
+        outcome
+    }
+
+    fn record_probe(&mut self, pass: Pass, outcome: Counted, now: Tick) {
+        self.release(pass);
+        if outcome.is_bad() {
+            self.failed_probes = self.failed_probes.saturating_add(1);
+            self.enter(State::Open, Reason::ProbeFailed, now);
+        } else if outcome.end == AttemptOutcome::Succeeded && pass.role != Role::InProbe {
+            self.probes.succeeded += 1;
+            self.close_if_probed(now);
+        }
+    }
+
+    fn close_if_probed(&mut self, now: Tick) {
+        if self.probes.succeeded >= self.settings.probes {
+            self.enter(State::Closed, Reason::ProbesSucceeded, now);
+        }
+    }
+
+    fn record_call(&mut self, outcome: Counted, started: Tick, now: Tick) {
+        self.window.add(outcome, 1);
+        if outcome.is_bad() {
+            self.streaks.add_bad(outcome, started);
+        } else {
+            self.streaks = Streaks::after_good(now);
+        }
+        if let Some(reason) = self.reason_to_open(now) {
+            self.enter(State::Open, reason, now);
+        }
+    }
+
+    fn reason_to_open(&self, now: Tick) -> Option<Reason> {
+        let Self { settings, streaks, running, .. } = self;
+        let by_window = self.rate_reached(self.window.failure_rate()).or_else(|| {
+            let is_lasting =
+                streaks.bad.reaches(settings.min_calls, *running, settings.failure_rate)
+                    && now.since(streaks.bad_since) >= settings.step();
+            is_lasting.then_some(Reason::Outage)
+        });
+        by_window.filter(|_| self.results().calls >= settings.min_calls.into()).or_else(|| {
+            let length = settings.consecutive_failures?;
+            let is_reached = streaks.failures.reaches(length, *running, settings.failure_rate);
+            is_reached.then_some(Reason::ConsecutiveFailures)
+        })
+    }
+
+    fn rate_reached(&self, failure_rate: f64) -> Option<Reason> {
+        if failure_rate >= self.settings.failure_rate {
+            return Some(Reason::FailureRate);
+        }
+        let Results { calls, slow, .. } = self.results();
+        (slow as f64 / calls as f64 >= self.settings.slow_calls?.1).then_some(Reason::SlowCallRate)
+    }
+
+    /// Until when no number of fast successes could open it. Those need not be judged one by one,
+    /// and may come later through `record_batch`, provided that nothing else comes between.
+    pub(crate) fn quiet_until(&self) -> Option<Tick> {
+        // Each success is one result fewer to come, so those to come excuse nothing here.
+        let Results { calls, failed, .. } = self.results();
+        (self.state == State::Closed && self.rate_reached(failed as f64 / calls as f64).is_none())
+            .then(|| self.window.turns_at())
+    }
+
+    pub(crate) fn record_batch(&mut self, batch: Batch) {
+        if batch.count > 0 {
+            self.window.add(Counted::HEALTHY, batch.count);
+            self.streaks = Streaks::after_good(batch.latest);
+            self.stall.answered(batch.latest);
+            self.stall.healthy(batch.count, batch.micros, batch.latest);
+        }
+    }
+
+    pub(crate) fn configure(&mut self, settings: Arc<Settings>, now: Tick) {
+        self.window.configure(&settings);
+        self.stall.resize(settings.step());
+        self.settings = settings;
+        // Fewer probes may be asked for than have already succeeded.
+        self.close_if_probed(now);
+        self.advance(now);
+    }
+
+    pub(crate) fn set_mode(&mut self, mode: Mode, now: Tick) {
+        let before = std::mem::replace(&mut self.mode, mode);
+        if mode == Mode::ForcedOpen {
+            self.enter(State::Open, Reason::ModeChanged, now);
+        } else if before == Mode::ForcedOpen {
+            self.enter(State::Closed, Reason::ModeChanged, now);
+        }
+    }
+
+    #[cfg(feature = "fleet")]
+    pub(crate) fn adopt_opening(&mut self, now: Tick) {
+        if self.state == State::Closed {
+            self.enter(State::Open, Reason::Fleet, now);
+        }
+    }
+
+    pub(crate) fn reset(&mut self, now: Tick) {
+        if self.mode == Mode::ForcedOpen {
+            self.window.clear();
+        } else {
+            self.enter(State::Closed, Reason::Reset, now);
+        }
+    }
+
+    fn enter(&mut self, to: State, reason: Reason, at: Tick) {
+        let from = std::mem::replace(&mut self.state, to);
+        if from != to {
+            let change = Change { from, to, reason, at, window: self.results() };
+            self.changes.push_back(change);
+            self.last_change = Some(change);
+        }
+        self.since = at;
+        self.generation += 1;
+        self.probes = Probes::default();
+        self.streaks = Streaks::default();
+        self.stall.answered(at);
+        if to == State::Closed {
+            self.failed_probes = 0;
+            self.window.clear();
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Where a breaker's settings and its mode come from.
+//!
+//! Each source keeps a layer of its own, and the layers are merged key by key: the library's defaults,
+//! the file's `[defaults]`, `configure`, and then the breaker's entry in the file. So taking one away
+//! needs no undoing.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Breaker;
+use super::feed::Feed;
+use super::settings::{BreakerConfig, Layer};
+use super::state::{Mode, Modes};
+use crate::base::spelling::ConfiguredNames;
+use crate::base::sync::{Mutex, RwLock};
+use crate::base::time::Tick;
+use crate::outcome::config_error::ConfigError;
+use crate::outcome::error::Name;
+use crate::retry::budget::Budgets;
+
+/// What all the breakers of a process, or of an isolated test, have in common.
+#[derive(Default)]
+pub(crate) struct Environment {
+    pub(crate) file: RwLock<Arc<FileLayers>>,
+    /// Held from checking a layer to storing it, so that two valid changes can't add up to a wrong one.
+    pub(crate) changing: Mutex<()>,
+    /// The size of the fleet, once the process has joined one. It stays after the process leaves.
+    pub(crate) members: RwLock<Option<u32>>,
+    pub(crate) feed: Feed,
+    pub(crate) configured: ConfiguredNames,
+    pub(crate) budgets: Arc<Budgets>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct FileLayers {
+    pub(crate) defaults: Layer,
+    pub(crate) entries: BTreeMap<String, Layer>,
+}
+
+impl FileLayers {
+    fn around(&self, name: &str, code: &Layer) -> Layer {
+        self.entries.get(name).unwrap_or(&Layer::EMPTY).over(code).over(&self.defaults)
+    }
+
+    pub(crate) fn check(&self, name: &str, code: &Layer) -> Result<(), ConfigError> {
+        self.around(name, code).check().map_err(|error| error.of("breaker", name))
+    }
+}
+
+/// What one breaker has been given. A new key starts with a copy.
+#[derive(Clone, Default)]
+pub(super) struct Layers {
+    code: Arc<Layer>,
+    pub(super) modes: Modes,
+    /// The file and the fleet don't reach a breaker that its user owns.
+    pub(super) is_registered: bool,
+}
+
+impl Layers {
+    fn file(&self, environment: &Environment) -> Arc<FileLayers> {
+        if self.is_registered { environment.file.read().clone() } else { Arc::default() }
+    }
+
+    pub(super) fn members(&self, environment: &Environment) -> Option<u32> {
+        environment.members.read().filter(|_| self.is_registered)
+    }
+}
+
+impl Breaker {
+    pub(crate) fn registered(name: Name, environment: Arc<Environment>) -> Self {
+        let settings = environment.file.read().around(name.as_str(), &Layer::EMPTY).settings();
+        let layers = Layers { is_registered: true, ..Layers::default() };
+        Self::build(name, environment, layers, settings.into(), None)
+    }
+
+    pub(crate) fn owned(
+        name: &str,
+        code: Layer,
+        environment: Arc<Environment>,
+    ) -> Result<Self, ConfigError> {
+        FileLayers::default().check(name, &code)?;
+        let layers = Layers { code: code.into(), ..Layers::default() };
+        let name = Name::Shared(name.to_owned().into());
+        Ok(Self::build(name, environment, layers, code.settings().into(), None))
+    }
+
+    /// Replaces what code has set, for its keys too, and keeps the state. Calls already running obey it.
+    ///
+    /// For a named breaker, a file's `[defaults]` fill in what `config` leaves out, and each key of the
+    /// breaker's own entry in the file wins over `config`. The window keeps what fits in the new one,
+    /// unless it changes between time and count.
+    pub fn configure(&self, config: BreakerConfig) -> Result<(), ConfigError> {
+        let (code, environment) = (Arc::new(config.given), &self.0.environment);
+        let changing = environment.changing.lock();
+        let file = self.0.layers.read().file(environment);
+        file.check(self.name(), &code)?;
+        // The entry may be taken out of the file, and what is left must be valid too.
+        code.over(&file.defaults).check().map_err(|error| error.of("breaker", self.name()))?;
+        let keys = self.0.keys.write();
+        keys.all().iter().chain([self]).for_each(|it| it.0.layers.write().code = code.clone());
+        drop((keys, changing));
+        if self.0.layers.read().is_registered && self.0.keyed.is_none() {
+            environment.configured.insert(self.name());
+        }
+        self.refresh();
+        Ok(())
+    }
+
+    /// Its settings, from every layer.
+    pub fn config(&self) -> BreakerConfig {
+        let layers = self.0.layers.read().clone();
+        let shown = layers.file(&self.0.environment).around(self.name(), &layers.code);
+        BreakerConfig { given: *layers.code, shown }
+    }
+
+    /// Overrides it, and its keys, until the mode is set again.
+    ///
+    /// A file and a fleet may hold modes of their own, which this does not undo. `ForcedOpen` from any wins.
+    pub fn set_mode(&self, mode: Mode) {
+        self.change_modes(|modes| modes.from_code = mode);
+    }
+
+    #[cfg(any(feature = "fleet", feature = "serde"))]
+    pub(crate) fn modes(&self) -> Modes {
+        self.0.layers.read().modes
+    }
+
+    pub(crate) fn change_modes(&self, change: impl Fn(&mut Modes)) {
+        self.change_all(|breaker, machine, now| {
+            change(&mut breaker.0.layers.write().modes);
+            let layers = breaker.0.layers.read().clone();
+            machine.set_mode(layers.modes.in_force(), now);
+            let members = layers.members(&self.0.environment);
+            breaker.0.limiter.configure(machine.settings(), machine.mode(), members, now)
+        });
+    }
+
+    /// Whether it and its keys would be valid under this file.
+    #[cfg(feature = "serde")]
+    pub(crate) fn check_under(&self, file: &FileLayers) -> Result<(), ConfigError> {
+        let code = |breaker: &Self| breaker.0.layers.read().code.clone();
+        let mut all = Vec::from_iter(self.0.keys.read().all().iter().chain([self]).map(code));
+        all.dedup();
+        all.iter().try_for_each(|code| file.check(self.name(), code))
+    }
+
+    /// Puts the layers into force, for it and its keys.
+    pub(crate) fn refresh(&self) {
+        let named = Arc::new(self.config().shown.settings());
+        self.0.keys.write().shrink_to(named.max_keys as usize, Tick::now());
+        self.change_all(|breaker, machine, now| {
+            // Read under the lock, so that of two racing changes the later has both.
+            let settings = breaker.config().shown.settings();
+            if settings != **machine.settings() {
+                breaker.0.meter.resize(settings.step(), now);
+                let shared = if settings == *named { named.clone() } else { settings.into() };
+                machine.configure(shared, now);
+            }
+            let members = breaker.0.layers.read().members(&self.0.environment);
+            breaker.0.limiter.configure(machine.settings(), machine.mode(), members, now)
+        });
+    }
+}

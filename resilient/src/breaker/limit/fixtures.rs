@@ -1,0 +1,24 @@
+//! Plain values for the limiter's tests.
+
+use super::scheduler::{Departure, Disposal, Slot};
+use crate::base::time::{Limit, Tick};
+use crate::breaker::acquire::{Applicant, Purpose, Request};
+use crate::breaker::circuit::tally::Attempts;
+use crate::outcome::priority::Priority;
+
+pub(super) const REQUEST: Request = Request {
+    purpose: Purpose::Attempt,
+    priority: Priority::Normal,
+    deadline: Tick::NEVER,
+    limit: Limit::NONE,
+};
+
+pub(super) const CALL: Applicant = Applicant { request: REQUEST, parent: None };
+
+pub(super) fn none_uncounted() -> Attempts {
+    Attempts::default()
+}
+
+pub(super) fn departure(slot: Slot, disposal: Disposal) -> Departure {
+    Departure { slot: Some(slot), lender: None, as_lender: None, sample: None, disposal }
+}

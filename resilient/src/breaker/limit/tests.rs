@@ -1,0 +1,90 @@
+//! Who is woken, and what is given back, when no runtime polls the waiters in order.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::task::Wake;
+use std::time::Duration;
+
+use super::fixtures::{CALL, departure, none_uncounted};
+use super::scheduler::Disposal;
+use super::*;
+use crate::breaker::settings::BreakerConfig;
+
+const NOW: Tick = Tick(0);
+
+#[derive(Default)]
+struct Wakes(AtomicU32);
+
+impl Wake for Wakes {
+    fn wake(self: Arc<Self>) {
+        self.0.fetch_add(1, Relaxed);
+    }
+}
+
+fn limiter(config: BreakerConfig) -> Limiter {
+    let limiter = Limiter::default();
+    assert!(!limiter.is_limiting());
+    let settings = config.max_wait(Duration::from_secs(9)).shown.settings();
+    limiter.configure(&settings, Mode::Automatic, Some(2), NOW);
+    limiter
+}
+
+fn enter(limiter: &Limiter) -> Arrival<'_> {
+    limiter.arrive(CALL, false, none_uncounted, NOW)
+}
+
+fn granted(limiter: &Limiter) -> Slot {
+    let Arrival::Granted(slot) = enter(limiter) else { panic!("not granted") };
+    slot
+}
+
+fn queued(limiter: &Limiter) -> Waiter<'_> {
+    let Arrival::Queued(waiter) = enter(limiter) else { panic!("not queued") };
+    waiter
+}
+
+#[test]
+fn a_free_slot_is_for_the_first_waiter_whoever_is_polled_first() {
+    let limiter = limiter(BreakerConfig::new().max_concurrent(1));
+    let (slot, first, second) = (granted(&limiter), queued(&limiter), queued(&limiter));
+    limiter.leave(departure(slot, Disposal::GiveBack), none_uncounted, NOW);
+    assert!(matches!(second.poll(Waker::noop(), none_uncounted, NOW), Decision::Wait(_)));
+    let Decision::Granted(slot) = first.poll(Waker::noop(), none_uncounted, NOW) else { panic!() };
+
+    drop((first, second));
+    limiter.leave(departure(slot, Disposal::GiveBack), none_uncounted, NOW);
+    granted(&limiter);
+}
+
+#[test]
+fn wake_all_reaches_those_behind_the_first() {
+    let limiter = limiter(BreakerConfig::new().max_concurrent(1));
+    let (_slot, waiters) = (granted(&limiter), [queued(&limiter), queued(&limiter)]);
+    let wakes = Arc::new(Wakes::default());
+    for waiter in &waiters {
+        waiter.poll(&wakes.clone().into(), none_uncounted, NOW);
+    }
+    limiter.wake_all();
+    assert_eq!(wakes.0.load(Relaxed), 2);
+}
+
+#[test]
+fn a_cancelled_attempt_gives_back_its_slot_and_its_token() {
+    let config = BreakerConfig::new().max_concurrent(1).max_rate(1, Duration::from_secs(1));
+    let limiter = limiter(config);
+    limiter.leave(departure(granted(&limiter), Disposal::GiveBackWithToken), none_uncounted, NOW);
+    granted(&limiter);
+}
+
+#[test]
+#[cfg(feature = "fleet")]
+fn the_fleet_hears_of_each_arrival_and_its_share_spaces_the_tokens() {
+    let limiter = limiter(BreakerConfig::new().max_rate(1, Duration::from_secs(1)).shared(true));
+    limiter.set_share(0.25, NOW);
+    let (_slot, waiter) = (granted(&limiter), queued(&limiter));
+    let turn = Tick(4 * crate::base::time::SECOND);
+    assert!(
+        matches!(waiter.poll(Waker::noop(), none_uncounted, NOW), Decision::Wait(at) if at == turn)
+    );
+    assert_eq!(limiter.arrivals(), 2);
+}

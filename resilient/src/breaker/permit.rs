@@ -1,0 +1,315 @@
+//! Permission for one attempt, and what the breaker learns when it is given back.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::Breaker;
+use super::acquire::Applicant;
+use super::circuit::machine::{Finished, Pass, Role};
+use super::circuit::tally::{Lane, Local};
+use super::circuit::window::Counted;
+use super::limit::adaptive::{Reply, Sample};
+use super::limit::scheduler::{Departure, Disposal, Slot};
+use crate::base::guard::OnDrop;
+use crate::base::time::{Limit, Nanos, Tick};
+use crate::context::parent::Parent;
+use crate::outcome::attempt::AttemptOutcome;
+use crate::outcome::verdict::{Health, Verdict};
+
+/// Permission for one attempt, from [`Breaker::try_acquire`].
+///
+/// Dropped without a verdict, it is an attempt cut short. Dropped by a panic, it is a failure.
+#[derive(Debug)]
+#[must_use = "record the attempt's verdict on it"]
+pub struct Permit(pub(super) RawPermit<'static>);
+
+impl Permit {
+    /// Ends the attempt. Its latency is the time since the permit was acquired.
+    pub fn record(mut self, verdict: Verdict) {
+        let now = Tick::now();
+        self.0.obey_delay(verdict, now);
+        self.0.record(verdict.health.into(), now);
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.0.if_dropped = AttemptOutcome::Failed;
+        }
+    }
+}
+
+/// It owns the circuit's pass and the limiter's slot. Dropping it records the attempt, if nothing else
+/// has, and gives them back. It borrows its breaker, since a count that all threads write is slow.
+#[derive(Debug)]
+pub(crate) struct RawPermit<'a> {
+    breaker: Cow<'a, Breaker>,
+    pass: Pass,
+    /// `None` if there was no limit in force when the attempt began.
+    slot: Option<Slot>,
+    stage: Stage,
+    started: Tick,
+    /// When the attempt has to end. Its call says so as it begins.
+    pub(crate) until: Tick,
+    limit: Limit,
+    parent: Option<Arc<Parent>>,
+    /// What the calls nested in its attempt have been shown of it.
+    pub(crate) shared: Option<Arc<Parent>>,
+    pub(crate) if_dropped: AttemptOutcome,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Stage {
+    /// It has a slot, and is still to get its pass.
+    Unused,
+    Running,
+    /// A stream's, which has been recorded and keeps its slot.
+    Kept,
+    Over,
+}
+
+impl<'a> RawPermit<'a> {
+    /// The caller counts it as begun, in the tally.
+    #[inline]
+    pub(super) fn new(
+        breaker: &'a Breaker,
+        pass: Pass,
+        slot: Option<Slot>,
+        Applicant { request, parent }: Applicant,
+        now: Tick,
+    ) -> Self {
+        Self {
+            breaker: Cow::Borrowed(breaker),
+            pass,
+            slot,
+            stage: Stage::Running,
+            started: now,
+            until: request.deadline,
+            limit: request.limit,
+            parent,
+            shared: None,
+            if_dropped: AttemptOutcome::CutShort,
+        }
+    }
+
+    pub(super) fn unused(
+        breaker: &'a Breaker,
+        slot: Slot,
+        applicant: Applicant,
+        now: Tick,
+    ) -> Self {
+        let pass = Pass { generation: 0, role: Role::Bystander };
+        breaker.0.circuit.tally.begin(Lane::Slot);
+        Self::new(breaker, pass, Some(slot), applicant, now).into_unused()
+    }
+
+    /// Dropping it then records nothing, and gives back the token too.
+    pub(crate) fn into_unused(mut self) -> Self {
+        self.stage = Stage::Unused;
+        self
+    }
+
+    pub(super) fn begin(mut self, pass: Pass) -> Self {
+        (self.pass, self.stage) = (pass, Stage::Running);
+        self
+    }
+
+    pub(crate) fn into_owned(mut self) -> RawPermit<'static> {
+        RawPermit {
+            breaker: Cow::Owned(Breaker::clone(&self.breaker)),
+            stage: std::mem::replace(&mut self.stage, Stage::Over),
+            parent: self.parent.take(),
+            shared: self.shared.take(),
+            pass: self.pass,
+            slot: self.slot,
+            started: self.started,
+            until: self.until,
+            limit: self.limit,
+            if_dropped: self.if_dropped,
+        }
+    }
+
+    /// The half-open generation, if it is a probe or is nested in one.
+    #[inline]
+    pub(crate) fn probe(&self) -> Option<u64> {
+        matches!(self.pass.role, Role::Probe(_) | Role::InProbe).then_some(self.pass.generation)
+    }
+
+    #[inline]
+    pub(crate) fn has_slot(&self) -> bool {
+        self.slot.is_some()
+    }
+
+    /// Under `max_rate`, a peer's request to slow down applies to every caller.
+    pub(crate) fn obey_delay(&self, verdict: Verdict, now: Tick) {
+        let limiter = &self.breaker.0.limiter;
+        if verdict.health == Health::Ignored && verdict.delay().is_some() && limiter.is_limiting() {
+            limiter.pause(verdict.not_before, now);
+        }
+    }
+
+    /// `record`, for the usual case. An attempt that never suspended is taken to have lasted no time,
+    /// since reading the clock would be a large share of its cost.
+    #[inline]
+    pub(crate) fn record_success(&mut self, has_suspended: bool) {
+        let is_alone = self.slot.is_none() && self.parent.is_none() && self.shared.is_none();
+        let is_timed = has_suspended || self.breaker.0.circuit.slow_threshold().is_some();
+        match self.breaker {
+            Cow::Borrowed(breaker) if is_alone && !is_timed => self.tally(breaker, 0, self.started),
+            Cow::Borrowed(breaker) if is_alone => {
+                let now = Tick::now();
+                self.tally(breaker, now.since(self.started), now);
+            }
+            _ => {
+                let now = if is_timed { Tick::now() } else { self.started };
+                self.record(AttemptOutcome::Succeeded, now);
+            }
+        }
+    }
+
+    /// Records a success without a lock, if it can.
+    #[inline(always)] // Half of it folds away where `ran` is zero.
+    fn tally(&mut self, breaker: &Breaker, ran: Nanos, now: Tick) {
+        let local = breaker.0.circuit.tally.end(Lane::Uncounted);
+        self.stage = Stage::Over;
+        if !breaker.0.circuit.try_tally(local, self.pass.generation, ran, now) {
+            self.finish(local, AttemptOutcome::Succeeded, now, Disposal::GiveBack);
+            return;
+        }
+        breaker.count_success(ran);
+        // Last: new settings close the tally, so by now this thread has seen any that counted it.
+        if breaker.0.limiter.wants_sample(now) {
+            self.leave(AttemptOutcome::Succeeded, now, Disposal::GiveBack);
+        }
+    }
+
+    /// Ends the attempt. Returns whether its parent was told of a failure.
+    #[cold]
+    pub(crate) fn record(&mut self, outcome: AttemptOutcome, now: Tick) -> bool {
+        self.record_and(outcome, now, Disposal::GiveBack)
+    }
+
+    /// For a stream, which keeps its slot, or gets one now. Afterwards only a failure is recorded.
+    pub(crate) fn record_and_keep_slot(&mut self, outcome: AttemptOutcome, now: Tick) -> bool {
+        self.if_dropped = AttemptOutcome::CutShort;
+        self.record_and(outcome, now, Disposal::Keep)
+    }
+
+    fn record_and(&mut self, outcome: AttemptOutcome, now: Tick, disposal: Disposal) -> bool {
+        let next = if disposal == Disposal::Keep { Stage::Kept } else { Stage::Over };
+        let breaker = self.breaker.clone();
+        let circuit = &breaker.0.circuit;
+        let has_failed = matches!(outcome, AttemptOutcome::Failed | AttemptOutcome::TimedOut);
+        match std::mem::replace(&mut self.stage, next) {
+            Stage::Running => {
+                let local = circuit.tally.end(lane(self.slot));
+                return self.finish(local, outcome, now, disposal);
+            }
+            // It counts in the present, since the stream may be very old.
+            Stage::Kept if has_failed => {
+                (self.pass, self.started) = (circuit.pass_in_hindsight(), now);
+                circuit.tally.begin(Lane::Slot);
+                return self.finish(circuit.tally.end(Lane::Slot), outcome, now, disposal);
+            }
+            Stage::Kept => self.leave(AttemptOutcome::Ignored, now, disposal),
+            Stage::Unused => {
+                circuit.tally.end(lane(self.slot));
+                self.leave(AttemptOutcome::Ignored, now, Disposal::GiveBackWithToken);
+            }
+            Stage::Over => self.stage = Stage::Over,
+        }
+        false
+    }
+
+    #[cold]
+    fn finish(
+        &mut self,
+        local: Local<'_>,
+        own: AttemptOutcome,
+        now: Tick,
+        disposal: Disposal,
+    ) -> bool {
+        let (breaker, pass, started) = (self.breaker.clone(), self.pass, self.started);
+        let (limit, parent) = (self.limit.get(), self.parent.clone());
+        let has_nested_failure = self.shared.as_ref().is_some_and(|it| it.has_nested_failure());
+        let is_relayed = match own {
+            AttemptOutcome::Succeeded => {
+                self.shared.as_ref().is_some_and(|it| it.has_nested_result())
+            }
+            AttemptOutcome::Ignored | AttemptOutcome::Outrun => false,
+            _ => has_nested_failure,
+        };
+        let outcome = if is_relayed { AttemptOutcome::Relayed } else { own };
+        // The slot goes back last, so that its waiter sees the breaker open if this opens it.
+        let _leave = OnDrop(|| self.leave(outcome, now, disposal));
+        // Nested attempts can't pass a probe, so its own result decides.
+        let end = if matches!(pass.role, Role::Probe(_)) { own } else { outcome };
+        let attempt = Finished { started, ended: now, limit, end };
+        let mut counted = breaker.0.circuit.record(local, pass, attempt, &*breaker);
+        if is_relayed {
+            counted = Counted { end: outcome, slow: false };
+        }
+        breaker.each_meter(|meter| meter.count_attempt(counted, now.since(started), now));
+
+        let has_failed = counted.failed() || (is_relayed && own != AttemptOutcome::Succeeded);
+        let parent = parent.filter(|_| has_failed || own == AttemptOutcome::Succeeded);
+        parent.inspect(|parent| parent.note_result(has_failed)).is_some() && has_failed
+    }
+
+    #[cold]
+    fn leave(&mut self, outcome: AttemptOutcome, now: Tick, disposal: Disposal) {
+        let (limiter, circuit) = (&self.breaker.0.limiter, &self.breaker.0.circuit);
+        let shared = self.shared.as_deref().filter(|_| disposal != Disposal::Keep);
+        shared.inspect(|shared| shared.end());
+        let is_news = match outcome {
+            AttemptOutcome::Succeeded => limiter.wants_sample(now),
+            _ => limiter.wants_sample(Tick::LATEST),
+        };
+        if self.slot.is_none() && !is_news && disposal != Disposal::Keep {
+            return;
+        }
+        let departure = Departure {
+            slot: self.slot,
+            lender: self.parent.as_deref().map(Parent::id),
+            as_lender: shared.map(Parent::id),
+            sample: self.sample(outcome, now),
+            disposal,
+        };
+        let shift;
+        (self.slot, shift) = limiter.leave(departure, || circuit.tally.uncounted(), now);
+        if !std::thread::panicking() {
+            self.breaker.log_shift(shift);
+        }
+    }
+
+    fn sample(&self, outcome: AttemptOutcome, now: Tick) -> Option<Sample> {
+        let own = (self.until != Tick::NEVER).then(|| self.until.since(self.started));
+        let time_limit = own.or(self.breaker.0.circuit.slow_threshold())?;
+        let ran = now.since(self.started);
+        let reply = match outcome {
+            AttemptOutcome::Succeeded if ran < time_limit => Reply::After(ran),
+            AttemptOutcome::Ignored | AttemptOutcome::Outrun | AttemptOutcome::Relayed => {
+                return None;
+            }
+            // Also a peer's own "out of time", which comes a margin before ours.
+            _ if ran >= time_limit - time_limit / 10 => Reply::Late,
+            _ => return None,
+        };
+        (ran > 0 || outcome == AttemptOutcome::Succeeded).then_some(Sample { reply, time_limit })
+    }
+}
+
+#[inline]
+pub(super) fn lane(slot: Option<Slot>) -> Lane {
+    if slot.is_some() { Lane::Slot } else { Lane::Uncounted }
+}
+
+impl Drop for RawPermit<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.stage != Stage::Over {
+            self.record(self.if_dropped, Tick::now());
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! Every setting of a breaker. Its entry gives the builder, the file, the layers and the log all
+//! that they need.
+
+use std::time::Duration;
+
+use super::{BreakerConfig, DEFAULT_WINDOW, WindowSize};
+use crate::outcome::config_error::ConfigError;
+
+const MILLISECOND: Duration = Duration::from_millis(1);
+const YEAR: Duration = Duration::from_secs(366 * 24 * 60 * 60);
+
+/// An entry is the setting's name and type, its default, its check, and the methods that set it. Each
+/// method is also a key of the file, and says which kind of [`super::Method`] it is.
+macro_rules! settings {
+    ($(
+        $name:ident: $type:ty {
+            default: $default:expr,
+            check: $check:expr,
+            $($(#[$doc:meta])* $kind:ident $method:ident($($argument:ident: $of:ty),*) => $value:expr,)+
+        }
+    )*) => {
+        /// What one source has set.
+        #[derive(Clone, Copy, Debug, Default, PartialEq)]
+        pub(crate) struct Layer {
+            $($name: Option<$type>,)*
+        }
+
+        /// The values in force.
+        #[derive(Clone, Debug, PartialEq)]
+        pub(crate) struct Settings {
+            $(pub(crate) $name: $type,)*
+        }
+
+        #[cfg(feature = "serde")]
+        pub(crate) const METHODS: &[(&str, super::Method)] =
+            &[$($((stringify!($method), super::Method::$kind(BreakerConfig::$method)),)+)*];
+
+        impl BreakerConfig {$($(
+            $(#[$doc])*
+            pub const fn $method(mut self, $($argument: $of),*) -> Self {
+                self.given.$name = Some($value);
+                self.shown.$name = self.given.$name;
+                self
+            }
+        )+)*}
+
+        impl Layer {
+            pub(crate) const EMPTY: Self = Self { $($name: None,)* };
+
+            pub(crate) fn over(&self, lower: &Self) -> Self {
+                Self { $($name: self.$name.or(lower.$name),)* }
+            }
+
+            /// The library's defaults fill in the rest.
+            pub(crate) fn settings(&self) -> Settings {
+                Settings { $($name: self.$name.unwrap_or_else(|| {
+                    let default: fn(&Self) -> $type = $default;
+                    default(self)
+                }),)* }
+            }
+
+            pub(crate) fn check(&self) -> Checked {
+                let settings = self.settings();
+                $(
+                    let check: fn(&str, $type, &Settings, &Self) -> Checked = $check;
+                    check(stringify!($name), settings.$name, &settings, self)?;
+                )*
+                Ok(())
+            }
+
+            /// Each setting that it has, for the log.
+            #[cfg(feature = "serde")]
+            pub(crate) fn described(&self) -> Vec<(&'static str, String)> {
+                let all = [$(self.$name.map(|value| (stringify!($name), super::describe(value)))),*];
+                all.into_iter().flatten().collect()
+            }
+        }
+    };
+}
+
+settings! {
+    failure_rate: f64 {
+        default: |layer| layer.if_adaptive(0.95, 0.5),
+        check: |name, rate, _, _| share(name, rate),
+        /// Opens when at least this share of the window failed. Above 0 and at most 1; default 0.5.
+        Share failure_rate(rate: f64) => rate,
+    }
+    min_calls: u32 {
+        default: |_| 20,
+        check: |name, calls, _, _| count(name, calls, u32::MAX),
+        /// The calls that the window must hold before any rate is judged. At least 1; default 20.
+        Count min_calls(calls: u32) => calls,
+    }
+    window: WindowSize {
+        default: |_| WindowSize::Time(DEFAULT_WINDOW),
+        check: |name, size, settings, _| match size {
+            WindowSize::Time(length) => {
+                ConfigError::unless(length >= MILLISECOND, name, length, "at least 1ms")
+            }
+            WindowSize::Calls(calls) => {
+                count("window_calls", calls, 1_000_000)?;
+                let range = format!("at most `window_calls`, which is {calls}");
+                ConfigError::unless(settings.min_calls <= calls, "min_calls", settings.min_calls, range)
+            }
+        },
+        /// Judges the calls of this long, rolling in ten steps. At least 1 ms; default 30 s.
+        Time window(length: Duration) => WindowSize::Time(length),
+        /// Judges the last `calls` calls, in place of [`window`](Self::window). From `min_calls` to
+        /// 1,000,000.
+        Count window_calls(calls: u32) => WindowSize::Calls(calls),
+    }
+    slow_calls: Option<(Duration, f64)> {
+        default: |_| None,
+        check: |_, slow, _, _| slow.map_or(Ok(()), |(over, rate)| {
+            above_zero("slow_calls.over", over).and(share("slow_calls.rate", rate))
+        }),
+        /// Also opens when at least `rate` of the window took `over` or longer. Off by default.
+        Slow slow_calls(over: Duration, rate: f64) => Some((over, rate)),
+        /// Turns off a [`slow_calls`](Self::slow_calls) that `[defaults]` has.
+        Off no_slow_calls() => None,
+    }
+    consecutive_failures: Option<u32> {
+        default: |layer| layer.if_adaptive(Some(40), None),
+        check: |name, failures, _, _| count(name, failures.unwrap_or(1), u32::MAX),
+        /// Also opens on this many failures in a row, whatever `min_calls` is. Off by default.
+        Count consecutive_failures(failures: u32) => Some(failures),
+        /// Turns off [`consecutive_failures`](Self::consecutive_failures), wherever that came from.
+        Off no_consecutive_failures() => None,
+    }
+    cooldown: Duration {
+        default: |layer| layer.if_adaptive(Duration::from_millis(100), Duration::from_secs(5)),
+        check: |name, length, _, _| above_zero(name, length),
+        /// How long it stays open. Fixed, unless you also set [`max_cooldown`](Self::max_cooldown).
+        /// With neither it is 5 s, doubling up to 30 s.
+        Time cooldown(length: Duration) => length,
+    }
+    max_cooldown: Duration {
+        default: |layer| {
+            let by_default = layer.if_adaptive(Duration::from_millis(800), Duration::from_secs(30));
+            layer.cooldown.unwrap_or(by_default)
+        },
+        check: |name, length, Settings { cooldown, .. }, _| {
+            let range = format!("at least `cooldown`, which is {cooldown:?}");
+            ConfigError::unless(length >= *cooldown, name, length, range)
+        },
+        /// Lets the cooldown double after each failed probe, up to this.
+        Time max_cooldown(length: Duration) => length,
+    }
+    probes: u32 {
+        default: |layer| layer.if_adaptive(1, 3),
+        check: |name, probes, _, _| count(name, probes, 10_000),
+        /// The calls admitted while half-open, all of which must succeed. 1 to 10,000; default 3.
+        Count probes(probes: u32) => probes,
+    }
+    max_concurrent: Option<u32> {
+        default: |_| None,
+        check: |name, calls, _, _| count(name, calls.unwrap_or(1), u32::MAX),
+        /// Calls beyond this many at once get [`Busy`](crate::ErrorKind::Busy), unless a slot comes free
+        /// within [`max_wait`](Self::max_wait). Off by default.
+        Count max_concurrent(calls: u32) => Some(calls),
+        /// Turns off a [`max_concurrent`](Self::max_concurrent) that `[defaults]` has.
+        Off no_max_concurrent() => None,
+    }
+    max_keys: u32 {
+        default: |_| 10_000,
+        check: |name, keys, _, _| count(name, keys, u32::MAX),
+        /// The most [keyed breakers](crate::Breaker::for_key) to keep. At least 1; default 10,000.
+        Count max_keys(keys: u32) => keys,
+    }
+    adaptive: bool {
+        default: |_| false,
+        check: |_, _, _, _| Ok(()),
+        /// Finds out how much the dependency can take, and sends that much. Off by default.
+        ///
+        /// While attempts are queueing at the dependency until they time out, it limits how many run at
+        /// once, and the rest get [`Busy`](crate::ErrorKind::Busy). At other times there is no limit. It
+        /// needs the function to have a `timeout` or a deadline, or the breaker to have `slow_calls`.
+        ///
+        /// It also changes the defaults, so that the breaker opens only when next to nothing succeeds:
+        /// a `failure_rate` of 0.95 or 40 `consecutive_failures`, one probe, and a cooldown of 100 ms that
+        /// doubles up to 800 ms. A setting that you give wins.
+        Flag adaptive(adaptive: bool) => adaptive,
+    }
+    max_rate: Option<(u32, Duration)> {
+        default: |_| None,
+        check: |name, rate, _, _| rate.map_or(Ok(()), |(attempts, per)| {
+            let is_valid = attempts > 0 && (MILLISECOND..=YEAR).contains(&per);
+            let range = "at least one attempt, in a time from 1ms to a year";
+            ConfigError::unless(is_valid, name, format_args!("{attempts}/{per:?}"), range)
+        }),
+        /// At most this many attempts in each `per`, evenly spaced, retries included. Off by default.
+        ///
+        /// A call waits for its turn, for up to [`max_wait`](Self::max_wait). An ignored verdict with a
+        /// `retry_after`, such as a 429's, pauses every caller for that long, up to a minute.
+        Rate max_rate(attempts: u32, per: Duration) => Some((attempts, per)),
+        /// Turns off a [`max_rate`](Self::max_rate) that `[defaults]` has.
+        Off no_max_rate() => None,
+    }
+    burst: u32 {
+        default: |_| 1,
+        check: |name, burst, _, layer| match layer.max_rate {
+            None => ConfigError::unless(burst == 1, name, burst, "left out, or given with a `max_rate`"),
+            // A higher layer has turned the rate off, and its burst with it.
+            Some(None) => Ok(()),
+            Some(Some((attempts, per))) => {
+                let is_valid = burst > 0 && (per / attempts).saturating_mul(burst) <= YEAR;
+                ConfigError::unless(is_valid, name, burst, "at least 1, and at most a year's attempts")
+            }
+        },
+        /// Under `max_rate`, this many attempts may go at once after a quiet spell. Default 1.
+        Count burst(attempts: u32) => attempts,
+    }
+    max_wait: Option<Duration> {
+        default: |_| None,
+        check: |_, _, _, _| Ok(()),
+        /// The longest that a call waits before it gets [`Busy`](crate::ErrorKind::Busy). By default it
+        /// waits up to 5 s under `max_rate`, and not at all for a slot. A call that is nested in another
+        /// on the same breaker waits until its deadline.
+        Time max_wait(wait: Duration) => Some(wait),
+    }
+    shared: bool {
+        default: |_| false,
+        check: |_, _, _, _| Ok(()),
+        /// Makes `max_rate` the whole fleet's, and opens it when most of the fleet has. Default `false`.
+        ///
+        /// It is for a named breaker, and does nothing until the process joins a fleet (feature `fleet`).
+        Flag shared(shared: bool) => shared,
+    }
+}
+
+impl Layer {
+    /// The limit deals with overload, which leaves the breaker only a dependency that gives nothing.
+    fn if_adaptive<T>(&self, with_limit: T, without: T) -> T {
+        if self.adaptive == Some(true) { with_limit } else { without }
+    }
+}
+
+type Checked = Result<(), ConfigError>;
+
+fn share(name: &str, share: f64) -> Checked {
+    let range = "above 0 and at most 1 (for 50%, write 0.5)";
+    ConfigError::unless(share > 0.0 && share <= 1.0, name, share, range)
+}
+
+fn above_zero(name: &str, length: Duration) -> Checked {
+    ConfigError::unless(!length.is_zero(), name, length, "above zero")
+}
+
+fn count(name: &str, count: u32, max: u32) -> Checked {
+    let range = if max == u32::MAX { "at least 1".into() } else { format!("from 1 to {max}") };
+    ConfigError::unless((1..=max).contains(&count), name, count, range)
+}

@@ -41,6 +41,8 @@ async fn sleep_for(seconds: Mutex<u64>) -> Result<u64, Fault> {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
+    #[cfg(feature = "file")]
+    toml::from_str::<guard::Config>("functions.sleep_for.timeout = '9ms'").unwrap().reload().unwrap();
     let task = tokio::spawn(async { Client(0).third_time_lucky("ab").await });
     assert_eq!(task.await.unwrap(), Ok(5));
     assert_eq!(sleep_for(Mutex::new(60)).await, Err(Fault::Stopped(ErrorKind::Timeout)));

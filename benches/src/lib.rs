@@ -4,10 +4,12 @@ pub mod stacks;
 
 use tokio::runtime::{Builder, Runtime};
 
-pub fn runtime(threads: usize) -> Runtime {
-    let mut builder =
-        if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-    builder.worker_threads(threads).enable_all().build().unwrap()
+pub fn current_thread() -> Runtime {
+    Builder::new_current_thread().enable_all().build().unwrap()
+}
+
+pub fn multi_thread(workers: usize) -> Runtime {
+    Builder::new_multi_thread().worker_threads(workers).enable_all().build().unwrap()
 }
 
 pub fn median(mut samples: Vec<f64>) -> f64 {

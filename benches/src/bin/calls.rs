@@ -8,7 +8,7 @@ use tokio::runtime::Runtime;
 use tokio::task::JoinSet;
 
 use resilient_benches::stacks::{self, Backon, Bare, Body, Fault, Ours, Stack};
-use resilient_benches::{median, runtime};
+use resilient_benches::{current_thread, median, multi_thread};
 
 const ROUNDS: usize = 41;
 const CALLS: u32 = 30_000;
@@ -18,24 +18,36 @@ struct Shape {
     name: &'static str,
     body: Body,
     refused: bool,
-    threads: usize,
+    tasks: usize,
+    is_multi_thread: bool,
 }
 
-const SHAPES: [Shape; 5] = [
-    Shape { name: "Ready at once", body: Body::Ready, refused: false, threads: 1 },
-    Shape { name: "Suspends once", body: Body::Suspends, refused: false, threads: 1 },
-    Shape { name: "Refused", body: Body::Ready, refused: true, threads: 1 },
-    Shape { name: "Ready, two threads", body: Body::Ready, refused: false, threads: 2 },
-    Shape { name: "Suspends, two threads", body: Body::Suspends, refused: false, threads: 2 },
+const READY: Shape = Shape {
+    name: "Ready at once",
+    body: Body::Ready,
+    refused: false,
+    tasks: 1,
+    is_multi_thread: true,
+};
+const SUSPENDS: Shape = Shape { name: "Suspends once", body: Body::Suspends, ..READY };
+
+const SHAPES: [Shape; 6] = [
+    READY,
+    SUSPENDS,
+    Shape { name: "Refused", refused: true, ..READY },
+    Shape { name: "Ready, two threads", tasks: 2, ..READY },
+    Shape { name: "Suspends, two threads", tasks: 2, ..SUSPENDS },
+    Shape { name: "Suspends, current-thread runtime", is_multi_thread: false, ..SUSPENDS },
 ];
 
 fn main() {
     println!(
-        "| ns per call | bare | resilient | backon + recloser | seatbelt | tower | fastest peer ÷ resilient |"
+        "| ns per call | bare | resilient | backon + recloser | seatbelt | tower | backon ÷ resilient |"
     );
     println!("|---|--:|--:|--:|--:|--:|--:|");
     for shape in SHAPES {
-        let runtime = runtime(shape.threads);
+        let runtime =
+            if shape.is_multi_thread { multi_thread(shape.tasks) } else { current_thread() };
         let _inside = runtime.enter();
         let mut samplers = [
             sampler(&runtime, Shape { refused: false, ..shape }, Bare),
@@ -49,7 +61,7 @@ fn main() {
             (0..ROUNDS).map(|_| samplers.each_mut().map(|sample| sample())).collect();
         let [bare, ours, backon, seatbelt, tower] =
             std::array::from_fn(|stack| median(rounds.iter().map(|round| round[stack]).collect()));
-        let ratio = backon.min(seatbelt).min(tower) / ours;
+        let ratio = backon / ours;
         println!(
             "| {} | {bare:.0} | {ours:.0} | {backon:.0} | {seatbelt:.0} | {tower:.0} | {ratio:.2}× |",
             shape.name
@@ -69,12 +81,12 @@ fn sampler<'a>(
                 open(stack.clone()).await;
             }
             // It blocks, which puts each task on a worker of its own.
-            let together = Arc::new(Barrier::new(shape.threads));
-            let tasks: JoinSet<_> = (0..shape.threads)
+            let together = Arc::new(Barrier::new(shape.tasks));
+            let tasks: JoinSet<_> = (0..shape.tasks)
                 .map(|_| time_calls(shape, stack.clone(), together.clone()))
                 .collect();
             let total: Duration = tasks.join_all().await.into_iter().sum();
-            total.as_nanos() as f64 / f64::from(CALLS) / shape.threads as f64
+            total.as_nanos() as f64 / f64::from(CALLS) / shape.tasks as f64
         })
     })
 }

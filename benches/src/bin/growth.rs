@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use resilient::{Breaker, BreakerConfig, Policy, Verdict};
 use resilient_benches::stacks::Fault;
-use resilient_benches::{median, runtime};
+use resilient_benches::{current_thread, median};
 
 fn use_once(breaker: &Breaker) {
     breaker.try_acquire().unwrap().record(Verdict::healthy());
@@ -32,13 +32,15 @@ fn nested_calls(count: usize, _: usize) {
     let side_by_side = || async {
         Ok::<_, Fault>(futures_util::future::join_all((0..count).map(|_| failing())).await)
     };
-    runtime(1).block_on(Policy::new().call_with(|_| Verdict::healthy(), side_by_side)).unwrap();
+    current_thread()
+        .block_on(Policy::new().call_with(|_| Verdict::healthy(), side_by_side))
+        .unwrap();
 }
 
 fn waiters(count: usize, _: usize) {
     let config = BreakerConfig::new().max_concurrent(2).max_wait(Duration::from_secs(999));
     let policy = std::sync::Arc::new(Policy::new().breaker(Breaker::new("queue", config).unwrap()));
-    runtime(1).block_on(async {
+    current_thread().block_on(async {
         let held = [(); 2].map(|()| {
             policy.call_with(|_| Verdict::healthy(), std::future::pending::<Result<(), ()>>)
         });

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::time::Instant;
 
 use resilient::resilient;
-use resilient_benches::{median, runtime};
+use resilient_benches::{current_thread, median};
 
 async fn bare(client: &reqwest::Client, url: &str) -> Result<String, Box<dyn Error>> {
     Ok(client.get(url).send().await?.text().await?)
@@ -22,7 +22,7 @@ async fn microseconds(request: impl Future<Output = Result<String, Box<dyn Error
 }
 
 fn main() {
-    runtime(1).block_on(async {
+    current_thread().block_on(async {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}/", listener.local_addr().unwrap());
         tokio::spawn(

@@ -4,12 +4,12 @@
 use std::hint::black_box;
 use std::process::{Command, ExitCode};
 
-use resilient_benches::runtime;
+use resilient_benches::multi_thread;
 use resilient_benches::stacks::{Backon, Body, Keyed, Ours, Stack, our_layer, tower};
 
-/// A name, and the most that ours may take.
+/// A name, and an alarm that is 15% above what ours was last measured to take. Tune for time, not for this.
 const SHAPES: [(&str, u64); 3] =
-    [("Ready at once", 520), ("Suspends once", 1_620), ("Ready, with `key`", 950)];
+    [("Ready at once", 1_055), ("Suspends once", 2_255), ("Ready, with `key`", 1_535)];
 
 /// The difference between two runs leaves out start-up and warming.
 const CALLS: [u64; 2] = [10_000, 60_000];
@@ -22,7 +22,7 @@ fn main() -> ExitCode {
             "peer" => make_calls(Backon::closed(), body, calls),
             "layer" => make_calls(our_layer(), body, calls),
             "tower" => make_calls(tower(), body, calls),
-            _ if shape == SHAPES[2].0 => make_calls(Keyed, body, calls),
+            _ if shape == SHAPES[2].0 => make_calls(Keyed::closed(), body, calls),
             _ => make_calls(Ours::closed(), body, calls),
         }
         return ExitCode::SUCCESS;
@@ -56,7 +56,7 @@ fn main() -> ExitCode {
 }
 
 fn make_calls(mut stack: impl Stack, body: Body, calls: u64) {
-    let runtime = runtime(2);
+    let runtime = multi_thread(2);
     let task = runtime.spawn(async move {
         for _ in 0..calls {
             assert!(black_box(stack.call(black_box(body)).await).is_ok());

@@ -1,39 +1,32 @@
-//! What `adaptive` must get from a dependency in each kind of trouble, on tokio's paused clock.
+//! What a breaker with no settings must get from a dependency in each kind of trouble, on tokio's paused clock.
 
 use std::ops::Range;
 
 use resilient::{BreakerConfig, Hedge};
-use resilient_workspace::simulation::{Kind, Scenario, run_adjusted, run_with};
+use resilient_workspace::simulation::{Kind, Scenario, run_adjusted, run_with, scores};
 
 async fn check(scenario: &Scenario, seed: u64) {
-    let record = run_with(scenario, seed, Some(BreakerConfig::new().adaptive(true))).await;
-    let at_least = |what, figure: f64, floor| {
-        assert!(figure >= floor, "{what} is {figure}: seed {seed}, {scenario:#?}")
-    };
-    let recovers =
-        || at_least("the recovery, negated,", -record.recovery().unwrap_or(f64::MAX), -2.0);
-    let beside_no_breaker = async || match record.success() {
-        1.0 => 1.0,
-        success => success / run_with(scenario, seed, None).await.success(),
-    };
-    match scenario.kind {
-        Kind::Overload => {
-            at_least("the share of capacity", record.share_of_capacity(), 0.85);
-            at_least("the worst client's share", record.fairness(), 0.4);
-            recovers();
-        }
-        Kind::Flaky => at_least("success", beside_no_breaker().await, 0.9),
-        Kind::Healthy => at_least("success", beside_no_breaker().await, 0.999),
-        Kind::Down => {
-            at_least("calls for each attempt", 1.0 / record.attempts_per_call(), 1.0 / 0.06);
-            recovers();
-        }
+    for score in scores(scenario, seed).await {
+        assert!(score.target.contains(&score.figure), "{score:?}: seed {seed}, {scenario:#?}");
+    }
+}
+
+async fn check_named(kind: Kind, seeds: Range<u64>) {
+    let scenarios = Vec::from_iter(Scenario::table().into_iter().filter(|each| each.kind == kind));
+    assert!(scenarios.len() >= 3);
+    for (scenario, seed) in
+        scenarios.iter().flat_map(|it| seeds.clone().map(move |seed| (it, seed)))
+    {
+        check(scenario, seed).await;
     }
 }
 
 async fn check_random(kind: Kind, seeds: Range<u64>) {
     for seed in seeds {
-        check(&Scenario::random(kind, &mut fastrand::Rng::with_seed(seed)), seed).await;
+        let rng = &mut fastrand::Rng::with_seed(seed);
+        let scenario = Scenario::random(kind, rng);
+        check(&scenario, seed).await;
+        check(&scenario.with_longer_timeout(rng), seed).await;
     }
 }
 
@@ -44,11 +37,7 @@ macro_rules! kinds {
 
             #[tokio::test(start_paused = true)]
             async fn the_named_scenarios() {
-                let scenarios: Vec<_> = Scenario::table().into_iter().filter(|each| each.kind == Kind::$kind).collect();
-                assert!(scenarios.len() >= 3);
-                for scenario in &scenarios {
-                    check(scenario, 1).await;
-                }
+                check_named(Kind::$kind, 1..2).await;
             }
 
             #[tokio::test(start_paused = true)]
@@ -57,8 +46,9 @@ macro_rules! kinds {
             }
 
             #[tokio::test(start_paused = true)]
-            #[ignore = "takes a minute: use .ci/run"]
-            async fn many_random_scenarios() {
+            #[ignore = "slow: use .ci/run"]
+            async fn more_seeds_and_many_random_scenarios() {
+                check_named(Kind::$kind, 2..4).await;
                 check_random(Kind::$kind, 1_003..1_030).await;
             }
         }
@@ -75,7 +65,8 @@ mod hedging {
         let mut costs = Vec::new();
         for (_, scenario) in overloads.enumerate().filter(|(index, _)| is_chosen(*index)) {
             for adaptive in [true, false] {
-                let config = || Some(BreakerConfig::new().adaptive(adaptive));
+                let config =
+                    || Some(if adaptive { BreakerConfig::new() } else { BreakerConfig::classic() });
                 let plain = run_with(&scenario, 1, config()).await.success();
                 let hedged =
                     run_adjusted(&scenario, 1, config(), |policy| policy.hedge(Hedge::P95));

@@ -7,6 +7,7 @@ use crate::base::time::{Nanos, nanos};
 use crate::call::Call;
 use crate::call::choice::AsBreaker;
 use crate::call::choice::Choice;
+use crate::call::keep::{KeepErrors, KeepNothing};
 use crate::call::name::Naming;
 use crate::call::plan::Plan;
 use crate::call::setup::Setup;
@@ -204,10 +205,15 @@ impl Policy {
     {
         let classify =
             |result: &Result<T, E>| result.as_ref().err().map_or(Verdict::healthy(), E::classify);
-        self.call_with(classify, attempt).await.or_else(Cause::into_result)
+        let setup = self.setup();
+        let mut call = Call::new(&setup);
+        let output =
+            call.drive(self.hedge, KeepErrors::default(), attempt, classify, Call::settle_as).await;
+        call.finish(output, Into::into)
     }
 
-    /// Like [`call`](Self::call), but `classify` judges each result, so `E` can be any type.
+    /// Like [`call`](Self::call), but `classify` judges each result, so `E` can be any type. A retry that
+    /// is denied does not wait out a blip, since a result of any type can't be kept meanwhile.
     ///
     /// ```
     /// use resilient::{Cause, Policy, Verdict};
@@ -245,7 +251,7 @@ impl Policy {
     {
         let setup = self.setup();
         let mut call = Call::new(&setup);
-        match call.drive(self.hedge, attempt, classify, Call::settle_as).await {
+        match call.drive(self.hedge, KeepNothing, attempt, classify, Call::settle_as).await {
             Some(Ok(value)) if call.outcome() == CallOutcome::Answered => Ok(value),
             output => Err(call.cause(output)),
         }

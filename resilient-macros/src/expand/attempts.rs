@@ -18,21 +18,12 @@ impl Expansion<'_> {
         evaluated_first: &mut TokenStream,
     ) -> TokenStream {
         let Self { keys, private, .. } = self;
-        let none = quote!(::core::option::Option::None);
-        let (before, next, refused, keep) = match keys.value(Key::RetryUntil) {
-            None => (None, quote!(next_attempt()), none.clone(), None),
-            Some(until) => {
-                let new = quote_spanned!(at(until.expr.span())=> #private::Until::new(#until));
-                evaluated_first.extend(quote!(let mut __until = ::core::pin::pin!(#new);));
-                let next = quote!(next_attempt_until(__until.as_mut(), &mut __last));
-                (
-                    Some(quote!(let mut __last = #none;)),
-                    next,
-                    quote!(__last),
-                    Some(quote!(__last = __output;)),
-                )
-            }
-        };
+        let until = keys.value(Key::RetryUntil);
+        let next = until.map_or(quote!(next_attempt()), |until| {
+            let new = quote_spanned!(at(until.expr.span())=> #private::Until::new(#until));
+            evaluated_first.extend(quote!(let mut __until = ::core::pin::pin!(#new);));
+            quote!(next_attempt_until(__until.as_mut()))
+        });
         let notify = self.callable(Key::OnRetry, &quote!(observer), evaluated_first);
         let notify =
             notify.map(|on_retry| quote!(__returns.notify(&__call, &__output, #on_retry);));
@@ -42,28 +33,61 @@ impl Expansion<'_> {
                 (Some(self.run(body)), quote!(__call.settle(__returns.output(__output), #judge)))
             }
         };
-        let step = if !keys.retry() {
-            quote!(break #settled.output();)
-        } else if notify.is_none() && keep.is_none() {
-            quote!(if let #private::Step::Done(__output) = #settled { break __output; })
-        } else {
-            quote! {
-                match #settled {
-                    #private::Step::Done(__output) => break __output,
-                    #private::Step::Retry(__output) => { #notify #keep }
-                }
-            }
-        };
-        quote! {{
-            #before
-            loop {
+        if !keys.retry() {
+            return quote!(loop {
                 if !__call.#next.await {
-                    break #refused;
+                    break ::core::option::Option::None;
                 }
                 #run
-                #step
+                break #settled.output();
+            });
+        }
+        let keeper = self.keeper();
+        // A fallback answers at once, and so does better than a wait.
+        let may_wait =
+            self.fallbacks.is_empty().then(|| quote!(__returns.may_wait(&mut __call, &__kept);));
+        let keep = quote!(__returns.keep(&mut __kept, __output););
+        let always_keep = until.map(|_| &keep);
+        // `on_retry` hears of a retry that was held only once it goes ahead.
+        let released = match &notify {
+            Some(notify) => quote! {
+                if let ::core::option::Option::Some(__output) = __returns.take(&mut __kept).filter(|_| __call.was_held()) {
+                    #notify
+                }
+            },
+            None => quote!(__returns.take(&mut __kept);),
+        };
+        quote! {{
+            let mut __kept = #keeper;
+            #may_wait
+            loop {
+                if !__call.#next.await {
+                    break __call.last_result(__returns.take(&mut __kept));
+                }
+                #released
+                #run
+                match #settled {
+                    #private::Step::Done(__output) => break __output,
+                    #private::Step::Retry(__output) if __call.is_held() => { #keep }
+                    #private::Step::Retry(__output) => { #notify #always_keep }
+                }
             }
         }}
+    }
+
+    /// Where the last result is kept during a wait.
+    fn keeper(&self) -> TokenStream {
+        let private = &self.private;
+        if self.keys.has(Key::RetryUntil) {
+            quote!(#private::KeepAll::default())
+        } else if self.is_output_inferred || !self.fallbacks.is_empty() {
+            quote!(#private::KeepNothing)
+        } else {
+            quote!({
+                use #private::{IsSend as _, MayNotBeSend as _};
+                (&__returns).__keeper()
+            })
+        }
     }
 
     /// Binds `__output`.
@@ -102,7 +126,12 @@ impl Expansion<'_> {
             }
         });
         let begin_reads = self.begin_stale_reads();
-        quote!(__call.hedged(__hedge, || { #begin_reads #give async move #block }, #judge).await)
+        let is_too_late = if self.keys.has(Key::RetryUntil) {
+            quote!(|__cx| __until.as_mut().has_come(__cx))
+        } else {
+            quote!(|_| false)
+        };
+        quote!(__call.hedged(__hedge, || { #begin_reads #give async move #block }, #judge, #is_too_late).await)
     }
 
     /// The block of one attempt. It has the user's braces, since coverage counts only the code that

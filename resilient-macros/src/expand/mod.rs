@@ -89,8 +89,19 @@ pub(crate) fn function(
         body = rename_self(body);
     }
 
-    let expansion =
-        Expansion { keys, fallbacks, arguments, output: nameable(output), braces, krate, private };
+    let mut in_output = HashSet::new();
+    words(output.to_token_stream(), &mut in_output);
+    let is_output_inferred = in_output.contains("impl");
+    let expansion = Expansion {
+        keys,
+        fallbacks,
+        arguments,
+        output: nameable(output),
+        is_output_inferred,
+        braces,
+        krate,
+        private,
+    };
     let statements = expansion.statements(&body);
     function.with_statements(match async_block.map(|found| found.pin) {
         None => statements,
@@ -104,6 +115,8 @@ struct Expansion<'a> {
     fallbacks: &'a [Fallback],
     arguments: Arguments,
     output: Type,
+    /// It has an `impl Trait`, so nothing can be asked of it yet.
+    is_output_inferred: bool,
     /// The braces around the user's body.
     braces: Span,
     krate: TokenStream,

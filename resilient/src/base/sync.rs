@@ -10,7 +10,7 @@ use loom::sync;
 use std::sync;
 
 pub(crate) use sync::MutexGuard;
-pub(crate) use sync::atomic::{AtomicBool, AtomicU64};
+pub(crate) use sync::atomic::AtomicU64;
 
 #[derive(Debug)]
 pub(crate) struct Mutex<T>(sync::Mutex<T>);

@@ -11,6 +11,7 @@ use super::limit::{Arrival, Waiter};
 use super::permit::{Permit, RawPermit, lane};
 use super::stats::meter::Event;
 use super::{Breaker, Shared};
+use crate::base::guard::OnDrop;
 use crate::base::time::{Limit, Tick};
 use crate::base::timer::Timer;
 use crate::context;
@@ -27,6 +28,8 @@ pub(crate) struct Request {
     pub(crate) deadline: Tick,
     /// The attempt's own limit: its `timeout`, or else its call's `deadline`.
     pub(crate) limit: Limit,
+    /// It is a retry that is waiting for the breaker to close, so finding it open is no refusal.
+    pub(crate) is_patient: bool,
 }
 
 /// A request, and the attempt that it is nested in on the same breaker.
@@ -39,6 +42,8 @@ pub(super) struct Applicant {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Purpose {
     Attempt,
+    /// For a stream, which will keep its slot.
+    Opening,
     /// For a stream, which has kept the slot of its last attempt.
     Reopening,
     /// It never waits.
@@ -95,6 +100,7 @@ impl Breaker {
             priority: context::inherited().1,
             deadline: Tick::NEVER,
             limit: Limit::NONE,
+            is_patient: false,
         };
         let mut permit = None;
         let refusal = match (self.acquire(request, Tick::now(), &mut permit), permit) {
@@ -118,11 +124,11 @@ impl Breaker {
     ) -> Acquire<'a> {
         let pass = match self.0.circuit.admit_without_lock(now).transpose() {
             Ok(pass) => pass,
-            Err(refusal) => return Acquire::Refused(self.refuse(request.purpose, refusal, now)),
+            Err(refusal) => return Acquire::Refused(self.refuse(request, refusal, now)),
         };
         let parent = parent::on(self.0.id);
         match pass {
-            Some(pass) if !self.0.limiter.is_limiting() && permit.is_none() => {
+            Some(pass) if !self.0.limiter.wants_arrival(now) && permit.is_none() => {
                 let applicant = Applicant { request, parent };
                 *permit = Some(RawPermit::new(self, pass, None, applicant, now));
                 self.0.circuit.tally.begin(Lane::Uncounted);
@@ -140,10 +146,10 @@ impl Breaker {
         permit: &mut Option<RawPermit<'a>>,
     ) -> Acquire<'a> {
         let Shared { circuit, limiter, .. } = &*self.0;
-        let purpose = applicant.request.purpose;
-        let refuse = |refusal| Acquire::Refused(self.refuse(purpose, refusal, now));
+        let request = applicant.request;
+        let refuse = |refusal| Acquire::Refused(self.refuse(request, refusal, now));
         let pass = match circuit.admit(now, applicant.parents_probe(), self) {
-            Ok(pass) if purpose == Purpose::Hedge && pass.role != Role::Call => {
+            Ok(pass) if request.purpose == Purpose::Hedge && pass.role != Role::Call => {
                 circuit.release(pass);
                 return refuse(Refusal::Open { cooldown_left: 0 });
             }
@@ -154,15 +160,19 @@ impl Breaker {
         let is_probe = matches!(pass.role, Role::Probe(_));
         let arrive =
             || limiter.arrive(applicant.clone(), is_probe, || circuit.tally.uncounted(), now);
-        let slot = match limiter.is_limiting().then(arrive) {
-            None => None,
-            Some(Arrival::Granted(slot)) => Some(slot),
-            Some(Arrival::Refused(refusal)) => {
+        let (arrival, shift) =
+            if limiter.wants_arrival(now) { arrive() } else { (Arrival::Granted(None), None) };
+        // Last, since a subscriber to the log can panic.
+        let _log = OnDrop(|| self.log_shift(shift));
+        let slot = match arrival {
+            Arrival::Granted(slot) => slot,
+            Arrival::Refused(refusal) => {
                 circuit.release(pass);
                 return refuse(refusal);
             }
-            Some(Arrival::Queued(waiter)) => {
+            Arrival::Queued(waiter) => {
                 circuit.release(pass);
+                applicant.parent.iter().for_each(|parent| parent.note_wait());
                 let timer = Timer::default();
                 return Acquire::Queued(Box::new(Queued {
                     breaker: self,
@@ -178,8 +188,9 @@ impl Breaker {
     }
 
     #[inline]
-    fn refuse(&self, purpose: Purpose, refusal: Refusal, now: Tick) -> Refusal {
-        if purpose != Purpose::Hedge {
+    fn refuse(&self, request: Request, refusal: Refusal, now: Tick) -> Refusal {
+        let will_ask_again = request.is_patient && matches!(refusal, Refusal::Open { .. });
+        if request.purpose != Purpose::Hedge && !will_ask_again {
             self.count(Event::Refused, now);
         }
         refusal
@@ -201,7 +212,7 @@ impl<'a> Queued<'a> {
             let refusal = match (circuit.admit(now, applicant.parents_probe(), breaker), permit) {
                 (Err(refusal), _) => refusal,
                 (Ok(pass), Decision::Granted(permit)) => {
-                    return Poll::Ready(Ok(permit.begin(pass)));
+                    return Poll::Ready(Ok(permit.begin(pass, waiter.held_since())));
                 }
                 (Ok(pass), Decision::Refused(refusal)) => {
                     circuit.release(pass);
@@ -213,7 +224,7 @@ impl<'a> Queued<'a> {
                     continue;
                 }
             };
-            return Poll::Ready(Err(breaker.refuse(applicant.request.purpose, refusal, now)));
+            return Poll::Ready(Err(breaker.refuse(applicant.request, refusal, now)));
         }
     }
 }

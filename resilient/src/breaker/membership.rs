@@ -26,7 +26,7 @@ pub(crate) struct Reading {
 
 impl Breaker {
     pub(crate) fn reading(&self, now: Tick) -> Reading {
-        let (arrivals, waiting) = (self.0.limiter.arrivals(), self.0.limiter.load().waiting);
+        let (arrivals, waiting) = (self.0.limiter.arrivals(), self.0.limiter.load(now).waiting);
         let injected_at = *self.0.injected_at.read();
         self.look(now, |machine| Reading {
             settings: machine.settings().clone(),

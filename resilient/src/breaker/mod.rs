@@ -187,16 +187,15 @@ impl Breaker {
         }
     }
 
+    pub(crate) fn is_forced_open(&self) -> bool {
+        self.0.circuit.settings().1 == Mode::ForcedOpen
+    }
+
     pub(crate) fn is_refusing(&self, now: Tick) -> bool {
         !self.0.circuit.is_closed()
             && self.look(now, |machine| {
                 machine.state() == State::Open && machine.mode() != Mode::Observe
             })
-    }
-
-    /// Whether it is adaptive, and can't judge an attempt that has no time limit.
-    pub(crate) fn needs_a_time_limit(&self) -> bool {
-        self.0.limiter.is_adaptive() && self.0.circuit.slow_threshold().is_none()
     }
 }
 

@@ -8,12 +8,14 @@ use super::acquire::Applicant;
 use super::circuit::machine::{Finished, Pass, Role};
 use super::circuit::tally::{Lane, Local};
 use super::circuit::window::Counted;
-use super::limit::adaptive::{Reply, Sample};
-use super::limit::scheduler::{Departure, Disposal, Slot};
+use super::limit::round::{Reply, Sample};
+use super::limit::scheduler::{Departure, Disposal};
+use super::limit::slots::Slot;
 use crate::base::guard::OnDrop;
-use crate::base::time::{Limit, Nanos, Tick};
+use crate::base::time::{Limit, MILLISECOND, Nanos, Tick};
 use crate::context::parent::Parent;
 use crate::outcome::attempt::AttemptOutcome;
+use crate::outcome::priority::Priority;
 use crate::outcome::verdict::{Health, Verdict};
 
 /// Permission for one attempt, from [`Breaker::try_acquire`].
@@ -48,11 +50,16 @@ pub(crate) struct RawPermit<'a> {
     pass: Pass,
     /// `None` if there was no limit in force when the attempt began.
     slot: Option<Slot>,
+    /// Whether that slot is an open stream's, whose latency says nothing more.
+    is_kept: bool,
     stage: Stage,
     started: Tick,
     /// When the attempt has to end. Its call says so as it begins.
     pub(crate) until: Tick,
     limit: Limit,
+    priority: Priority,
+    /// How much of its `timeout` went on waiting for its slot.
+    waited_ms: u32,
     parent: Option<Arc<Parent>>,
     /// What the calls nested in its attempt have been shown of it.
     pub(crate) shared: Option<Arc<Parent>>,
@@ -83,10 +90,13 @@ impl<'a> RawPermit<'a> {
             breaker: Cow::Borrowed(breaker),
             pass,
             slot,
+            is_kept: false,
             stage: Stage::Running,
             started: now,
             until: request.deadline,
             limit: request.limit,
+            priority: request.priority,
+            waited_ms: 0,
             parent,
             shared: None,
             if_dropped: AttemptOutcome::CutShort,
@@ -110,9 +120,15 @@ impl<'a> RawPermit<'a> {
         self
     }
 
-    pub(super) fn begin(mut self, pass: Pass) -> Self {
-        (self.pass, self.stage) = (pass, Stage::Running);
+    pub(super) fn begin(mut self, pass: Pass, held_since: Option<Tick>) -> Self {
+        let waited = held_since.map_or(0, |since| self.started.since(since).div_ceil(MILLISECOND));
+        (self.pass, self.stage, self.waited_ms) =
+            (pass, Stage::Running, waited.try_into().unwrap_or(u32::MAX));
         self
+    }
+
+    pub(crate) fn waited(&self) -> Nanos {
+        Nanos::from(self.waited_ms) * MILLISECOND
     }
 
     pub(crate) fn into_owned(mut self) -> RawPermit<'static> {
@@ -122,10 +138,13 @@ impl<'a> RawPermit<'a> {
             parent: self.parent.take(),
             shared: self.shared.take(),
             pass: self.pass,
+            is_kept: self.is_kept,
             slot: self.slot,
             started: self.started,
             until: self.until,
             limit: self.limit,
+            priority: self.priority,
+            waited_ms: self.waited_ms,
             if_dropped: self.if_dropped,
         }
     }
@@ -144,7 +163,10 @@ impl<'a> RawPermit<'a> {
     /// Under `max_rate`, a peer's request to slow down applies to every caller.
     pub(crate) fn obey_delay(&self, verdict: Verdict, now: Tick) {
         let limiter = &self.breaker.0.limiter;
-        if verdict.health == Health::Ignored && verdict.delay().is_some() && limiter.is_limiting() {
+        if verdict.health == Health::Ignored
+            && verdict.delay().is_some()
+            && limiter.wants_arrival(Tick(0))
+        {
             limiter.pause(verdict.not_before, now);
         }
     }
@@ -179,7 +201,7 @@ impl<'a> RawPermit<'a> {
         }
         breaker.count_success(ran);
         // Last: new settings close the tally, so by now this thread has seen any that counted it.
-        if breaker.0.limiter.wants_sample(now) {
+        if breaker.0.limiter.wants_sample(if ran > 0 { now } else { Tick(0) }) {
             self.leave(AttemptOutcome::Succeeded, now, Disposal::GiveBack);
         }
     }
@@ -208,7 +230,7 @@ impl<'a> RawPermit<'a> {
             }
             // It counts in the present, since the stream may be very old.
             Stage::Kept if has_failed => {
-                (self.pass, self.started) = (circuit.pass_in_hindsight(), now);
+                (self.pass, self.started, self.waited_ms) = (circuit.pass_in_hindsight(), now, 0);
                 circuit.tally.begin(Lane::Slot);
                 return self.finish(circuit.tally.end(Lane::Slot), outcome, now, disposal);
             }
@@ -232,6 +254,11 @@ impl<'a> RawPermit<'a> {
     ) -> bool {
         let (breaker, pass, started) = (self.breaker.clone(), self.pass, self.started);
         let (limit, parent) = (self.limit.get(), self.parent.clone());
+        // Time that was lost in a wait is not held against the dependency.
+        let has_waited =
+            self.waited_ms > 0 || self.shared.as_ref().is_some_and(|it| it.has_waited());
+        let was_hurried = has_waited && own == AttemptOutcome::TimedOut;
+        let own = if was_hurried { AttemptOutcome::CutShort } else { own };
         let has_nested_failure = self.shared.as_ref().is_some_and(|it| it.has_nested_failure());
         let is_relayed = match own {
             AttemptOutcome::Succeeded => {
@@ -269,34 +296,38 @@ impl<'a> RawPermit<'a> {
         if self.slot.is_none() && !is_news && disposal != Disposal::Keep {
             return;
         }
+        let sample = self.sample(outcome, now).filter(|_| !self.is_kept);
         let departure = Departure {
             slot: self.slot,
-            lender: self.parent.as_deref().map(Parent::id),
+            priority: self.priority,
             as_lender: shared.map(Parent::id),
-            sample: self.sample(outcome, now),
+            sample,
             disposal,
         };
-        let shift;
-        (self.slot, shift) = limiter.leave(departure, || circuit.tally.uncounted(), now);
+        let left = limiter.leave(departure, || circuit.tally.uncounted(), now);
+        (self.slot, self.is_kept) = (left.kept, left.kept.is_some());
         if !std::thread::panicking() {
-            self.breaker.log_shift(shift);
+            self.breaker.log_shift(left.shift);
         }
     }
 
     fn sample(&self, outcome: AttemptOutcome, now: Tick) -> Option<Sample> {
-        let own = (self.until != Tick::NEVER).then(|| self.until.since(self.started));
-        let time_limit = own.or(self.breaker.0.circuit.slow_threshold())?;
-        let ran = now.since(self.started);
+        let (ran, waited) = (now.since(self.started), self.waited());
+        let time_limit = self.until.since(self.started).saturating_add(waited);
+        // Also a peer's own "out of time", which comes a margin before ours.
+        let is_late = ran + waited >= time_limit - time_limit / 10;
+        let had_its_timeout = self.limit.get().is_some_and(|limit| ran >= limit / 2);
         let reply = match outcome {
-            AttemptOutcome::Succeeded if ran < time_limit => Reply::After(ran),
+            AttemptOutcome::Succeeded => Reply::Answered,
             AttemptOutcome::Ignored | AttemptOutcome::Outrun | AttemptOutcome::Relayed => {
                 return None;
             }
-            // Also a peer's own "out of time", which comes a margin before ours.
-            _ if ran >= time_limit - time_limit / 10 => Reply::Late,
-            _ => return None,
+            AttemptOutcome::Failed if !is_late => return None,
+            _ if is_late && had_its_timeout => Reply::TimedOut,
+            _ => Reply::Abandoned,
         };
-        (ran > 0 || outcome == AttemptOutcome::Succeeded).then_some(Sample { reply, time_limit })
+        // One that took no time never reached the dependency.
+        (ran > 0).then_some(Sample { reply, sent: self.started, ran, waited, time_limit })
     }
 }
 

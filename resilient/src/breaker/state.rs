@@ -55,7 +55,8 @@ pub enum Reason {
     SlowCallRate,
     /// It saw `consecutive_failures`.
     ConsecutiveFailures,
-    /// At least `min_calls` calls in a row failed or were slow, for a tenth of the window.
+    /// At least `min_calls` calls in a row failed or were slow, for a tenth of the window. Or five in a
+    /// row timed out, over a whole window.
     Outage,
     /// The cooldown ended.
     CooldownOver,
@@ -63,6 +64,8 @@ pub enum Reason {
     ProbeFailed,
     /// Every probe succeeded.
     ProbesSucceeded,
+    /// Nothing was called for a while after the cooldown, so what it knew was out of date.
+    Idle,
     /// [`Mode::ForcedOpen`] was set or lifted.
     ModeChanged,
     /// [`Breaker::reset`](crate::Breaker::reset) was called.
@@ -102,6 +105,7 @@ impl fmt::Display for Reason {
             Self::CooldownOver => "cooldown-over",
             Self::ProbeFailed => "probe-failed",
             Self::ProbesSucceeded => "probes-succeeded",
+            Self::Idle => "idle",
             Self::ModeChanged => "mode-changed",
             Self::Reset => "reset",
             #[cfg(feature = "fleet")]

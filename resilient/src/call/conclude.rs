@@ -19,6 +19,9 @@ impl Call<'_> {
     pub(super) fn end(&mut self, how: Next) {
         let kind = self.outcome.kind();
         self.count_as_ended();
+        if self.attempt.context.has_details() {
+            self.note_running_tasks();
+        }
         if kind == OutcomeKind::Deadline {
             self.feedback.out_of_time = When::JustNow;
         }

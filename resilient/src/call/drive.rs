@@ -3,6 +3,7 @@
 use std::pin::pin;
 
 use super::decide::Seen;
+use super::keep::Keep;
 use super::settle::Step;
 use super::{Call, Output};
 use crate::outcome::verdict::Verdict;
@@ -14,22 +15,27 @@ impl Call<'_> {
     pub(crate) async fn drive<T, E, F: Future<Output = Result<T, E>>>(
         &mut self,
         hedge: Option<Hedge>,
+        mut kept: impl Keep<T, E>,
         mut body: impl FnMut() -> F,
         classify: impl Fn(&Result<T, E>) -> Verdict,
         settle: impl Fn(&mut Self, Output<T, E>, Seen) -> Step<T, E>,
     ) -> Output<T, E> {
+        self.may_wait(&kept);
         while self.next_attempt().await {
+            drop(kept.take());
             let step = if let Some(hedge) = hedge {
-                Box::pin(self.race(hedge, &mut body, &classify, &settle)).await
+                Box::pin(self.race(hedge, &mut body, &classify, &settle, |_| false)).await
             } else {
                 let output = self.run(pin!(Some(async { body().await }))).await;
                 let seen = Seen::of(&output, &classify);
                 settle(self, output, seen)
             };
-            if let Step::Done(output) = step {
-                return output;
+            match step {
+                Step::Done(output) => return output,
+                Step::Retry(output) if self.is_held() => kept.put(output),
+                Step::Retry(_) => {}
             }
         }
-        None
+        self.last_result(kept.take())
     }
 }

@@ -92,14 +92,16 @@ impl<F> Drop for Race<'_, '_, F> {
 }
 
 impl<'a> Call<'a> {
-    /// Runs the attempt and perhaps a hedge, in place of `run` and `settle`.
+    /// Runs the attempt and perhaps a hedge, in place of `run` and `settle`. `is_too_late` says whether
+    /// `retry_until` has fired.
     pub async fn hedged<T, E, F: Future<Output = Result<T, E>>>(
         &mut self,
         hedge: Hedge,
         body: impl FnMut() -> F,
         classify: impl Fn(&Result<T, E>) -> Verdict,
+        is_too_late: impl FnMut(&mut Context<'_>) -> bool,
     ) -> Step<T, E> {
-        self.race(hedge, body, classify, Self::settle_as).await
+        self.race(hedge, body, classify, Self::settle_as, is_too_late).await
     }
 
     pub(super) async fn race<T, E, F: Future<Output = Result<T, E>>>(
@@ -108,6 +110,7 @@ impl<'a> Call<'a> {
         mut body: impl FnMut() -> F,
         classify: impl Fn(&Result<T, E>) -> Verdict,
         settle: impl Fn(&mut Self, Output<T, E>, Seen) -> Step<T, E>,
+        mut is_too_late: impl FnMut(&mut Context<'_>) -> bool,
     ) -> Step<T, E> {
         let hedge = self.setup.tuned_hedge.unwrap_or(hedge);
         let mut due = self.hedge_due(hedge, self.attempt.started);
@@ -138,7 +141,8 @@ impl<'a> Call<'a> {
                 let Poll::Ready(output) = polled else {
                     std::task::ready!(timer.poll_until(due, cx));
                     due = Tick::NEVER;
-                    if let Some(mut attempt) = race.call.begin_hedge(hedge) {
+                    let hedge = if is_too_late(cx) { None } else { race.call.begin_hedge(hedge) };
+                    if let Some(mut attempt) = hedge {
                         let body = Body::start(&mut attempt, &mut body);
                         (race.other, was_hedged) = (Some((attempt, body)), true);
                     }

@@ -18,8 +18,10 @@ mod conclude;
 mod decide;
 mod drive;
 mod hedge;
+mod hold;
 #[cfg(feature = "chaos")]
 mod injection;
+pub(crate) mod keep;
 pub(crate) mod name;
 mod next_attempt;
 pub(crate) mod plan;
@@ -36,6 +38,7 @@ mod writes;
 
 use self::attempt::Attempt;
 use self::decide::TimeLimit;
+use self::hold::Hold;
 use self::setup::Setup;
 use crate::base::time::Tick;
 use crate::breaker::Breaker;
@@ -73,6 +76,9 @@ pub struct Call<'a> {
     cost_so_far: Cost,
     /// Since the backoff last started over.
     earlier_waits: u16,
+    hold: Hold,
+    /// When the coming retry stops waiting for the budget or the breaker.
+    waits_until: Tick,
     /// How the call ends if no further attempt starts.
     outcome: CallOutcome,
     stage: Stage,
@@ -100,12 +106,20 @@ impl<'a> Call<'a> {
             retried: 0,
             cost_so_far: Cost::Free,
             earlier_waits: 0,
+            hold: Hold::Never,
+            waits_until: Tick(0),
             outcome: CallOutcome::Answered,
             stage: Stage::Running,
             has_outrun_its_hedge: false,
             has_failed_its_parent: false,
             feedback: Feedback::default(),
         }
+    }
+
+    /// Whether no attempt has been made yet.
+    #[inline]
+    fn is_first(&self) -> bool {
+        self.retried == 0 && !self.is_held()
     }
 
     /// When an attempt that starts then must end.

@@ -46,7 +46,11 @@ enum Turn<'a> {
 impl<'a> Call<'a> {
     #[inline(always)] // Most of it folds away for a first attempt.
     pub fn next_attempt(&mut self) -> NextAttempt<'_> {
-        match if self.retried == 0 { self.ask(self.attempt.started) } else { Turn::AfterBackoff } {
+        match if self.is_first() {
+            self.ask(self.attempt.started, false)
+        } else {
+            Turn::AfterBackoff
+        } {
             Turn::Decided(has_begun) => NextAttempt::Decided(has_begun),
             turn => NextAttempt::Waiting(self.wait(turn)),
         }
@@ -55,17 +59,27 @@ impl<'a> Call<'a> {
     #[cold]
     fn wait(&mut self, mut turn: Turn<'a>) -> Waiting<'_> {
         Box::pin(async move {
+            let mut is_patient = self.is_held();
             loop {
                 turn = match turn {
-                    Turn::Decided(has_begun) => return has_begun,
+                    Turn::Decided(false) => return false,
+                    Turn::Decided(true) => {
+                        self.release_hold();
+                        return true;
+                    }
                     Turn::AfterBackoff => {
-                        back_off(self.attempt.started).await;
+                        if !self.wait_for_budget(back_off(self.attempt.started)).await {
+                            return false;
+                        }
                         self.follow_caller();
                         if !self.may_follow_last_attempt() {
                             return false;
                         }
                         self.attempt.context.clear_report();
-                        self.ask(Tick::now())
+                        self.ask(
+                            Tick::now(),
+                            std::mem::replace(&mut is_patient, !self.setup.plan.retries.persist),
+                        )
                     }
                     Turn::AfterQueue(mut queued) => {
                         let permit = poll_fn(|cx| queued.poll(cx)).await;
@@ -73,8 +87,9 @@ impl<'a> Call<'a> {
                         self.follow_caller();
                         match permit {
                             Ok(permit) => {
+                                let started = Tick(Tick::now().0 - permit.waited());
                                 self.attempt.permit = Some(permit);
-                                self.begin(Tick::now())
+                                self.begin(started)
                             }
                             Err(refusal) => self.refused(refusal, Tick::now()),
                         }
@@ -85,18 +100,20 @@ impl<'a> Call<'a> {
     }
 
     #[inline(always)] // See `Breaker::acquire`.
-    fn ask(&mut self, now: Tick) -> Turn<'a> {
+    fn ask(&mut self, now: Tick, is_patient: bool) -> Turn<'a> {
         // With retries alone, the function has no way to return an error of ours.
         if now >= self.deadline && (self.setup.plan.has_own_limit() || self.breaker.is_some()) {
             return self.stop(self.time_limit(now).stop, Halt::Deadline);
         }
         let Some(breaker) = self.breaker else { return self.begin(now) };
-        if self.until(now) == Tick::NEVER {
-            self.setup.site.warn_once_if_unjudged(breaker);
-        }
         let has_slot = self.attempt.permit.as_ref().is_some_and(RawPermit::has_slot);
-        let purpose = if has_slot { Purpose::Reopening } else { Purpose::Attempt };
-        match breaker.acquire(self.request(purpose), now, &mut self.attempt.permit) {
+        let purpose = match (has_slot, self.attempt.keeps_slot) {
+            (true, _) => Purpose::Reopening,
+            (false, true) => Purpose::Opening,
+            (false, false) => Purpose::Attempt,
+        };
+        let request = Request { is_patient, ..self.request(purpose) };
+        match breaker.acquire(request, now, &mut self.attempt.permit) {
             Acquire::Granted => self.begin(now),
             Acquire::Refused(refusal) => self.refused(refusal, now),
             Acquire::Queued(queued) => Turn::AfterQueue(queued),
@@ -110,10 +127,11 @@ impl<'a> Call<'a> {
             priority: self.attempt.context.priority,
             deadline: self.deadline,
             limit: self.setup.plan.own_limit(),
+            is_patient: false,
         }
     }
 
-    /// The attempt's time starts now, after any wait.
+    /// The attempt's time runs from `now`.
     #[inline(always)] // See `Breaker::acquire`.
     fn begin(&mut self, now: Tick) -> Turn<'a> {
         let (until, breaker) = (self.until(now), self.breaker);
@@ -122,7 +140,7 @@ impl<'a> Call<'a> {
         {
             self.attempt.injection = self.injection(now);
         }
-        if let (0, Some(budget)) = (self.retried, self.setup.budget()) {
+        if let (true, Some(budget)) = (self.is_first(), self.setup.budget()) {
             budget.ledger().count_first_attempt(now);
         }
         if self.setup.plan.is_one_write() {
@@ -133,7 +151,7 @@ impl<'a> Call<'a> {
 
     #[inline]
     fn refused(&mut self, refusal: Refusal, now: Tick) -> Turn<'a> {
-        if self.setup.plan.retries.persist && self.wait_out(refusal, now) {
+        if (self.setup.plan.retries.persist || !self.is_first()) && self.wait_out(refusal, now) {
             return Turn::AfterBackoff;
         }
         self.stop(Stop::Refused(refusal), Halt::Breaker)
@@ -141,7 +159,9 @@ impl<'a> Call<'a> {
 
     #[inline(always)] // Most of `end` folds away for a refusal.
     fn stop(&mut self, stop: Stop, halt: Halt) -> Turn<'a> {
-        self.outcome = CallOutcome::Stopped(stop);
+        if !self.is_held() {
+            self.outcome = CallOutcome::Stopped(stop);
+        }
         self.end(halted(self.outcome, halt, self.cost_so_far));
         Turn::Decided(false)
     }

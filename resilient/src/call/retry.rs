@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use super::decide::{Judgement, Next, halted, next};
+use super::hold::Hold;
 use super::writes::HeldBack;
 use super::{Call, Output, log};
-use crate::base::time::{MILLISECOND, Nanos, Tick};
+use crate::base::time::{MILLISECOND, Nanos, SECOND, Tick};
+use crate::breaker::Breaker;
 use crate::breaker::stats::meter::Event;
 use crate::context::feedback::{Effect, When};
 use crate::context::{history, parent};
@@ -13,6 +15,7 @@ use crate::outcome::call::CallOutcome;
 use crate::outcome::cause::Cause;
 use crate::outcome::error::{Refusal, Stop};
 use crate::registry::function::CallEvent;
+use crate::retry::backoff::Backoff;
 use crate::retry::decision::{Cost, Halt, Situation};
 use crate::retry::ledger::Claim;
 
@@ -23,14 +26,34 @@ impl Call<'_> {
         if retries.persist && ran > retries.backoff.cap() {
             self.earlier_waits = 0;
         }
-        let situation = self.situation(now);
-        let decide = |situation| next(judgement, retries, situation, self.cost_so_far);
-        let next = match decide(situation) {
-            Next::Retry(_, Cost::Paid) if !self.pay_for_retry(now) => {
-                halted(self.outcome, Halt::Budget, self.cost_so_far)
+        let (situation, so_far) = (self.situation(now), self.cost_so_far);
+        let decide = |situation| next(judgement, retries, situation, so_far);
+        if self.hold == Hold::Released {
+            self.hold = Hold::No;
+        }
+        let is_everything_failing = !self.outcome.is_healthy()
+            && retries.cost(judgement.verdict).is_some()
+            && self.setup.budget().is_some_and(|budget| budget.ledger().note_failure());
+        let (next, if_closed) =
+            (decide(situation), decide(Situation { breaker_open: false, ..situation }));
+        self.start_patience(now);
+        let next = match (next, if_closed) {
+            (Next::Retry(wait, Cost::Paid), _) if !self.pay_for_retry(now) => {
+                if is_everything_failing && self.try_hold(wait, Cost::Paid, now) {
+                    return next;
+                }
+                halted(self.outcome, Halt::Budget, so_far)
             }
-            next @ Next::Retry(..) => next,
-            next => {
+            (Next::Retry(..), _) => next,
+            (_, Next::Retry(wait, cost)) => {
+                if !self.breaker.is_some_and(Breaker::is_forced_open)
+                    && self.try_hold(wait, cost, now)
+                {
+                    return if_closed;
+                }
+                next
+            }
+            _ => {
                 if let Next::Retry(..) = decide(Situation { has_written: false, ..situation }) {
                     self.warn_of_write(HeldBack::Retry);
                 }
@@ -38,7 +61,10 @@ impl Call<'_> {
             }
         };
         match next {
-            Next::Retry(wait, cost) => self.schedule_retry(wait, cost, now),
+            Next::Retry(wait, cost) => {
+                self.start_waiting(wait, now);
+                self.count_retry(wait, cost, now);
+            }
             Next::Done | Next::GiveUp(_) => self.end(next),
         }
         next
@@ -57,9 +83,12 @@ impl Call<'_> {
         }
     }
 
+    pub(super) fn claim(&self, now: Tick) -> Claim {
+        self.breaker.map_or(Claim::Whole, |breaker| breaker.claim(self.retried == 0, now))
+    }
+
     fn pay_for_retry(&self, now: Tick) -> bool {
-        let claim = self.breaker.map_or(Claim::Whole, |breaker| breaker.claim(now));
-        let is_paid = self.pay(claim, now);
+        let is_paid = self.pay(self.claim(now), now);
         if !is_paid {
             self.count(Event::Denied, now);
         }
@@ -70,8 +99,7 @@ impl Call<'_> {
         self.setup.budget().is_none_or(|budget| budget.ledger().try_withdraw(claim, now))
     }
 
-    fn schedule_retry(&mut self, wait: Nanos, cost: Cost, now: Tick) {
-        self.start_waiting(wait, now);
+    pub(super) fn count_retry(&mut self, wait: Nanos, cost: Cost, now: Tick) {
         self.retried += 1;
         self.cost_so_far = self.cost_so_far.max(cost);
         self.carry_on();
@@ -92,18 +120,23 @@ impl Call<'_> {
         }
     }
 
-    /// Under `persist`. It says whether the call will ask again, which uses up no retry.
+    /// Says whether a call that was refused will ask again, which uses up no retry.
     #[cold]
     pub(super) fn wait_out(&mut self, refusal: Refusal, now: Tick) -> bool {
+        if !self.setup.plan.retries.persist {
+            let Refusal::Open { cooldown_left } = refusal else { return false };
+            return self.wait_for_breaker(cooldown_left, now);
+        }
         // Should `retry_until` end the wait, an attempt's result is worth more than this.
         if self.retried == 0 {
             self.outcome = CallOutcome::Stopped(Stop::Refused(refusal));
         }
-        let wait = self
-            .setup
-            .plan
-            .retries
-            .wait_at_least(refusal.lasts().unwrap_or(0), self.situation(now));
+        let mut retries = self.setup.plan.retries;
+        // A refusal takes no time, so with no backoff this would spin.
+        if retries.backoff.first.min(retries.backoff.cap()) < MILLISECOND {
+            retries.backoff = Backoff { max: Some(SECOND), ..Backoff::DEFAULT };
+        }
+        let wait = retries.wait_at_least(refusal.lasts().unwrap_or(0), self.situation(now));
         wait.map(|wait| self.start_waiting(wait, now)).is_ok()
     }
 

@@ -61,7 +61,8 @@ impl Call<'_> {
     }
 
     /// A result that only says that the attempt's time ran out gives way to our own error.
-    fn own_error_or<T, E>(&self, output: Output<T, E>) -> Output<T, E> {
+    #[inline]
+    pub(super) fn own_error_or<T, E>(&self, output: Output<T, E>) -> Output<T, E> {
         output.filter(|_| !matches!(self.outcome, CallOutcome::Stopped(_)))
     }
 
@@ -75,6 +76,15 @@ impl Call<'_> {
         }
         if let Some(permit) = &mut self.attempt.permit {
             permit.record_success(self.attempt.has_suspended);
+        }
+        self.note_answer();
+    }
+
+    /// Last, so that the retries that it releases find the breaker closed.
+    #[inline(always)] // See `Setup::budget`.
+    pub(super) fn note_answer(&self) {
+        if let Some(budget) = self.setup.budget() {
+            budget.ledger().note_success();
         }
     }
 
@@ -127,6 +137,9 @@ impl Call<'_> {
             nested.gave_up = When::JustNow;
         }
         self.outcome = outcome;
+        if outcome.is_healthy() {
+            self.note_answer();
+        }
         self.note_any_timeout(now);
         let is_answered = outcome.is_healthy() && !verdict.asks_for_retry();
         let own = if verdict.not_applied || is_answered { Effect::None } else { Effect::OfFailure };

@@ -27,7 +27,6 @@ pub struct Site {
     breaker: OnceCell<(&'static str, Breaker)>,
     budget: OnceCell<Budget>,
     unnamed_budget: OnceCell<Budget>,
-    warned_of_no_time_limit: OnceCell<()>,
     pub(crate) warned_of_held_retry: OnceCell<()>,
     pub(crate) warned_of_held_fallback: OnceCell<()>,
     pub(crate) persistence_warnings: Throttle,
@@ -58,7 +57,6 @@ impl Site {
             breaker: OnceCell::new(),
             budget: OnceCell::new(),
             unnamed_budget: OnceCell::new(),
-            warned_of_no_time_limit: OnceCell::new(),
             warned_of_held_retry: OnceCell::new(),
             warned_of_held_fallback: OnceCell::new(),
             persistence_warnings: Throttle::new(),
@@ -170,19 +168,6 @@ impl Site {
             }
         }
         Cow::Owned(registry::budget(name))
-    }
-
-    /// For an attempt that has no time limit.
-    pub(crate) fn warn_once_if_unjudged(&self, breaker: &Breaker) {
-        let warned = &self.warned_of_no_time_limit;
-        if warned.get().is_none() && breaker.needs_a_time_limit() && warned.set(()).is_ok() {
-            tracing::warn!(
-                target: "resilient",
-                function = self.function().name(),
-                breaker = breaker.name(),
-                "an adaptive breaker can't see overload in calls that have no time limit: give this function a `timeout`, or the breaker `slow_calls`"
-            );
-        }
     }
 
     pub(crate) fn unnamed_budget(&self) -> &Budget {

@@ -7,6 +7,7 @@ use futures_core::Stream;
 
 use super::Call;
 use super::decide::Seen;
+use super::keep::{Keep, KeepErrors};
 use super::settle::Step;
 use crate::base::time::Tick;
 use crate::base::timer::Timer;
@@ -51,7 +52,10 @@ impl Call<'_> {
             result.as_ref().err().map_or(Verdict::healthy(), Classify::classify)
         };
         self.attempt.keeps_slot = true;
+        let mut kept = KeepErrors::default();
+        self.may_wait::<(), _, _>(&kept);
         while self.next_attempt().await {
+            kept = KeepErrors::default();
             let mut flow = Flow { call: self, stream: Box::pin(None), has_items: false };
             let output = flow.run(source).await;
             flow.call.attempt.run_user_code(|| flow.stream.set(None));
@@ -68,11 +72,13 @@ impl Call<'_> {
             } else {
                 self.settle_as(output, seen)
             };
-            if let Step::Done(output) = step {
-                return self.finish(output, Into::into);
+            match step {
+                Step::Done(output) => return self.finish(output, Into::into),
+                Step::Retry(output) if self.is_held() => kept.put(output),
+                Step::Retry(_) => {}
             }
         }
-        self.finish(None, Into::into)
+        self.finish(self.last_result(kept.take()), Into::into)
     }
 
     /// `None` if the wait ran out of time.
@@ -96,6 +102,7 @@ impl Call<'_> {
         if let Some(permit) = &mut self.attempt.permit {
             permit.record_and_keep_slot(AttemptOutcome::Succeeded, Tick::now());
         }
+        self.note_answer();
     }
 }
 

@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 
 use pin_project_lite::pin_project;
 
-use super::{Call, Output};
+use super::Call;
 use crate::outcome::call::CallOutcome;
 use crate::outcome::error::{Refusal, Stop};
 
@@ -24,7 +24,7 @@ impl<F: Future> Until<F> {
         Self { future: Some(future.into_future()) }
     }
 
-    fn has_come(self: Pin<&mut Self>, cx: &mut Context<'_>) -> bool {
+    pub fn has_come(self: Pin<&mut Self>, cx: &mut Context<'_>) -> bool {
         let mut future = self.project().future;
         if future.as_mut().as_pin_mut().is_some_and(|future| future.poll(cx).is_ready()) {
             future.set(None);
@@ -34,13 +34,9 @@ impl<F: Future> Until<F> {
 }
 
 impl Call<'_> {
-    /// Like `next_attempt`. `last` is the last attempt's result, and is left as the call's if this says no.
-    pub async fn next_attempt_until<T, E>(
-        &mut self,
-        mut until: Pin<&mut Until<impl Future>>,
-        last: &mut Output<T, E>,
-    ) -> bool {
-        let is_first = self.retried == 0;
+    /// Like `next_attempt`. If it says no, the last attempt's result may be the call's.
+    pub async fn next_attempt_until(&mut self, mut until: Pin<&mut Until<impl Future>>) -> bool {
+        let is_first = self.is_first();
         let has_begun = {
             let mut next = self.next_attempt();
             poll_fn(|cx| {
@@ -55,9 +51,7 @@ impl Call<'_> {
             })
             .await
         };
-        if has_begun.is_some() {
-            *last = None;
-        } else {
+        if has_begun.is_none() {
             if is_first && self.outcome == CallOutcome::Answered {
                 self.outcome = CallOutcome::Stopped(Stop::Refused(Refusal::StoppedWaiting));
             }

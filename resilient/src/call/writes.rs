@@ -80,6 +80,15 @@ impl Call<'_> {
         false
     }
 
+    /// The call is ending. A future that its last attempt spawned could still write beside a fallback.
+    #[cold]
+    pub(super) fn note_running_tasks(&mut self) {
+        let spawned = self.attempt.context.spawned();
+        if spawned.running > 0 || !spawned.writes.is_empty() {
+            self.feedback.effect = Effect::OfWrite;
+        }
+    }
+
     /// Whether no other attempt may run beside the call's own.
     pub(super) fn must_run_alone(&self) -> bool {
         let context = &self.attempt.context;

@@ -57,8 +57,18 @@ pub fn remaining() -> Option<Duration> {
 /// [writes](macro@crate::resilient#idempotent) come back up. The future is not dropped at the deadline,
 /// but the calls in it obey it.
 ///
-/// While the future is running it could still write, so the attempt that made it is not run again or
-/// hedged until it has ended, unless the function has `idempotent = true`.
+/// While the future is running it could still write. So until it has ended, the attempt that made it is not
+/// run again, hedged or replaced by a fallback's code, unless the function has `idempotent = true`.
+///
+/// Call it outside the spawned block, where the context is:
+///
+/// ```
+/// # async fn charge() -> std::io::Result<()> { Ok(()) }
+/// #[resilient::resilient(timeout = "1s", retries = 3)]
+/// async fn pay() -> std::io::Result<()> {
+///     tokio::spawn(resilient::deadline::inherit(resilient::write(charge()))).await?
+/// }
+/// ```
 pub fn inherit<F: Future>(future: F) -> impl Future<Output = F::Output> {
     let (mut context, (deadline, priority)) = (Context::observer(), super::inherited());
     let details = context.details();

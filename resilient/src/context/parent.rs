@@ -12,6 +12,8 @@ pub(crate) struct Parent {
     /// The half-open generation, if the attempt is a probe.
     pub(crate) probe: Option<u64>,
     has_ended: AtomicBool,
+    /// Whether a nested call has had to wait for a slot or a token.
+    has_waited: AtomicBool,
     /// Whether the breaker has counted a nested attempt.
     has_nested_result: AtomicBool,
     /// The nested attempts that were counted as failures, and not retried.
@@ -31,6 +33,14 @@ impl Parent {
 
     pub(crate) fn end(&self) {
         self.has_ended.store(true, Relaxed);
+    }
+
+    pub(crate) fn note_wait(&self) {
+        self.has_waited.store(true, Relaxed);
+    }
+
+    pub(crate) fn has_waited(&self) -> bool {
+        self.has_waited.load(Relaxed)
     }
 
     pub(crate) fn note_result(&self, has_failed: bool) {

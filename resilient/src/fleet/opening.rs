@@ -101,7 +101,7 @@ mod tests {
 
     fn reading(state: State, reason: Reason, seconds_ago: u64) -> Reading {
         Reading {
-            settings: BreakerConfig::new().given.settings().into(),
+            settings: BreakerConfig::classic().given.settings().into(),
             state,
             mode: Mode::Automatic,
             last_change: Some((reason, Tick(NOW.0 - seconds_ago * SECOND))),
@@ -169,7 +169,8 @@ mod tests {
 
     #[test]
     fn a_count_that_stands_still_shows_new_successes_only_in_a_window_of_calls() {
-        let (by_time, by_calls) = (BreakerConfig::new(), BreakerConfig::new().window_calls(20));
+        let (by_time, by_calls) =
+            (BreakerConfig::classic(), BreakerConfig::classic().window_calls(20));
         for (config, failed, adopts) in
             [(by_time, 1, true), (by_calls.clone(), 1, false), (by_calls, 20, true)]
         {

@@ -18,6 +18,7 @@ use reqwest_middleware::{Error, Middleware, Next};
 use super::http_request::Sending;
 use super::{headers, reqwest_0_13};
 use crate::call::Call;
+use crate::call::keep::KeepAll;
 use crate::outcome::classify::Classify;
 use crate::outcome::recognize::known;
 use crate::outcome::verdict::Verdict;
@@ -89,7 +90,8 @@ impl Middleware for PolicyMiddleware {
             Err(error) => error.classify(),
         };
         let mut call = Call::new(&setup);
-        let output = call.drive(hedge, attempt, classify, Call::settle_as).await;
+        let output =
+            call.drive(hedge, KeepAll::default(), attempt, classify, Call::settle_as).await;
         call.give_up_if_failed();
         let answer = call.finish(output, Error::from)?;
         *extensions = answer.extensions;

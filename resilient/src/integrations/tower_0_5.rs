@@ -19,6 +19,7 @@ use tower_service::Service;
 
 use self::sealed::{Idempotence, Judge, Keying};
 use crate::call::Call;
+use crate::call::keep::KeepAll;
 use crate::call::setup::Setup;
 use crate::context::write;
 use crate::outcome::classify::Classify;
@@ -151,7 +152,9 @@ where
             };
             let classify = |result: &_| layer.classify.verdict(result);
             let mut call = Call::new(&setup);
-            let output = call.drive(layer.policy.hedge, attempt, classify, Call::settle_as).await;
+            let output = call
+                .drive(layer.policy.hedge, KeepAll::default(), attempt, classify, Call::settle_as)
+                .await;
             call.give_up_if_failed();
             call.finish(output, Into::into)
         })

@@ -5,6 +5,7 @@
 mod argument;
 mod conversion;
 mod judge;
+mod keeper;
 mod labelled;
 mod returns;
 #[cfg(feature = "stale")]
@@ -14,6 +15,7 @@ mod used_up;
 pub use argument::{Argument, CloneArgument, Repeatable, clone_argument};
 pub use conversion::{Conversion, Converts, DoesNotConvert};
 pub use judge::{ByClassify, ByDefault, ByDeref, Delegate, Judge, record_if, retry_if};
+pub use keeper::{IsSend, MayNotBeSend};
 pub use labelled::{IsError, IsNoError, Labelled};
 pub use returns::{Answer, Answers, Fallible, Returns, TakesError, never, returns};
 pub use used_up::{Lender, LendsNothing, Rewinds};
@@ -40,6 +42,7 @@ macro_rules! __list_site {
 }
 
 pub use crate::call::Call;
+pub use crate::call::keep::{KeepAll, KeepNothing};
 pub use crate::call::name::Naming;
 pub use crate::call::plan::Plan;
 pub use crate::call::settle::Step;

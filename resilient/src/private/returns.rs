@@ -4,6 +4,7 @@ use std::future::Pending;
 use std::marker::PhantomData;
 use std::time::Duration;
 
+use crate::call::keep::Keep;
 use crate::call::{Call, Output};
 use crate::outcome::cause::Cause;
 use crate::outcome::error::Error;
@@ -99,6 +100,21 @@ impl<R, T, E> Returns<R, T, E> {
     #[inline]
     pub fn observer<F: FnMut(Cause<&T, &E>, Duration)>(&self, on_retry: F) -> F {
         on_retry
+    }
+
+    #[inline]
+    pub fn may_wait(&self, call: &mut Call<'_>, kept: &impl Keep<T, E>) {
+        call.may_wait(kept);
+    }
+
+    #[inline]
+    pub fn keep(&self, kept: &mut impl Keep<T, E>, output: Output<T, E>) {
+        kept.put(output);
+    }
+
+    #[inline]
+    pub fn take(&self, kept: &mut impl Keep<T, E>) -> Option<Output<T, E>> {
+        kept.take()
     }
 
     pub fn notify(

@@ -27,6 +27,16 @@ impl Backoff {
         if self.jitter { share_of(full, random) } else { full }
     }
 
+    /// What the next `count` waits add up to, without jitter.
+    pub(crate) fn total(&self, earlier_waits: u16, count: u32) -> Nanos {
+        const EXACT: u32 = 64;
+        let full = |later: u32| {
+            Self { jitter: false, ..*self }.wait(earlier_waits.saturating_add(later as u16), 0)
+        };
+        let rest = full(EXACT).saturating_mul(count.saturating_sub(EXACT).into());
+        (0..count.min(EXACT)).map(full).fold(rest, Nanos::saturating_add)
+    }
+
     /// A peer tells all its callers the same delay. Jitter adds up to a quarter, out of the `spare`
     /// time that the call has, so that they don't all return in one instant.
     pub(crate) fn after_delay(&self, delay: Nanos, spare: Nanos, random: u64) -> Nanos {

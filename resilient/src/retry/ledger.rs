@@ -1,9 +1,15 @@
 //! The cap on retries that all callers of one dependency share.
 
 use std::ops::AddAssign;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
+use tokio::sync::Notify;
+use tokio::time::timeout_at;
+
+use super::blip::{Blip, RELEASED};
 use crate::base::counters::{Counters, Ring, Spread};
+use crate::base::guard::OnDrop;
 use crate::base::sync::{Mutex, MutexGuard};
 use crate::base::time::{SECOND, Tick};
 use crate::outcome::config_error::ConfigError;
@@ -75,9 +81,12 @@ impl BudgetConfig {
     }
 
     fn allowance(&self, usage: Usage) -> u64 {
-        let (ratio, reserve) = self.values();
+        u64::from(self.values().1) + self.earned_by(usage.first_attempts)
+    }
+
+    fn earned_by(&self, first_attempts: u64) -> u64 {
         // The nudge undoes rounding, which leaves 0.29 × 100 just under 29.
-        u64::from(reserve) + (ratio * usage.first_attempts as f64 + 1e-6) as u64
+        (self.values().0 * first_attempts as f64 + 1e-6) as u64
     }
 }
 
@@ -85,8 +94,11 @@ impl BudgetConfig {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Claim {
     Whole,
-    /// For a key whose retries keep failing. It leaves the rest to the other keys.
-    Half,
+    /// For a key whose attempts keep failing. Such keys share half of the reserve and what they have
+    /// earned themselves, and leave the rest to the others.
+    Failing {
+        is_first_retry: bool,
+    },
     /// For a hedge. Going without one is no trouble, and is not counted as a denial.
     Optional,
 }
@@ -95,12 +107,17 @@ pub(crate) enum Claim {
 struct Usage {
     first_attempts: u64,
     retries: u64,
+    /// The part of each that is from failing keys.
+    failing_calls: u64,
+    failing_retries: u64,
 }
 
 impl AddAssign for Usage {
     fn add_assign(&mut self, other: Self) {
         self.first_attempts += other.first_attempts;
         self.retries += other.retries;
+        self.failing_calls += other.failing_calls;
+        self.failing_retries += other.failing_retries;
     }
 }
 
@@ -111,9 +128,27 @@ struct Account {
     first_attempts_seen: u64,
     granted: u64,
     denied: u64,
+    blip: Blip,
 }
 
 impl Account {
+    fn withdraw(&mut self, claim: Claim) -> bool {
+        let is_failing = matches!(claim, Claim::Failing { .. });
+        let (usage, config) = (self.window.sum(), self.config());
+        let for_failing = u64::from(config.values().1) / 2 + config.earned_by(usage.failing_calls);
+        let allowed = usage.retries < config.allowance(usage) / if is_failing { 2 } else { 1 }
+            && (!is_failing || usage.failing_retries < for_failing);
+        if allowed {
+            self.window.add(Usage {
+                retries: 1,
+                failing_retries: is_failing.into(),
+                ..Usage::default()
+            });
+            self.granted += 1;
+        }
+        allowed
+    }
+
     /// Each key of the file's entry wins over the code's.
     fn config(&self) -> BudgetConfig {
         let Self { from_code, from_file, .. } = self;
@@ -130,6 +165,9 @@ pub(crate) struct Ledger {
     first_attempts: Counters<1>,
     /// When the window's newest step ends.
     turns_at: AtomicU64,
+    /// Spares a success the lock while nothing is failing.
+    wants_successes: AtomicBool,
+    released: Notify,
     account: Mutex<Account>,
 }
 
@@ -139,6 +177,8 @@ impl Ledger {
         Self {
             first_attempts: Counters::new(Spread::PerThread),
             turns_at: AtomicU64::new(window.turns_at().0),
+            wants_successes: AtomicBool::new(false),
+            released: Notify::new(),
             account: Mutex::new(Account {
                 from_code: BudgetConfig::new(),
                 from_file: BudgetConfig::new(),
@@ -146,6 +186,7 @@ impl Ledger {
                 first_attempts_seen: 0,
                 granted: 0,
                 denied: 0,
+                blip: Blip::default(),
             }),
         }
     }
@@ -186,16 +227,70 @@ impl Ledger {
     /// Checks and subtracts under one lock, so that racing callers cannot overdraw it.
     pub(crate) fn try_withdraw(&self, claim: Claim, now: Tick) -> bool {
         let mut account = self.account_at(now);
-        let usage = account.window.sum();
-        let allowance = account.config().allowance(usage);
-        let allowed = usage.retries < if claim == Claim::Half { allowance / 2 } else { allowance };
-        if allowed {
-            account.window.add(Usage { first_attempts: 0, retries: 1 });
-            account.granted += 1;
-        } else if claim != Claim::Optional {
-            account.denied += 1;
-        }
+        let failing_calls = (claim == Claim::Failing { is_first_retry: true }).into();
+        account.window.add(Usage { failing_calls, ..Usage::default() });
+        let allowed = account.withdraw(claim);
+        account.denied += u64::from(!allowed && claim != Claim::Optional);
         allowed
+    }
+
+    /// Returns whether everything is failing.
+    pub(crate) fn note_failure(&self) -> bool {
+        self.with_blip(|blip| {
+            blip.note_failure();
+            blip.is_everything_failing()
+        })
+    }
+
+    #[inline]
+    pub(crate) fn note_success(&self) {
+        if self.wants_successes.load(Relaxed) {
+            self.release();
+        }
+    }
+
+    #[cold]
+    fn release(&self) {
+        self.with_blip(|blip| blip.note_success(Tick::now()));
+        (0..RELEASED).for_each(|_| self.released.notify_one());
+    }
+
+    fn with_blip<R>(&self, act: impl FnOnce(&mut Blip) -> R) -> R {
+        let blip = &mut self.account.lock().blip;
+        let result = act(blip);
+        self.wants_successes.store(blip.wants_successes(), Relaxed);
+        result
+    }
+
+    /// For a retry that has not paid: waits out its `backoff`, and then until it can pay or is let go
+    /// without. Returns `false` if that has not happened by `until`.
+    pub(crate) async fn wait_for_turn(
+        &self,
+        claim: Claim,
+        backoff: impl Future,
+        until: Tick,
+    ) -> bool {
+        self.with_blip(|blip| blip.join(Tick::now()));
+        let _leave = OnDrop(|| self.with_blip(Blip::leave));
+        backoff.await;
+        loop {
+            let (mut released, now) = (pin!(self.released.notified()), Tick::now());
+            // Before looking, so that a success in between is not missed.
+            released.as_mut().enable();
+            let turn = {
+                let mut account = self.account_at(now);
+                account
+                    .blip
+                    .take_turn(now)
+                    .or_else(|next| account.withdraw(claim).then_some(()).ok_or(next))
+            };
+            match turn {
+                Err(next) if now < until => {
+                    _ = timeout_at(next.min(until).instant(), released).await
+                }
+                turn => return turn.is_ok(),
+            }
+        }
     }
 
     #[cold]
@@ -203,7 +298,7 @@ impl Ledger {
         let mut account = self.account.lock();
         let [seen] = self.first_attempts.all();
         let first_attempts = seen - std::mem::replace(&mut account.first_attempts_seen, seen);
-        account.window.add(Usage { first_attempts, retries: 0 });
+        account.window.add(Usage { first_attempts, ..Usage::default() });
         account.window.advance(now);
         self.turns_at.store(account.window.turns_at().0, Relaxed);
         account

@@ -1,6 +1,7 @@
 //! Whether to retry, and when.
 
 pub(crate) mod backoff;
+mod blip;
 pub(crate) mod budget;
 pub(crate) mod decision;
 pub(crate) mod hedge;

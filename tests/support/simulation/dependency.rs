@@ -34,12 +34,13 @@ struct State {
     /// When each worker will have finished all that it has been given.
     free_at: Vec<f64>,
     attempts_in_trouble: usize,
+    useful_work: f64,
 }
 
 enum Fate {
     Refused,
     Lost,
-    AnsweredAt(f64),
+    Answered { at: f64, work: f64 },
 }
 
 impl Dependency {
@@ -48,7 +49,7 @@ impl Dependency {
         Self {
             scenario,
             start: Instant::now(),
-            state: Mutex::new(State { rng, free_at, attempts_in_trouble: 0 }),
+            state: Mutex::new(State { rng, free_at, attempts_in_trouble: 0, useful_work: 0.0 }),
         }
     }
 
@@ -64,13 +65,21 @@ impl Dependency {
         self.state.lock().unwrap().attempts_in_trouble
     }
 
+    /// The workers' time, in the trouble, on requests whose callers were still waiting.
+    pub(super) fn useful_work(&self) -> f64 {
+        self.state.lock().unwrap().useful_work
+    }
+
     /// One attempt.
     pub async fn request(&self) -> Result<(), Unavailable> {
         match self.receive() {
             Fate::Refused => Err(Unavailable::Refused),
             Fate::Lost => std::future::pending().await,
-            Fate::AnsweredAt(time) => {
-                self.sleep_until(time).await;
+            Fate::Answered { at, work } => {
+                self.sleep_until(at).await;
+                if self.scenario.in_trouble().contains(&at) {
+                    self.state.lock().unwrap().useful_work += work;
+                }
                 Ok(())
             }
         }
@@ -79,7 +88,7 @@ impl Dependency {
     /// The queue is in order, so a request's whole future is known when it arrives.
     fn receive(&self) -> Fate {
         let (scenario, now) = (&self.scenario, self.now());
-        let State { rng, free_at, attempts_in_trouble } = &mut *self.state.lock().unwrap();
+        let State { rng, free_at, attempts_in_trouble, .. } = &mut *self.state.lock().unwrap();
         *attempts_in_trouble += usize::from(scenario.in_trouble().contains(&now));
         let (phase, luck) = (scenario.phase_at(now), rng.f64());
         if luck < phase.errors + phase.lost {
@@ -95,10 +104,12 @@ impl Dependency {
         if working.skips_abandoned && start > now + scenario.timeout {
             return Fate::Lost;
         }
-        free_at[worker] = start + log_normal(rng, working.service, working.unevenness);
-        Fate::AnsweredAt(
-            free_at[worker] + log_normal(rng, phase.distance, phase.distance_unevenness),
-        )
+        let is_long = working.long > 0.0 && rng.f64() < working.long;
+        let work = log_normal(rng, working.service, working.unevenness)
+            * if is_long { 100.0 } else { 1.0 };
+        free_at[worker] = start + work;
+        let at = free_at[worker] + log_normal(rng, phase.distance, phase.distance_unevenness);
+        Fate::Answered { at, work }
     }
 }
 

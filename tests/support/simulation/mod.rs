@@ -3,16 +3,20 @@
 mod dependency;
 mod record;
 mod scenarios;
+mod targets;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use dependency::{Dependency, Unavailable};
 use fastrand::Rng;
+use futures_util::future::try_join_all;
 pub use record::Record;
 use resilient::{Breaker, BreakerConfig, Policy};
 pub use scenarios::{Kind, Phase, Scenario};
+pub use targets::{Score, scores};
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
 /// Runs a scenario on tokio's clock. `client` is called once for each client, and gives what makes
 /// one call and says whether it succeeded.
@@ -34,7 +38,7 @@ where
     while due < scenario.length() {
         dependency.sleep_until(due).await;
         let phase = scenario.phase_at(due);
-        let next = due - (1.0 - rng.f64()).ln() / phase.calls_per_second;
+        let next = due - (1.0 - rng.f64()).ln() / phase.calls_per_second * scenario.fan_out as f64;
         let bursts =
             phase.bursts.filter(|(every, _)| (next / every).floor() > (due / every).floor());
         for _ in 0..1 + bursts.map_or(0, |(_, size)| size) {
@@ -49,7 +53,7 @@ where
         due = next;
     }
     ended.extend(calls.join_all().await);
-    Record::new(scenario.clone(), ended, dependency.attempts_in_trouble())
+    Record::new(scenario.clone(), ended, dependency.attempts_in_trouble(), dependency.useful_work())
 }
 
 /// Runs a scenario with `retries = 3` and its timeout, through a breaker for each client, or none.
@@ -64,7 +68,8 @@ pub async fn run_adjusted(
     config: Option<BreakerConfig>,
     adjust: impl Fn(Policy) -> Policy,
 ) -> Record {
-    let mut number = 0;
+    let (mut number, fan_out) = (0, scenario.fan_out);
+    let patience = scenario.callers_leave_after.map(Duration::from_secs_f64);
     run(scenario, seed, |dependency| {
         number += 1;
         let policy = Policy::new().timeout(Duration::from_secs_f64(scenario.timeout)).retries(3);
@@ -74,7 +79,24 @@ pub async fn run_adjusted(
         let policy = Arc::new(breaker.into_iter().fold(adjust(policy), Policy::breaker));
         move || {
             let (policy, dependency) = (policy.clone(), dependency.clone());
-            async move { policy.call(|| dependency.request()).await.is_ok() }
+            async move {
+                let request = || policy.call(|| dependency.request());
+                let call = async {
+                    match fan_out {
+                        1 => request().await,
+                        _ => policy
+                            .call(|| try_join_all((0..fan_out).map(|_| request())))
+                            .await
+                            .map(drop),
+                    }
+                };
+                match patience {
+                    Some(patience) => {
+                        timeout(patience, call).await.is_ok_and(|result| result.is_ok())
+                    }
+                    None => call.await.is_ok(),
+                }
+            }
         }
     })
     .await

@@ -1,5 +1,7 @@
 //! What the callers saw, and the scores that follow from it. Times are seconds.
 
+use std::ops::Range;
+
 use super::Scenario;
 
 #[derive(Clone, Copy, Debug)]
@@ -15,6 +17,7 @@ pub struct Record {
     /// In order of arrival.
     calls: Vec<Call>,
     attempts_in_trouble: usize,
+    useful_work: f64,
 }
 
 impl Record {
@@ -22,12 +25,13 @@ impl Record {
         scenario: Scenario,
         mut calls: Vec<Call>,
         attempts_in_trouble: usize,
+        useful_work: f64,
     ) -> Self {
         calls.sort_by(|a, b| a.arrived.total_cmp(&b.arrived));
-        Self { scenario, calls, attempts_in_trouble }
+        Self { scenario, calls, attempts_in_trouble, useful_work }
     }
 
-    fn arrived_in(&self, times: std::ops::Range<f64>) -> &[Call] {
+    fn arrived_in(&self, times: Range<f64>) -> &[Call] {
         let index = |time| self.calls.partition_point(|call| call.arrived < time);
         &self.calls[index(times.start)..index(times.end)]
     }
@@ -40,8 +44,15 @@ impl Record {
 
     /// The share of what the troubled dependency could do that reached callers in time.
     pub fn share_of_capacity(&self) -> f64 {
-        self.answers_in_trouble().count() as f64
-            / (self.scenario.trouble.capacity() * self.scenario.trouble_lasts)
+        let Scenario { calm, trouble, trouble_lasts, fan_out, flips, .. } = self.scenario;
+        if trouble.long > 0.0 {
+            return self.useful_work / (trouble.workers as f64 * trouble_lasts);
+        }
+        let possible = match flips {
+            Some(_) => (trouble.capacity() + calm.calls_per_second) / 2.0,
+            None => trouble.capacity(),
+        };
+        (self.answers_in_trouble().count() * fan_out) as f64 / (possible * trouble_lasts)
     }
 
     /// The share of the calls that arrived during the trouble that succeeded.
@@ -53,7 +64,7 @@ impl Record {
         self.attempts_in_trouble as f64 / self.arrived_in(self.scenario.in_trouble()).len() as f64
     }
 
-    /// The time from the end of the trouble to the first second in which 99% of calls succeed.
+    /// The time from the end of the trouble to the first second that has calls, of which 99% succeed.
     pub fn recovery(&self) -> Option<f64> {
         let end = self.scenario.in_trouble().end;
         let mut delays = (0..)
@@ -72,10 +83,17 @@ impl Record {
 
     /// The median time that a successful call took during the trouble.
     pub fn latency(&self) -> Option<f64> {
-        let mut times: Vec<f64> =
-            self.answers_in_trouble().map(|call| call.ended - call.arrived).collect();
-        times.sort_by(f64::total_cmp);
-        times.get(times.len() / 2).copied()
+        quantile(self.answers_in_trouble(), 0.5)
+    }
+
+    /// The same, of those that arrived in the trouble's second half.
+    pub fn settled_latency(&self) -> Option<f64> {
+        let Range { start, end } = self.scenario.in_trouble();
+        quantile(self.arrived_in(start.midpoint(end)..end).iter(), 0.5)
+    }
+
+    pub fn p99(&self) -> Option<f64> {
+        quantile(self.arrived_in(self.scenario.in_trouble()).iter(), 0.99)
     }
 
     pub fn answers_each_second(&self) -> Vec<u32> {
@@ -89,4 +107,11 @@ impl Record {
 
 fn success(calls: &[Call]) -> f64 {
     calls.iter().filter(|call| call.succeeded).count() as f64 / calls.len() as f64
+}
+
+fn quantile<'a>(calls: impl Iterator<Item = &'a Call>, share: f64) -> Option<f64> {
+    let mut times =
+        Vec::from_iter(calls.filter(|call| call.succeeded).map(|call| call.ended - call.arrived));
+    times.sort_by(f64::total_cmp);
+    times.get((times.len() as f64 * share) as usize).copied()
 }

@@ -24,6 +24,8 @@ pub struct Phase {
     /// The mean of a log-normal time, and its sigma.
     pub service: f64,
     pub unevenness: f64,
+    /// The share of requests that take 100 times as long.
+    pub long: f64,
     /// A delay that takes no worker's time.
     pub distance: f64,
     pub distance_unevenness: f64,
@@ -42,6 +44,7 @@ impl Phase {
         workers: 10,
         service: 0.02,
         unevenness: 0.5,
+        long: 0.0,
         distance: 0.0,
         distance_unevenness: 0.0,
         errors: 0.0,
@@ -51,7 +54,7 @@ impl Phase {
     };
 
     pub fn capacity(&self) -> f64 {
-        self.workers as f64 / self.service
+        self.workers as f64 / (self.service * (1.0 + 99.0 * self.long))
     }
 
     fn loaded(self, times_capacity: f64) -> Self {
@@ -69,12 +72,48 @@ pub struct Scenario {
     pub calm: Phase,
     pub trouble: Phase,
     pub trouble_lasts: f64,
+    /// The trouble comes and goes, each for this long.
+    pub flips: Option<f64>,
+    pub callers_leave_after: Option<f64>,
+    /// Each call makes this many nested ones on its breaker, and needs them all.
+    pub fan_out: usize,
+    pub goal: Goal,
+}
+
+/// The targets that differ from one scenario to another.
+#[derive(Clone, Copy, Debug)]
+pub struct Goal {
+    pub share: f64,
+    pub latency: Option<f64>,
+    pub recovery: f64,
+    pub attempts_per_call: f64,
+}
+
+impl Goal {
+    const USUAL: Self = Self { share: 0.85, latency: None, recovery: 2.0, attempts_per_call: 0.06 };
+    const NEARLY_ALL: Self = Self { share: 0.95, ..Self::USUAL };
+    const ALL_AND_PROMPTLY: Self = Self { latency: Some(5.0), ..Self::NEARLY_ALL };
 }
 
 impl Scenario {
     fn new(kind: Kind, name: &'static str, calm: Phase, trouble: Phase) -> Self {
         let trouble_lasts = if kind == Kind::Down { 30.0 } else { 60.0 };
-        Self { kind, name, timeout: 1.0, clients: 1, calm, trouble, trouble_lasts }
+        Self {
+            kind,
+            name,
+            timeout: 1.0,
+            clients: 1,
+            calm,
+            trouble,
+            trouble_lasts,
+            flips: None,
+            callers_leave_after: None,
+            fan_out: 1,
+            goal: Goal {
+                attempts_per_call: if kind == Kind::Down { 0.06 } else { 1.15 },
+                ..Goal::USUAL
+            },
+        }
     }
 
     /// For a dependency so slow that what it is sent before the first timeouts is a tenth of a minute's
@@ -90,11 +129,19 @@ impl Scenario {
             [Kind::Overload, Kind::Flaky, Kind::Healthy, Kind::Down].map(of);
         let quiet = Phase { calls_per_second: 10.0, workers: 2, service: 0.1, ..calm };
         let slow = Phase { workers: 300, service: 0.55, unevenness: 0.05, ..calm };
+        let mixed = Phase { calls_per_second: 40.0, long: 0.05, ..calm };
+        let rare = Phase { calls_per_second: 1.0, ..calm };
         let roomy = Phase { calls_per_second: 100.0, workers: 40, ..calm };
         vec![
             overload("load at 1.2 times capacity", calm.loaded(1.2)),
-            overload("load at 3 times capacity", calm.loaded(3.0)),
-            overload("3 workers left", Phase { workers: 3, ..calm }),
+            Self {
+                goal: Goal::ALL_AND_PROMPTLY,
+                ..overload("load at 3 times capacity", calm.loaded(3.0))
+            },
+            Self {
+                goal: Goal::ALL_AND_PROMPTLY,
+                ..overload("3 workers left", Phase { workers: 3, ..calm })
+            },
             overload("10 times slower", Phase { service: 0.2, ..calm }),
             overload(
                 "600 ms on 20 workers",
@@ -110,6 +157,26 @@ impl Scenario {
             },
             Self { clients: 10, ..overload("10 clients", calm.loaded(2.0)) },
             Self { clients: 50, ..overload("50 clients", calm.loaded(2.0)) },
+            Self {
+                timeout: 30.0,
+                goal: Goal::ALL_AND_PROMPTLY,
+                ..overload("a timeout of 30 s", calm.loaded(2.0)).lasting_long()
+            },
+            Self {
+                timeout: 5.0,
+                callers_leave_after: Some(1.0),
+                goal: Goal::NEARLY_ALL,
+                ..overload("callers leave before the timeout", calm.loaded(2.0))
+            },
+            Self { flips: Some(5.0), ..overload("on and off every 5 s", calm.loaded(3.0)) },
+            Self {
+                timeout: 5.0,
+                calm: mixed,
+                trouble_lasts: 120.0,
+                goal: Goal { share: 0.8, ..Goal::USUAL },
+                ..overload("one call in 20 is very long", mixed.loaded(2.0))
+            },
+            Self { fan_out: 10, ..overload("10 nested calls, all needed", calm.loaded(2.0)) },
             flaky("20% instant errors", Phase { errors: 0.2, ..calm }),
             flaky("55% instant errors", Phase { errors: 0.55, ..calm }),
             flaky("75% instant errors", Phase { errors: 0.75, ..calm }),
@@ -130,9 +197,34 @@ impl Scenario {
                 calm: roomy,
                 ..healthy("ten times the traffic", Phase { calls_per_second: 1_000.0, ..roomy })
             },
+            Self {
+                timeout: 30.0,
+                trouble_lasts: 5.0,
+                ..healthy("a surge that the timeout absorbs", calm.loaded(2.0))
+            },
+            Self {
+                timeout: 60.0,
+                ..healthy(
+                    "turns to 3 s, widely spread",
+                    Phase { distance: 3.0, distance_unevenness: 0.7, ..calm },
+                )
+            },
             down("refuses", Phase { errors: 1.0, ..calm }),
             down("stalls", Phase { workers: 0, ..calm }),
             down("drops packets", Phase { lost: 1.0, ..calm }),
+            Self {
+                timeout: 30.0,
+                trouble_lasts: 35.0,
+                goal: Goal { attempts_per_call: 0.1, ..Goal::USUAL },
+                ..down("stalls, with a timeout of 30 s", Phase { workers: 0, ..calm })
+            },
+            Self {
+                timeout: 30.0,
+                calm: rare,
+                trouble_lasts: 300.0,
+                goal: Goal { attempts_per_call: 0.45, recovery: 10.0, ..Goal::USUAL },
+                ..down("hangs, at one call a second", Phase { lost: 1.0, ..rare })
+            },
         ]
     }
 
@@ -179,7 +271,25 @@ impl Scenario {
         } else {
             clients.min((trouble.capacity() * timeout / 10.0) as usize).max(1)
         };
-        Self { timeout, clients, ..Self::new(kind, name, calm, trouble) }
+        let mut scenario = Self { timeout, clients, ..Self::new(kind, name, calm, trouble) };
+        // Each further client has a budget of its own, whose reserve is two retries a second.
+        scenario.goal.attempts_per_call += 2.0 * (clients - 1) as f64 / calls_per_second;
+        scenario
+    }
+
+    /// The same trouble, for callers whose timeout is longer: up to 60 s.
+    pub fn with_longer_timeout(self, rng: &mut Rng) -> Self {
+        let timeout = self.timeout * (60.0 / self.timeout).powf(rng.f64());
+        // Until its first timeouts, nothing tells a hung peer from a very slow one.
+        let outage = if self.kind == Kind::Down { (30.0 * timeout).min(600.0) } else { 0.0 };
+        // Each client may be left with a queue of its own, and they take time to share out the capacity.
+        let recovery = if self.clients > 1 { 10.0 } else { self.goal.recovery };
+        Self {
+            timeout,
+            trouble_lasts: self.trouble_lasts.max(outage),
+            goal: Goal { recovery, ..self.goal },
+            ..self
+        }
     }
 
     pub fn in_trouble(&self) -> Range<f64> {
@@ -191,7 +301,8 @@ impl Scenario {
     }
 
     pub(super) fn phase_at(&self, time: f64) -> &Phase {
-        if self.in_trouble().contains(&time) { &self.trouble } else { &self.calm }
+        let is_on = self.flips.is_none_or(|length| (time - CALM_BEFORE) % (2.0 * length) < length);
+        if is_on && self.in_trouble().contains(&time) { &self.trouble } else { &self.calm }
     }
 
     /// The first time, from `time` on, at which this worker takes a request.

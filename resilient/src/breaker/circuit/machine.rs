@@ -7,11 +7,21 @@ use super::stall::{Stall, nearly_timed_out};
 use super::streaks::Streaks;
 use super::tally::Batch;
 use super::window::{Counted, Results, Window};
-use crate::base::time::{Nanos, Tick};
+use crate::base::counters::STEPS;
+use crate::base::time::{Nanos, SECOND, Tick};
 use crate::breaker::settings::Settings;
 use crate::breaker::state::{Mode, Reason, State};
 use crate::outcome::attempt::AttemptOutcome;
 use crate::outcome::error::Refusal;
+
+/// Unless a cooldown is given, a probe follows another only after this many refusals, or this long. So a
+/// busy service probes often, and a quiet one still fails fast.
+const REFUSALS_FOR_A_PROBE: u32 = 4;
+const LONGEST_PROBE_GAP: Nanos = 5 * SECOND;
+/// Such a breaker closes if nobody asks for this long. Otherwise it would refuse all but one of the next batch.
+const IDLE_TO_CLOSE: Nanos = 8 * SECOND;
+/// So many timeouts in a row, over a whole window, open a breaker that has too few calls for `min_calls`.
+const TIMEOUTS_WHEN_HUNG: u64 = 5;
 
 /// Permission for one attempt. Its result counts only in the generation that gave it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,6 +78,9 @@ pub(crate) struct Machine {
     generation: u64,
     failed_probes: u32,
     probes: Probes,
+    /// Since it last closed: when the last probe began, and the calls that have asked to be the next.
+    last_probe: Option<(Tick, u32)>,
+    last_asked: Tick,
     streaks: Streaks,
     /// Attempts that have begun and not ended, from any generation.
     running: u64,
@@ -87,6 +100,8 @@ impl Machine {
             generation: 0,
             failed_probes: 0,
             probes: Probes::default(),
+            last_probe: None,
+            last_asked: now,
             streaks: Streaks::default(),
             running: 0,
             window: Window::new(&settings, now),
@@ -117,8 +132,14 @@ impl Machine {
         self.window.results()
     }
 
+    #[cfg(feature = "fleet")]
     pub(crate) fn failures_in_a_row(&self) -> u64 {
         self.streaks.failures.length
+    }
+
+    /// Those that failed or were ignored, as a 429 is.
+    pub(crate) fn attempts_since_success(&self) -> u64 {
+        self.streaks.failures.length + self.streaks.ignored
     }
 
     pub(crate) fn turns_at(&self) -> Tick {
@@ -148,6 +169,11 @@ impl Machine {
                 self.enter(State::HalfOpen, Reason::CooldownOver, until);
             }
         }
+        let forgets_at = self.last_asked.max(self.since).after(IDLE_TO_CLOSE);
+        let is_idle = self.probes.running.is_empty() && now >= forgets_at;
+        if self.state == State::HalfOpen && self.settings.follows_traffic && is_idle {
+            self.enter(State::Closed, Reason::Idle, forgets_at);
+        }
     }
 
     /// `in_probe` is the generation of an enclosing probe.
@@ -165,6 +191,15 @@ impl Machine {
     }
 
     fn admit_probe(&mut self, now: Tick) -> Option<Role> {
+        self.last_asked = now;
+        if let Some((at, refused)) =
+            self.last_probe.as_mut().filter(|_| self.settings.follows_traffic)
+        {
+            *refused = refused.saturating_add(1);
+            if *refused <= REFUSALS_FOR_A_PROBE && now.since(*at) < LONGEST_PROBE_GAP {
+                return None;
+            }
+        }
         let cooldown = self.cooldown();
         let Probes { running, admitted, succeeded } = &mut self.probes;
         while running.front().is_some_and(|(_, started)| now.since(*started) >= cooldown) {
@@ -173,12 +208,20 @@ impl Machine {
         (running.len() as u32 + *succeeded < self.settings.probes).then(|| {
             *admitted = admitted.wrapping_add(1);
             running.push_back((*admitted, now));
+            self.last_probe = Some((now, 0));
             Role::Probe(*admitted)
         })
     }
 
     /// Takes back a pass, freeing its probe slot if it has one.
     pub(crate) fn release(&mut self, pass: Pass) {
+        if matches!(pass.role, Role::Probe(_)) {
+            self.last_probe = None;
+        }
+        self.end_probe(pass);
+    }
+
+    fn end_probe(&mut self, pass: Pass) {
         if pass.generation == self.generation {
             self.probes.running.retain(|(number, _)| pass.role != Role::Probe(*number));
         }
@@ -228,17 +271,19 @@ impl Machine {
             self.record_probe(pass, outcome, ended);
         } else if outcome.is_bad() || outcome.end == AttemptOutcome::Succeeded {
             self.record_call(outcome, started, ended);
+        } else if outcome.end == AttemptOutcome::Ignored {
+            self.streaks.ignored += 1;
         }
         outcome
     }
 
     fn record_probe(&mut self, pass: Pass, outcome: Counted, now: Tick) {
-        self.release(pass);
+        self.end_probe(pass);
         if outcome.is_bad() {
             self.failed_probes = self.failed_probes.saturating_add(1);
             self.enter(State::Open, Reason::ProbeFailed, now);
         } else if outcome.end == AttemptOutcome::Succeeded && pass.role != Role::InProbe {
-            self.probes.succeeded += 1;
+            (self.probes.succeeded, self.last_probe) = (self.probes.succeeded + 1, None);
             self.close_if_probed(now);
         }
     }
@@ -269,11 +314,17 @@ impl Machine {
                     && now.since(streaks.bad_since) >= settings.step();
             is_lasting.then_some(Reason::Outage)
         });
-        by_window.filter(|_| self.results().calls >= settings.min_calls.into()).or_else(|| {
-            let length = settings.consecutive_failures?;
-            let is_reached = streaks.failures.reaches(length, *running, settings.failure_rate);
-            is_reached.then_some(Reason::ConsecutiveFailures)
-        })
+        let is_hung = settings.opens_when_hung
+            && streaks.failures.is_all_timeouts(TIMEOUTS_WHEN_HUNG)
+            && now.since(streaks.bad_since) >= settings.step().saturating_mul(STEPS);
+        by_window
+            .filter(|_| self.results().calls >= settings.min_calls.into())
+            .or(is_hung.then_some(Reason::Outage))
+            .or_else(|| {
+                let length = settings.consecutive_failures?;
+                let is_reached = streaks.failures.reaches(length, *running, settings.failure_rate);
+                is_reached.then_some(Reason::ConsecutiveFailures)
+            })
     }
 
     fn rate_reached(&self, failure_rate: f64) -> Option<Reason> {
@@ -348,7 +399,7 @@ impl Machine {
         self.streaks = Streaks::default();
         self.stall.answered(at);
         if to == State::Closed {
-            self.failed_probes = 0;
+            (self.failed_probes, self.last_probe) = (0, None);
             self.window.clear();
         }
     }

@@ -63,7 +63,7 @@ impl Watched {
 #[test]
 fn there_are_never_more_probes_than_allowed() {
     explore(|| {
-        let breaker = Watched::new(BreakerConfig::new().min_calls(1).probes(1));
+        let breaker = Watched::new(BreakerConfig::classic().min_calls(1).probes(1));
         breaker.call(0, AttemptOutcome::Failed);
         let admitted = both(&breaker, |breaker, _| breaker.admit(5).is_ok());
         assert!(admitted[0] != admitted[1]);
@@ -77,7 +77,7 @@ fn there_are_never_more_probes_than_allowed() {
 #[test]
 fn a_crossing_is_one_transition() {
     explore(|| {
-        let breaker = Watched::new(BreakerConfig::new().min_calls(1));
+        let breaker = Watched::new(BreakerConfig::classic().min_calls(1));
         both(&breaker, |breaker, _| breaker.call(0, AttemptOutcome::Failed));
         assert_eq!(breaker.announced(), [(State::Closed, State::Open)]);
     });
@@ -86,7 +86,7 @@ fn a_crossing_is_one_transition() {
 #[test]
 fn a_success_that_races_a_failure_is_still_judged() {
     explore(|| {
-        let breaker = Watched::new(BreakerConfig::new().min_calls(2));
+        let breaker = Watched::new(BreakerConfig::classic().min_calls(2));
         both(&breaker, |breaker, thread| {
             breaker.call(0, [AttemptOutcome::Succeeded, AttemptOutcome::Failed][thread as usize])
         });
@@ -97,7 +97,7 @@ fn a_success_that_races_a_failure_is_still_judged() {
 #[test]
 fn transitions_are_announced_in_order() {
     explore(|| {
-        let breaker = Watched::new(BreakerConfig::new().min_calls(1));
+        let breaker = Watched::new(BreakerConfig::classic().min_calls(1));
         both(&breaker, |breaker, thread| {
             if thread == 0 {
                 breaker.call(0, AttemptOutcome::Failed);
@@ -116,7 +116,7 @@ fn transitions_are_announced_in_order() {
 #[test]
 fn a_success_from_before_a_reset_stays_out_of_the_new_window() {
     explore(|| {
-        let breaker = Watched::new(BreakerConfig::new());
+        let breaker = Watched::new(BreakerConfig::classic());
         let (pass, theirs) = (breaker.admit(0).unwrap(), breaker.clone());
         let other = loom::thread::spawn(move || theirs.record(pass, 0, AttemptOutcome::Succeeded));
         breaker.circuit.change_quietly(at(0), |machine| machine.reset(at(0)));
@@ -128,7 +128,7 @@ fn a_success_from_before_a_reset_stays_out_of_the_new_window() {
 #[test]
 fn no_count_is_lost_when_the_window_turns() {
     explore(|| {
-        let breaker = Watched::new(BreakerConfig::new());
+        let breaker = Watched::new(BreakerConfig::classic());
         both(&breaker, |breaker, thread| {
             [2 + thread, 3].map(|second| breaker.call(second, AttemptOutcome::Succeeded))
         });

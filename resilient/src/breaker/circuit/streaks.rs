@@ -16,6 +16,10 @@ impl Streak {
         self.errors += u64::from(outcome.end == AttemptOutcome::Failed);
     }
 
+    pub(super) fn is_all_timeouts(self, length: u64) -> bool {
+        self.length >= length && self.errors == 0
+    }
+
     /// Whether it is this long, and not just the quick errors of attempts whose slower siblings are
     /// still running. The streak must be `rate` of both together.
     pub(super) fn reaches(self, length: u32, running: u64, rate: f64) -> bool {
@@ -32,6 +36,7 @@ pub(super) struct Streaks {
     /// Failed or slow.
     pub(super) bad: Streak,
     pub(super) bad_since: Tick,
+    pub(super) ignored: u64,
     last_good: Tick,
 }
 

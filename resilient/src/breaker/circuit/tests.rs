@@ -35,7 +35,7 @@ fn a_gate_survives_packing() {
 
 #[test]
 fn a_closed_breaker_needs_no_lock_until_its_window_turns() {
-    let circuit = circuit(BreakerConfig::new());
+    let circuit = circuit(BreakerConfig::classic());
     let pass = Pass { generation: 0, role: Role::Call };
     assert_eq!(circuit.admit_without_lock(Tick(3 * SECOND - 1)), Some(Ok(pass)));
     assert_eq!(circuit.admit_without_lock(Tick(3 * SECOND)), None);
@@ -48,7 +48,7 @@ fn a_closed_breaker_needs_no_lock_until_its_window_turns() {
 
 #[test]
 fn an_open_breaker_refuses_without_the_machine() {
-    let circuit = circuit(BreakerConfig::new());
+    let circuit = circuit(BreakerConfig::classic());
     fail(&circuit);
     assert_eq!(circuit.gate(), Gate::Open { until: Tick(5 * SECOND) });
 
@@ -60,8 +60,8 @@ fn an_open_breaker_refuses_without_the_machine() {
 
 #[test]
 fn a_success_is_tallied_unless_it_is_slow() {
-    assert_eq!(circuit(BreakerConfig::new()).slow_threshold(), None);
-    let circuit = circuit(BreakerConfig::new().slow_calls(Duration::from_millis(9), 1.0));
+    assert_eq!(circuit(BreakerConfig::classic()).slow_threshold(), None);
+    let circuit = circuit(BreakerConfig::classic().slow_calls(Duration::from_millis(9), 1.0));
     // This thread's stripe takes part from the next time that the lock is taken.
     circuit.tally.begin(Lane::Uncounted);
     circuit.change_quietly(Tick(0), |_| ());
@@ -75,7 +75,7 @@ fn a_success_is_tallied_unless_it_is_slow() {
 
 #[test]
 fn the_machine_is_quiet_only_while_its_share_of_failures_is_too_low_to_open_it() {
-    let settings = BreakerConfig::new().min_calls(99).shown.settings().into();
+    let settings = BreakerConfig::classic().min_calls(99).shown.settings().into();
     let mut machine = Machine::new(settings, Mode::Automatic, Tick(0));
     let quiet_after = [
         AttemptOutcome::Succeeded,
@@ -95,7 +95,7 @@ fn the_machine_is_quiet_only_while_its_share_of_failures_is_too_low_to_open_it()
 #[test]
 #[cfg(feature = "fleet")]
 fn the_fleet_s_opening_is_published_and_does_not_prolong_a_cooldown() {
-    let circuit = circuit(BreakerConfig::new());
+    let circuit = circuit(BreakerConfig::classic());
     for now in [Tick(0), Tick(SECOND)] {
         circuit.change_quietly(now, |machine| machine.adopt_opening(now));
         assert_eq!(circuit.gate(), Gate::Open { until: Tick(5 * SECOND) });

@@ -60,9 +60,10 @@ impl Breaker {
     }
 
     /// How much of the budget a retry through this breaker may draw on.
-    pub(crate) fn claim(&self, now: Tick) -> Claim {
-        let is_failing = self.0.keyed.is_some() && self.look(now, Machine::failures_in_a_row) > 1;
-        if is_failing { Claim::Half } else { Claim::Whole }
+    pub(crate) fn claim(&self, is_first_retry: bool, now: Tick) -> Claim {
+        let is_failing =
+            self.0.keyed.is_some() && self.look(now, Machine::attempts_since_success) > 1;
+        if is_failing { Claim::Failing { is_first_retry } } else { Claim::Whole }
     }
 }
 

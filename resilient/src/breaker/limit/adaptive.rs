@@ -1,290 +1,293 @@
-//! Finds how many attempts an overloaded dependency can take at once. Pure.
+//! Finds how many attempts an overloaded dependency can take at once. Pure. Times are seconds.
 //!
-//! Latency is the share of its time limit that an attempt used, so functions with different timeouts
-//! can share a breaker. There is no limit until attempts are both slow and timing out. Then it holds
-//! latency at a target: by Little's law, the latency of a saturated dependency is proportional to the
-//! attempts in flight, so once a round the limit is scaled by target ÷ latency.
+//! There is no limit until `onset` sees a queue. Then the limit holds the queueing delay at the aim that
+//! `pace` gives. By Little's law, the latency of a saturated dependency is proportional to the attempts
+//! in flight, so once a round the limit moves toward limit × target ÷ latency.
 
+use super::onset::{Ramp, Silence, is_near_the_limit};
+use super::pace::Pace;
+use super::round::{Reply, Round, Sample, Summary, seconds};
 use crate::base::time::{Nanos, Tick};
 
-/// A limit starts only once this share of a round is late. Latency alone may be a healthy burst.
-const LATE_TO_START: f64 = 0.2;
-const ROUND_RESULTS: u32 = 8;
-/// The median of fewer is too noisy to follow all the way.
-const FEW_RESULTS: u32 = 16;
-const MOST_KEPT: usize = 255;
+const ROUND_RESULTS: u64 = 8;
+const SHORTEST_ROUND: f64 = 0.02;
+
+/// What a calm round counts for in the pace, and the time in which the pace follows a higher latency.
+const CALM_WEIGHT: f64 = 0.03;
+const DRIFT: f64 = 30.0;
+
+/// Added in each round, and more while latency is far from the time limit. Of several clients, those with
+/// small limits then grow while the others shrink, toward fair shares.
+const FAIRNESS: f64 = 0.35;
 /// With no answer at all, the queue is longer than the time limit, and must drain first.
 const DRAIN: f64 = 0.2;
-/// Two latencies are alike if the smaller is this share of the larger.
-const ALIKE: f64 = 0.75;
-const FASTEST_CLIMB: f64 = 3.0;
-/// While no queue shows, the limit climbs as if toward this latency, where attempts are not yet late.
-const BOLD_LATENCY: f64 = 0.9;
-const BOLD_CLIMB: f64 = 1.5;
-/// A latency that holds for this many rounds, while the load varies this many times, is not a queue.
-const PLATEAU_ROUNDS: u32 = 3;
-const PLATEAU_MEASURED_AFTER: u32 = 8;
-const PLATEAU_WIDTH: f64 = 2.0;
-const QUIET_ROUNDS_TO_LIFT: u32 = 30;
-/// For each round. A queue that builds up over some seconds must not be taken for the new normal.
-const UNLOADED_RISE: f64 = 0.002;
-const UNLOADED_FALL: f64 = 0.2;
+/// While the pace is slower than it was in calm times, it is checked again after this many rounds.
+const ROUNDS_TO_RECHECK: u32 = 25;
 
-/// The latency to aim for: the unloaded one, and a share of the time that it leaves.
-///
-/// A slow dependency gets a larger share, since its latency varies more. So does a small limit: of
-/// several clients, those with small limits then grow while the others shrink, toward fair shares.
-fn target(unloaded: f64, limit: f64) -> f64 {
-    let spare = 1.0 - unloaded;
-    unloaded + spare * (0.2 + 0.25 * unloaded + 0.35 * spare * spare / limit.sqrt())
-}
-
-fn are_alike(a: f64, b: f64) -> bool {
-    a.min(b) >= ALIKE * a.max(b)
-}
-
-/// What an attempt says of the load. An error says nothing: less load may not cure it.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Sample {
-    pub(crate) reply: Reply,
-    pub(crate) time_limit: Nanos,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Reply {
-    After(Nanos),
-    Late,
-}
+/// The limit is lifted once it has held nobody back for this long, or for five target latencies.
+const IDLE_TO_LIFT: f64 = 5.0;
+/// However full it is, an attempt goes this often, or once in four target latencies. Those that hold the
+/// slots may never be answered.
+const TRICKLE: f64 = 0.25;
 
 /// A change that is worth a line in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Shift {
-    Started { limit: u32 },
+    Started { limit: u64 },
     Lifted,
 }
 
-#[derive(Debug, Default)]
-struct Round {
-    began: Option<Tick>,
-    /// The newest of the answers' latencies.
-    latencies: Vec<f64>,
-    answered: u32,
-    late: u32,
-    most_in_flight: u32,
-    refused: u32,
-}
-
-/// The lowest latency that has been seen since the trouble began, and the loads that gave it.
-///
-/// A dependency that has turned slow, or moved away, is slow at any load. Unless that is noticed, the
-/// limit would starve it in pursuit of a latency that it can no longer give.
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Plateau {
-    latency: f64,
-    least_in_flight: f64,
-    most_in_flight: f64,
+#[derive(Clone, Copy, Debug)]
+struct InForce {
+    limit: f64,
+    last_full: Tick,
+    last_admission: Tick,
     rounds: u32,
+    has_seen_timeouts: bool,
+    /// The most answers in a second that the saturated dependency has lately given.
+    throughput: f64,
+    descent: Option<Descent>,
 }
 
-impl Plateau {
-    fn new(latency: f64, in_flight: f64) -> Self {
-        Self { latency, least_in_flight: in_flight, most_in_flight: in_flight, rounds: 1 }
-    }
-
-    fn with(self, latency: f64, in_flight: f64) -> Self {
-        if are_alike(self.latency, latency) {
-            // The mean of its first rounds. Later ones have the queue that the limit allows in them.
-            let weight = if self.rounds < PLATEAU_MEASURED_AFTER {
-                1.0 / f64::from(self.rounds + 1)
-            } else {
-                0.0
-            };
-            Self {
-                latency: self.latency + (latency - self.latency) * weight,
-                least_in_flight: self.least_in_flight.min(in_flight),
-                most_in_flight: self.most_in_flight.max(in_flight),
-                rounds: self.rounds.saturating_add(1),
-            }
-        } else if latency < self.latency {
-            // Not all the way at once, since a round may have only two results.
-            Self::new(
-                if latency < self.latency / 2.0 { latency } else { (latency + self.latency) / 2.0 },
-                in_flight,
-            )
-        } else if in_flight <= self.least_in_flight.max(1.5) {
-            // Slower at no more load. It may be other clients' queue, so it is believed bit by bit.
-            Self::new(self.latency + (latency - self.latency) / 8.0, in_flight)
-        } else {
-            self
-        }
-    }
-
-    fn is_unloaded(self, target: f64) -> bool {
-        let is_wide = self.most_in_flight >= PLATEAU_WIDTH * self.least_in_flight;
-        let cannot_go_lower = self.least_in_flight < 1.5 && self.latency > ALIKE * target;
-        self.rounds >= PLATEAU_ROUNDS && (is_wide || cannot_go_lower)
-    }
+/// Cuts of the limit that have left the latency as it was.
+#[derive(Clone, Copy, Debug)]
+struct Descent {
+    from: Pace,
+    load: f64,
+    rounds: u32,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Adaptive {
-    limit: Option<f64>,
-    /// Rounds in a row in which the limit refused nothing.
-    quiet_rounds: u32,
-    unloaded_latency: Option<f64>,
-    plateau: Option<Plateau>,
-    /// Attempts admitted before this one ran under another limit, and say nothing of this one.
-    first_that_counts: u64,
-    round: Round,
+    pace: Option<Pace>,
+    /// That of the last round.
+    time_limit: f64,
+    in_force: Option<InForce>,
+    ramp: Option<Ramp>,
+    silence: Silence,
+    /// Attempts sent before this ran under another limit, and say nothing of this one.
+    counts_from: Tick,
+    pub(super) round: Round,
+}
+
+fn in_nanos(seconds: f64) -> Nanos {
+    (seconds * 1e9) as Nanos
 }
 
 impl Adaptive {
-    pub(super) fn limit(&self) -> Option<u32> {
-        self.limit.map(|limit| limit.round() as u32)
+    pub(super) fn limit(&self) -> Option<u64> {
+        self.in_force.map(|it| it.limit.round() as u64)
     }
 
-    pub(super) fn note_in_flight(&mut self, in_flight: u32) {
+    pub(super) fn has_seen_timeouts(&self) -> bool {
+        self.in_force.is_some_and(|it| it.has_seen_timeouts)
+    }
+
+    fn pace(&self) -> Pace {
+        self.pace.unwrap_or_default()
+    }
+
+    fn target(&self) -> f64 {
+        self.pace().target(self.time_limit)
+    }
+
+    /// The queueing delay that it aims for.
+    pub(super) fn aim(&self) -> Nanos {
+        in_nanos(self.pace().aim(self.time_limit))
+    }
+
+    /// When an attempt may go although the limit is reached.
+    pub(super) fn next_trickle(&self) -> Tick {
+        let gap = in_nanos(TRICKLE.max(4.0 * self.target()));
+        self.in_force.map_or(Tick(0), |it| it.last_admission.after(gap))
+    }
+
+    pub(super) fn note_admission(&mut self, in_flight: u64, now: Tick) {
         self.round.most_in_flight = self.round.most_in_flight.max(in_flight);
+        self.in_force.iter_mut().for_each(|it| it.last_admission = now);
     }
 
-    pub(super) fn note_refusal(&mut self) {
-        self.round.refused = self.round.refused.saturating_add(1);
+    pub(super) fn note_full(&mut self, now: Tick) {
+        self.in_force.iter_mut().for_each(|it| it.last_full = now);
     }
 
-    /// Successes that came with no limit in force, and so soon after a sample that they are taken to be like it.
-    pub(super) fn add_batch(&mut self, successes: u32) {
-        if self.limit.is_none() && !self.round.latencies.is_empty() {
-            self.round.answered = self.round.answered.saturating_add(successes).min(u32::MAX / 4);
+    pub(super) fn has_lapsed(&self, now: Tick) -> bool {
+        let idle = in_nanos(IDLE_TO_LIFT.max(5.0 * self.target()));
+        self.in_force.is_some_and(|it| now.since(it.last_full) > idle)
+    }
+
+    /// Applies the passing of time.
+    pub(super) fn advance(&mut self, in_flight: u64, now: Tick) -> Option<Shift> {
+        if self.has_lapsed(now) {
+            // What it learnt of a dependency in trouble may not hold for a well one.
+            (self.in_force, self.silence) = (None, Silence::default());
+            self.restart(in_flight, now);
+            return Some(Shift::Lifted);
         }
-    }
-
-    /// `attempt` and `next_attempt` are numbers in the order of admission.
-    pub(super) fn learn(
-        &mut self,
-        sample: Sample,
-        attempt: u64,
-        next_attempt: u64,
-        now: Tick,
-    ) -> Option<Shift> {
-        if attempt < self.first_that_counts {
+        let pace = self.pace.filter(|_| self.in_force.is_none())?;
+        if !self.silence.is_a_stall(in_flight, pace.mean, now) {
             return None;
         }
-        let began = *self.round.began.get_or_insert(now);
+        self.restart(in_flight, now);
+        Some(self.start(in_flight as f64 + 1.0, 0.0, now))
+    }
+
+    fn restart(&mut self, in_flight: u64, now: Tick) {
+        self.counts_from = now;
+        self.round.restart(in_flight, now);
+    }
+
+    fn start(&mut self, limit: f64, throughput: f64, now: Tick) -> Shift {
+        let limit = limit.max(1.0);
+        self.in_force = Some(InForce {
+            limit,
+            last_full: now,
+            last_admission: now,
+            rounds: 0,
+            has_seen_timeouts: false,
+            throughput,
+            descent: None,
+        });
+        self.ramp = None;
+        Shift::Started { limit: limit.round() as u64 }
+    }
+
+    /// An attempt has ended, and `in_flight` others are still running.
+    pub(super) fn learn(&mut self, sample: Sample, in_flight: u64, now: Tick) -> Option<Shift> {
+        let is_prompt = seconds(sample.ran) <= self.target();
+        match sample.reply {
+            Reply::Answered => self.silence = Silence::default(),
+            Reply::Abandoned if is_prompt || self.pace.is_none() => return None,
+            Reply::Abandoned | Reply::TimedOut => {}
+        }
+        if sample.sent < self.counts_from {
+            return None;
+        }
+        let is_overtaking = sample.reply == Reply::Answered && is_prompt;
+        if let Some(it) =
+            self.in_force.as_mut().filter(|it| is_overtaking && in_flight as f64 > it.limit + 1.0)
+        {
+            // It went past the limit, and met no queue. So those that hold the slots are not in one.
+            it.limit += in_flight as f64;
+        }
+        if self.round.answered + self.round.late == 0 && self.in_force.is_none() {
+            self.round.began = now;
+        }
         self.round.add(sample);
-        if !self.has_enough(now.since(began), sample.time_limit) {
+        if !self.is_round_over(now) {
             return None;
         }
 
-        let (before, latency) = (self.limit(), self.round.median());
-        self.track_unloaded(latency);
-        self.limit = self.after_round(latency);
-        self.round.latencies.clear();
-        self.round =
-            Round { latencies: std::mem::take(&mut self.round.latencies), ..Round::default() };
+        let (before, round) = (self.limit(), self.round.summary(now));
+        self.time_limit = self.round.time_limit;
+        let shift = match self.in_force {
+            None => self.watch(&round, in_flight, now),
+            Some(in_force) => {
+                self.in_force = Some(self.adjust(in_force, &round));
+                None
+            }
+        };
+        self.in_force.iter_mut().for_each(|it| it.has_seen_timeouts |= round.late_share >= 0.2);
+        self.round.restart(in_flight, now);
         if self.limit() != before {
-            self.first_that_counts = next_attempt;
+            self.counts_from = now;
         }
-        match (before, self.limit()) {
-            (None, Some(limit)) => Some(Shift::Started { limit }),
-            (Some(_), None) => Some(Shift::Lifted),
-            _ => None,
-        }
+        shift
     }
 
-    fn has_enough(&self, lasted: Nanos, time_limit: Nanos) -> bool {
-        let Round { answered, late, most_in_flight, .. } = self.round;
-        let needed = match self.limit() {
-            None => ROUND_RESULTS,
-            // Behind an open breaker there are only probes to go by.
-            Some(_) if answered == 0 && lasted >= time_limit / 2 => 2,
-            Some(limit) if late >= answered => ROUND_RESULTS.min(limit.saturating_mul(2)),
+    fn is_round_over(&self, now: Tick) -> bool {
+        let Round { answered, late, began, time_limit, most_in_flight, .. } = self.round;
+        let (results, lasted) = (answered + late, seconds(now.since(began)));
+        let has_enough = match self.limit() {
+            // A few timeouts in a row may be chance.
+            None if answered < 4 => results >= ROUND_RESULTS && lasted >= time_limit / 4.0,
+            // The quickest of a few widely spread answers would wander as a ramp does.
+            None => results >= ROUND_RESULTS && lasted >= 0.4 * self.round.quickest(),
             // The first answers under a new limit are its quickest, and would hide a queue.
             Some(limit) => {
-                ROUND_RESULTS.min(limit.saturating_mul(2)).max(most_in_flight.min(limit))
+                let load = limit.min(most_in_flight);
+                results >= load.clamp(2, 200).max(ROUND_RESULTS.min(2 * load))
             }
         };
-        answered + late >= needed && lasted >= time_limit / 10
+        has_enough && lasted >= SHORTEST_ROUND.max(self.pace().mean)
     }
 
-    fn track_unloaded(&mut self, latency: f64) {
-        let is_calm = self.limit.is_none() && self.round.late == 0;
-        self.unloaded_latency = match self.unloaded_latency {
-            None => is_calm.then_some(latency),
-            Some(unloaded) if latency < unloaded => {
-                Some(unloaded + UNLOADED_FALL * (latency - unloaded))
-            }
-            Some(unloaded) if is_calm => Some(unloaded + UNLOADED_RISE * (latency - unloaded)),
-            unchanged => unchanged,
-        };
+    /// While there is no limit.
+    fn watch(&mut self, round: &Summary, in_flight: u64, now: Tick) -> Option<Shift> {
+        if self.pace.is_none() && round.late_share < 0.2 {
+            self.pace = Some(Pace::of(round));
+        }
+        let pace = self.pace();
+        let (queue, aim) = (pace.queue(round), pace.aim(self.time_limit));
+        self.ramp = (queue > aim).then(|| Ramp::after(self.ramp, round, in_flight));
+        let is_growing =
+            self.ramp.is_some_and(|ramp| ramp.is_a_queue(self.time_limit)) && queue > 2.0 * aim;
+        let is_timing_out = round.late_share >= 0.5 || is_near_the_limit(round, self.time_limit);
+        if is_growing || (queue > aim && is_timing_out) {
+            let throughput = self.ramp.map_or(0.0, Ramp::throughput);
+            return Some(self.start(throughput * self.target(), throughput, now));
+        }
+        // A queue that builds up over some seconds must not be taken for the new normal.
+        if round.answered >= 4 && self.ramp.is_none_or(|ramp| !ramp.is_rising(in_flight)) {
+            let weight = if queue <= aim / 3.0 {
+                CALM_WEIGHT
+            } else {
+                CALM_WEIGHT.min(round.lasted / DRIFT)
+            };
+            self.pace = self.pace.map(|pace| pace.toward(Pace::of(round), weight));
+        }
+        None
     }
 
-    fn after_round(&mut self, latency: f64) -> Option<f64> {
-        let Round { answered, late, most_in_flight, refused, .. } = self.round;
-        let in_flight = self.limit.unwrap_or(f64::MAX).min(most_in_flight.max(1).into());
-        let target_now = |this: &Self| target(this.unloaded_latency.unwrap_or(0.0), in_flight);
-        let is_timing_out = f64::from(late) >= LATE_TO_START * f64::from(answered + late);
-        if self.limit.is_none() && !(is_timing_out && latency > target_now(self)) {
-            return None;
+    fn adjust(&mut self, mut it: InForce, round: &Summary) -> InForce {
+        let load = it.limit.min(self.round.most_in_flight.max(1) as f64);
+        let (is_full, mut pace) = (it.last_full >= self.round.began, self.pace());
+        if round.low < 0.85 * pace.low && round.answered >= 2 {
+            let quicker = Pace {
+                low: round.low,
+                mean: round.mean.max(pace.mean * round.low / pace.low),
+                ..pace
+            };
+            pace = pace.toward(quicker, if round.answered >= ROUND_RESULTS { 0.5 } else { 0.25 });
+            self.pace = Some(pace);
         }
-
-        let so_far = self.plateau.filter(|_| self.limit.is_some());
-        self.plateau = (answered > late).then(|| {
-            so_far.map_or(Plateau::new(latency, in_flight), |it| it.with(latency, in_flight))
-        });
-        let unloaded = self.plateau.filter(|plateau| plateau.is_unloaded(target_now(self)));
-        self.unloaded_latency = unloaded.map(|plateau| plateau.latency).or(self.unloaded_latency);
-
-        let scale = match target_now(self) / latency {
-            _ if answered == 0 => DRAIN,
-            scale if answered < FEW_RESULTS && (late == 0 || scale > 1.0) => scale.sqrt(),
-            scale => scale,
+        let (queue, aim) = (pace.queue(round), pace.aim(self.time_limit));
+        let scale = (pace.mean + aim) / (pace.mean + queue);
+        let room = (1.0 - round.mean / (0.6 * self.time_limit)).max(0.0);
+        let fairness = FAIRNESS * (1.0 + load.sqrt() * room);
+        let mut limit = match scale {
+            _ if round.answered == 0 => load * DRAIN,
+            _ if is_near_the_limit(round, self.time_limit) => load * scale.clamp(0.5, 0.85),
+            ..1.0 => load * scale.sqrt().max(0.5) + fairness,
+            _ if !is_full => it.limit,
+            _ if queue < 0.3 * aim && round.answered >= ROUND_RESULTS => {
+                it.limit * scale.min(2.0) + fairness
+            }
+            _ => it.limit * scale.sqrt() + fairness,
         };
-        // A latency that happens to equal the target would hold the limit still, and stay unexplained.
-        let hovering = self
-            .plateau
-            .filter(|it| it.rounds == PLATEAU_MEASURED_AFTER && are_alike(it.latency, latency));
-        if let Some(plateau) = hovering.filter(|_| unloaded.is_none() && refused > 0) {
-            return Some(
-                (PLATEAU_WIDTH * plateau.least_in_flight + 1.0)
-                    .min(in_flight * BOLD_LATENCY / latency)
-                    .max(1.0),
-            );
-        }
-        self.quiet_rounds = if scale >= 1.0 && refused == 0 { self.quiet_rounds + 1 } else { 0 };
-        match (self.limit, unloaded.filter(|plateau| latency <= 1.1 * plateau.latency)) {
-            (None, _) => Some((in_flight * scale).max(1.0)),
-            _ if scale < 1.0 => Some((in_flight * scale).max(1.0)),
-            (limit, _) if refused == 0 => {
-                limit.filter(|_| self.quiet_rounds < QUIET_ROUNDS_TO_LIFT)
+
+        let seen = Pace { calm_mean: pace.calm_mean, ..Pace::of(round) };
+        let is_alike = |descent: &Descent| (0.75..1.33).contains(&(seen.low / descent.from.low));
+        it.descent = match it.descent.filter(is_alike) {
+            _ if scale >= 0.8 || round.late_share > 0.5 => None,
+            // Less load did not make it quicker, so this is its pace now.
+            Some(descent) if descent.load >= 1.9 * load || (load < 2.5 && descent.rounds >= 2) => {
+                let new = descent.from.toward(seen, 0.5);
+                limit = (std::mem::take(&mut it.throughput) * new.target(self.time_limit))
+                    .max(descent.load)
+                    .max(2.0 * load);
+                self.pace = Some(new);
+                None
             }
-            (Some(limit), None) => Some(limit * scale.min(FASTEST_CLIMB)),
-            (Some(limit), Some(no_queue)) => {
-                let bold = scale.max((BOLD_LATENCY / latency).min(BOLD_CLIMB)).min(FASTEST_CLIMB);
-                Some(no_queue.most_in_flight.max(limit * bold))
-            }
+            Some(descent) => Some(Descent { rounds: descent.rounds + 1, ..descent }),
+            None => Some(Descent { from: seen, load, rounds: 1 }),
+        };
+
+        it.rounds = it.rounds.wrapping_add(1);
+        if it.rounds % ROUNDS_TO_RECHECK == 0 && pace.mean > 2.0 * pace.calm_mean {
+            // Less than it needs: only that shows a pace that was learnt too high.
+            limit = load * 0.7 * pace.mean / (pace.mean + queue);
         }
+        InForce { limit: limit.max(1.0), ..it }
     }
 }
-
-impl Round {
-    fn add(&mut self, sample: Sample) {
-        let Reply::After(ran) = sample.reply else { return self.late += 1 };
-        let latency = (ran as f64 / sample.time_limit.max(1) as f64).min(1.0);
-        match self.latencies.get_mut(self.answered as usize % MOST_KEPT) {
-            Some(oldest) => *oldest = latency,
-            None => self.latencies.push(latency),
-        }
-        self.answered += 1;
-    }
-
-    /// Of the answers. With none, it is the whole of the time limit.
-    fn median(&mut self) -> f64 {
-        match self.latencies.len() {
-            0 => 1.0,
-            kept => *self.latencies.select_nth_unstable_by(kept / 2, f64::total_cmp).1,
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests;

@@ -1,6 +1,7 @@
 //! Plain values for the limiter's tests.
 
-use super::scheduler::{Departure, Disposal, Slot};
+use super::scheduler::{Departure, Disposal};
+use super::slots::Slot;
 use crate::base::time::{Limit, Tick};
 use crate::breaker::acquire::{Applicant, Purpose, Request};
 use crate::breaker::circuit::tally::Attempts;
@@ -11,6 +12,7 @@ pub(super) const REQUEST: Request = Request {
     priority: Priority::Normal,
     deadline: Tick::NEVER,
     limit: Limit::NONE,
+    is_patient: false,
 };
 
 pub(super) const CALL: Applicant = Applicant { request: REQUEST, parent: None };
@@ -20,5 +22,11 @@ pub(super) fn none_uncounted() -> Attempts {
 }
 
 pub(super) fn departure(slot: Slot, disposal: Disposal) -> Departure {
-    Departure { slot: Some(slot), lender: None, as_lender: None, sample: None, disposal }
+    Departure {
+        slot: Some(slot),
+        priority: Priority::Normal,
+        as_lender: None,
+        sample: None,
+        disposal,
+    }
 }

@@ -1,7 +1,7 @@
 //! How many attempts a breaker lets run at once, how often, and who waits.
 //!
 //! An attempt needs a *slot*, one of those that may run at once, and under `max_rate` a *token*.
-//! `scheduler` decides, with the help of `adaptive`, `rate` and `queue`. This file shares it between threads.
+//! `scheduler` decides, with the help of the other files. This file shares it between threads.
 //!
 //! A waiter serves itself when it is polled, so nothing is ever handed to a future that may be dropped
 //! before it looks. Whatever could let the first one in wakes it, and it wakes the next as it leaves.
@@ -10,30 +10,35 @@
 pub(super) mod adaptive;
 #[cfg(test)]
 mod fixtures;
+mod onset;
+mod pace;
+mod patience;
 mod queue;
 #[cfg(all(test, resilient_loom))]
 mod races;
 mod rate;
+pub(super) mod round;
 pub(super) mod scheduler;
+pub(super) mod slots;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 
 use self::adaptive::Shift;
-use self::scheduler::{Decision, Departure, Scheduler, Slot, Ticket};
+use self::scheduler::{Decision, Departure, Left, Scheduler, Ticket};
+use self::slots::Slot;
 use super::acquire::Applicant;
 use super::circuit::tally::Attempts;
 use super::settings::Settings;
 use super::state::Mode;
-use crate::base::sync::{AtomicBool, AtomicU64, Mutex};
+use crate::base::sync::{AtomicU64, Mutex};
 use crate::base::time::{Nanos, Tick};
 use crate::outcome::error::Refusal;
 
 #[derive(Debug)]
 pub(super) struct Limiter {
-    /// While no limit is in force, an attempt begins without the lock.
-    is_limiting: AtomicBool,
-    is_adaptive: AtomicBool,
+    /// An attempt that begins before this takes no lock. It is zero while a limit is in force.
+    next_look: AtomicU64,
     /// A success that ends before this takes no lock, and reaches the controller in the next batch.
     next_sample: AtomicU64,
     /// Boxed when it is first needed.
@@ -43,8 +48,7 @@ pub(super) struct Limiter {
 impl Default for Limiter {
     fn default() -> Self {
         Self {
-            is_limiting: AtomicBool::new(false),
-            is_adaptive: AtomicBool::new(false),
+            next_look: AtomicU64::new(Tick::NEVER.0),
             next_sample: AtomicU64::new(Tick::NEVER.0),
             scheduler: Mutex::new(None),
         }
@@ -52,7 +56,8 @@ impl Default for Limiter {
 }
 
 pub(super) enum Arrival<'a> {
-    Granted(Slot),
+    /// With no slot, if there is no limit.
+    Granted(Option<Slot>),
     Refused(Refusal),
     Queued(Waiter<'a>),
 }
@@ -71,13 +76,10 @@ pub(super) struct Load {
 }
 
 impl Limiter {
+    /// Whether an attempt that begins now must call `arrive`.
     #[inline]
-    pub(super) fn is_limiting(&self) -> bool {
-        self.is_limiting.load(Relaxed)
-    }
-
-    pub(super) fn is_adaptive(&self) -> bool {
-        self.is_adaptive.load(Relaxed)
+    pub(super) fn wants_arrival(&self, now: Tick) -> bool {
+        now.0 >= self.next_look.load(Relaxed)
     }
 
     /// Whether an attempt that has no slot, and succeeds now, must call `leave`.
@@ -100,7 +102,6 @@ impl Limiter {
         let scheduler = if is_needed { locked.get_or_insert_default() } else { locked.as_mut()? };
         let had_limit = scheduler.limit().is_some();
         scheduler.configure(settings, mode, members, now);
-        self.is_adaptive.store(settings.adaptive, Relaxed);
         self.publish(scheduler);
         (had_limit && scheduler.limit().is_none()).then_some(Shift::Lifted)
     }
@@ -114,19 +115,21 @@ impl Limiter {
     }
 
     fn publish(&self, scheduler: &Scheduler) {
-        // A store would take the cache line from every other thread, even if it changed nothing.
-        if self.is_limiting() != scheduler.is_limiting() {
-            self.is_limiting.store(scheduler.is_limiting(), Relaxed);
-        }
-        if self.next_sample.load(Relaxed) != scheduler.next_sample().0 {
-            self.next_sample.store(scheduler.next_sample().0, Relaxed);
+        let (next_look, next_sample) = scheduler.wants_news_from();
+        for (published, Tick(time)) in
+            [(&self.next_look, next_look), (&self.next_sample, next_sample)]
+        {
+            // A store would take the cache line from every other thread, even if it changed nothing.
+            if published.load(Relaxed) != time {
+                published.store(time, Relaxed);
+            }
         }
     }
 
     #[cfg(feature = "fleet")]
     pub(super) fn set_share(&self, share: f64, now: Tick) {
-        if self.is_limiting() {
-            self.change(None, now, |scheduler| scheduler.set_share(share, now));
+        if self.wants_arrival(Tick(0)) {
+            self.change(now, |scheduler| (scheduler.set_share(share, now), None));
         }
     }
 
@@ -143,18 +146,25 @@ impl Limiter {
         is_probe: bool,
         uncounted: impl FnOnce() -> Attempts,
         now: Tick,
-    ) -> Arrival<'_> {
+    ) -> (Arrival<'_>, Option<Shift>) {
         self.wake_past_sleepers(now, |scheduler| {
-            let ticket = scheduler.arrive(applicant, is_probe, now);
+            let uncounted = uncounted().running;
+            let shift = scheduler.advance(uncounted, now);
+            self.publish(scheduler);
+            if !scheduler.is_limiting() && scheduler.queue.len() == 0 {
+                return (Arrival::Granted(None), shift);
+            }
+            let ticket = scheduler.arrive(applicant, is_probe, uncounted, now);
             let ahead = scheduler.queue.ahead_of_new(ticket.position.rank);
-            match scheduler.decide(&ticket, ahead, uncounted().running, now) {
-                Decision::Granted(slot) => Arrival::Granted(slot),
+            let arrival = match scheduler.decide(&ticket, ahead, uncounted, now) {
+                Decision::Granted(slot) => Arrival::Granted(Some(slot)),
                 Decision::Refused(refusal) => Arrival::Refused(refusal),
                 Decision::Wait(_) => {
                     scheduler.queue.wait(ticket.position, now, None);
                     Arrival::Queued(Waiter { limiter: self, ticket })
                 }
-            }
+            };
+            (arrival, shift)
         })
     }
 
@@ -172,16 +182,12 @@ impl Limiter {
         result
     }
 
-    /// Does something that may let in the first in the queue, or the first that is nested in `lender`.
-    fn change<R>(
-        &self,
-        lender: Option<usize>,
-        now: Tick,
-        act: impl FnOnce(&mut Scheduler) -> R,
-    ) -> R {
+    /// Does something that may let in the first in the queue. It gives a lender, if it may also let in
+    /// the first that is nested in that.
+    fn change<R>(&self, now: Tick, act: impl FnOnce(&mut Scheduler) -> (R, Option<usize>)) -> R {
         let mut locked = self.scheduler.lock();
         let scheduler = locked.get_or_insert_default();
-        let result = act(scheduler);
+        let (result, lender) = act(scheduler);
         self.publish(scheduler);
         let nested = lender.and_then(|_| scheduler.queue.call_first(lender, now));
         let first = scheduler.queue.call_first(None, now);
@@ -190,18 +196,20 @@ impl Limiter {
         result
     }
 
-    /// Gives the slot that the attempt keeps, if it keeps one.
     pub(super) fn leave(
         &self,
         departure: Departure,
         uncounted: impl FnOnce() -> Attempts,
         now: Tick,
-    ) -> (Option<Slot>, Option<Shift>) {
-        self.change(departure.lender, now, |scheduler| scheduler.leave(departure, uncounted(), now))
+    ) -> Left {
+        self.change(now, |scheduler| {
+            let left = scheduler.leave(departure, uncounted(), now);
+            (left, left.lender)
+        })
     }
 
     pub(super) fn pause(&self, length: Nanos, now: Tick) {
-        self.change(None, now, |scheduler| scheduler.pause(length, now));
+        self.change(now, |scheduler| (scheduler.pause(length, now), None));
     }
 
     pub(super) fn wake_all(&self) {
@@ -209,11 +217,11 @@ impl Limiter {
         wakers.into_iter().flatten().for_each(Waker::wake);
     }
 
-    pub(super) fn load(&self) -> Load {
+    pub(super) fn load(&self, now: Tick) -> Load {
         self.scheduler.lock().as_ref().map_or_else(Load::default, |scheduler| Load {
-            in_flight: scheduler.slots_taken().into(),
+            in_flight: scheduler.slots_taken(),
             waiting: scheduler.queue.len() as u64,
-            limit: scheduler.limit(),
+            limit: scheduler.limit_at(now),
         })
     }
 
@@ -224,6 +232,11 @@ impl Limiter {
 }
 
 impl Waiter<'_> {
+    /// When its attempt's `timeout` began to run, if it has.
+    pub(super) fn held_since(&self) -> Option<Tick> {
+        self.ticket.is_held.then_some(self.ticket.arrived)
+    }
+
     /// Unless it is told to wait, drop the waiter.
     pub(super) fn poll(
         &self,
@@ -238,9 +251,11 @@ impl Waiter<'_> {
         self.limiter.wake_past_sleepers(now, |scheduler| {
             let ahead = usize::from(!scheduler.queue.is_first(position));
             let decision = scheduler.decide(&self.ticket, ahead, uncounted().running, now);
-            if let Decision::Wait(until) = decision {
-                scheduler.queue.wait(position, until, waker.take());
-            }
+            // Its entry has no waker to drop under the lock: that was taken above.
+            match decision {
+                Decision::Wait(until) => scheduler.queue.wait(position, until, waker.take()),
+                Decision::Granted(_) | Decision::Refused(_) => scheduler.queue.remove(position),
+            };
             decision
         })
     }
@@ -248,9 +263,13 @@ impl Waiter<'_> {
 
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
-        let position = self.ticket.position;
-        let _own_waker =
-            self.limiter.change(position.lender, Tick::now(), |it| it.queue.remove(position));
+        let (position, now) = (self.ticket.position, Tick::now());
+        let _own_waker = self.limiter.change(now, |scheduler| {
+            if scheduler.queue.contains(position) {
+                scheduler.give_up(&self.ticket, now);
+            }
+            (scheduler.queue.remove(position), position.lender)
+        });
     }
 }
 

@@ -74,6 +74,10 @@ impl Queue {
         replaced?.waker
     }
 
+    pub(super) fn contains(&self, position: Position) -> bool {
+        self.entries.contains_key(&position)
+    }
+
     pub(super) fn remove(&mut self, position: Position) -> Option<Waker> {
         let removed = self.entries.remove(&position)?;
         self.in_rank[position.rank] -= 1;

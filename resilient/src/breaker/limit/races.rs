@@ -7,7 +7,8 @@ use std::time::Duration;
 use loom::sync::Arc;
 
 use super::fixtures::{CALL, REQUEST, departure, none_uncounted};
-use super::scheduler::{Decision, Departure, Disposal, Slot};
+use super::scheduler::{Decision, Disposal};
+use super::slots::Slot;
 use super::{Arrival, Limiter, Waiter};
 use crate::base::races::{both, explore};
 use crate::base::time::Tick;
@@ -19,7 +20,7 @@ use crate::context::parent::Parent;
 const NOW: Tick = Tick(1 << 40);
 
 fn slots(count: u32) -> BreakerConfig {
-    BreakerConfig::new().max_concurrent(count).max_wait(Duration::from_secs(9))
+    BreakerConfig::classic().max_concurrent(count).max_wait(Duration::from_secs(9))
 }
 
 fn limiter(config: &BreakerConfig) -> Arc<Limiter> {
@@ -38,7 +39,11 @@ fn enter(limiter: &Limiter, purpose: Purpose) -> Arrival<'_> {
 }
 
 fn take(limiter: &Limiter) -> Option<Slot> {
-    if let Arrival::Granted(slot) = enter(limiter, Purpose::Immediate) { Some(slot) } else { None }
+    if let Arrival::Granted(Some(slot)) = enter(limiter, Purpose::Immediate) {
+        Some(slot)
+    } else {
+        None
+    }
 }
 
 fn queue(limiter: &Limiter) -> Waiter<'_> {
@@ -70,7 +75,7 @@ fn gets_in_despite(waiter: &Waiter<'_>, other: loom::thread::JoinHandle<()>) {
 
 #[test]
 fn no_slot_or_token_is_given_twice_or_lost() {
-    for config in [slots(1), BreakerConfig::new().max_rate(1, Duration::from_secs(1))] {
+    for config in [slots(1), BreakerConfig::classic().max_rate(1, Duration::from_secs(1))] {
         explore(move || {
             let limiter = limiter(&config);
             let taken = both(&limiter, |limiter, _| {
@@ -86,7 +91,7 @@ fn no_slot_or_token_is_given_twice_or_lost() {
             let held: Vec<_> = taken.into_iter().flatten().collect();
             assert_eq!(held.len(), 1);
             limiter.leave(departure(held[0], Disposal::GiveBack), none_uncounted, NOW);
-            assert_eq!(limiter.load().in_flight, 0);
+            assert_eq!(limiter.load(NOW).in_flight, 0);
         });
     }
 }
@@ -140,19 +145,19 @@ fn a_waiter_that_is_dropped_as_it_is_woken_wakes_the_next() {
 fn a_loan_that_ends_wakes_the_next_nested_call_and_no_slot_is_lost() {
     explore(|| {
         let (limiter, parent) = (limiter(&slots(1)), std::sync::Arc::<Parent>::default());
-        let (_own, lender, theirs) = (take(&limiter).unwrap(), Some(parent.id()), limiter.clone());
+        let (_own, theirs) = (take(&limiter).unwrap(), limiter.clone());
         let nested = || {
             let request = Applicant { parent: Some(parent.clone()), ..CALL };
-            limiter.arrive(request, false, none_uncounted, NOW)
+            limiter.arrive(request, false, none_uncounted, NOW).0
         };
-        let (Arrival::Granted(lent), Arrival::Queued(waiter)) = (nested(), nested()) else {
+        let (Arrival::Granted(Some(lent)), Arrival::Queued(waiter)) = (nested(), nested()) else {
             panic!("one slot is lent once")
         };
-        let end = Departure { lender, ..departure(lent, Disposal::GiveBack) };
+        let end = departure(lent, Disposal::GiveBack);
         gets_in_despite(
             &waiter,
             loom::thread::spawn(move || _ = theirs.leave(end, none_uncounted, NOW)),
         );
-        assert_eq!(limiter.load().in_flight, 1);
+        assert_eq!(limiter.load(NOW).in_flight, 1);
     });
 }

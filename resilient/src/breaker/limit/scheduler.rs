@@ -1,15 +1,16 @@
 //! Decides who gets a slot and a token, who waits, and who is refused. Pure: the time is an argument.
 //!
-//! An attempt lends its slot to one nested attempt at a time. The others wait for that slot or for a
-//! free one, ahead of new calls of the same priority. So admitted work can always go on.
+//! Nested calls that can't borrow their caller's slot wait ahead of new calls of the same priority. So
+//! admitted work can always go on.
 
-use std::collections::HashMap;
-use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use super::adaptive::{Adaptive, Reply, Sample, Shift};
+use super::adaptive::{Adaptive, Shift};
+use super::patience::{Futility, Recent};
 use super::queue::{PATIENCE, Position, Queue};
 use super::rate::{Quota, Rate};
+use super::round::{Reply, Sample};
+use super::slots::{Slot, Slots};
 use crate::base::time::{MILLISECOND, Nanos, SECOND, Tick, nanos};
 use crate::breaker::acquire::{Applicant, Purpose, Request};
 use crate::breaker::circuit::tally::Attempts;
@@ -21,17 +22,16 @@ use crate::outcome::priority::Priority;
 
 const DEFAULT_WAIT_FOR_TOKEN: Nanos = 5 * SECOND;
 
-/// While no limit is in force, the controller gets a batch at least this often.
-const LONGEST_BATCH: Nanos = 10 * MILLISECOND;
+/// While no limit is in force, the controller gets a success this often, and the rest as a count.
+const BATCH: Nanos = MILLISECOND;
 
-/// How soon a waiter looks again, where what it waits for may come without a wake-up.
+/// How soon to look again for what may come without a wake-up.
 const LOOK_AGAIN: Nanos = 100 * MILLISECOND;
 
-const BY_RANK: [Priority; 3] = [Priority::High, Priority::Normal, Priority::Low];
+/// For a borrower with no time limit. Its siblings can't wait for ever, since it may be waiting on them.
+const LONGEST_LOAN: Nanos = 60 * SECOND;
 
-/// Slots are numbered in the order of admission.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Slot(NonZeroU64);
+const BY_RANK: [Priority; 3] = [Priority::High, Priority::Normal, Priority::Low];
 
 /// A request that the scheduler has seen.
 #[derive(Clone, Debug)]
@@ -40,7 +40,10 @@ pub(super) struct Ticket {
     parent: Option<Arc<Parent>>,
     /// A probe is the breaker's one way to learn that the dependency is back, so the adaptive limit lets it by.
     is_probe: bool,
-    arrived: Tick,
+    /// It came while the adaptive limit was all that could hold it back. Its wait stands in for one at
+    /// the dependency, and so spends its `timeout`.
+    pub(super) is_held: bool,
+    pub(super) arrived: Tick,
     pub(super) position: Position,
 }
 
@@ -73,8 +76,7 @@ impl Decision {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Departure {
     pub(crate) slot: Option<Slot>,
-    /// The attempt that it is nested in.
-    pub(crate) lender: Option<usize>,
+    pub(crate) priority: Priority,
     /// Its own id, if calls were nested in it.
     pub(crate) as_lender: Option<usize>,
     pub(crate) sample: Option<Sample>,
@@ -85,16 +87,16 @@ pub(crate) struct Departure {
 pub(crate) enum Disposal {
     GiveBack,
     GiveBackWithToken,
-    /// For a stream. A borrowed slot becomes its own, or the calls made for each item could never run.
+    /// For a stream, which gets a slot now if it had none.
     Keep,
 }
 
-/// A loan that ends before its borrower does leaves the borrower with a slot of its own.
 #[derive(Clone, Copy, Debug)]
-struct Loan {
-    borrower: Slot,
-    /// A borrower that is still there by then is not being polled, and may be waiting on its siblings.
-    lapses: Tick,
+pub(crate) struct Left {
+    pub(crate) kept: Option<Slot>,
+    /// The attempt whose slot it had borrowed.
+    pub(super) lender: Option<usize>,
+    pub(crate) shift: Option<Shift>,
 }
 
 #[derive(Debug, Default)]
@@ -110,11 +112,11 @@ pub(super) struct Scheduler {
     /// The rate as it was before the newest slot took its token.
     rate_before: Option<(Slot, Rate)>,
     pub(super) queue: Queue,
-    /// A borrowed one is not counted again.
-    slots_taken: u32,
-    loans: HashMap<usize, Loan>,
+    slots: Slots,
+    recent: Recent,
+    futility: Futility,
     arrivals: u64,
-    admissions: u64,
+    next_look: Tick,
     high_seen: Option<Tick>,
     next_batch: Tick,
     /// How many attempts had ended without a slot, at the last batch.
@@ -171,10 +173,25 @@ impl Scheduler {
     /// Forgets what it has learnt about the dependency.
     pub(super) fn reset(&mut self) -> Option<Shift> {
         let forgotten = std::mem::take(self.adaptive.as_mut()?);
+        (self.recent, self.futility) = Default::default();
         forgotten.limit().map(|_| Shift::Lifted)
     }
 
-    pub(super) fn arrive(&mut self, applicant: Applicant, is_probe: bool, now: Tick) -> Ticket {
+    /// Applies the passing of time. `uncounted` are the attempts from before there was a limit, which
+    /// count toward it until they end.
+    pub(super) fn advance(&mut self, uncounted: u64, now: Tick) -> Option<Shift> {
+        self.next_look = now.after(LOOK_AGAIN);
+        let load = self.load(uncounted);
+        self.adaptive.as_mut()?.advance(load, now).inspect(|_| self.futility = Futility::default())
+    }
+
+    pub(super) fn arrive(
+        &mut self,
+        applicant: Applicant,
+        is_probe: bool,
+        uncounted: u64,
+        now: Tick,
+    ) -> Ticket {
         let Applicant { request, parent } = applicant;
         if request.priority == Priority::High {
             self.high_seen = Some(now);
@@ -185,11 +202,22 @@ impl Scheduler {
         self.arrivals += 1;
         let position =
             Position { rank: 2 * above + usize::from(is_new), arrival: self.arrivals, lender };
-        Ticket { request, parent, is_probe, arrived: now, position }
+
+        // `max_concurrent` counts those that the adaptive limit holds, and so bounds their queue.
+        let admitted = self.slots.taken + uncounted + self.queue.len() as u64;
+        let is_held = self.limit().is_some()
+            && (!is_new
+                || self
+                    .max_concurrent
+                    .is_none_or(|max| admitted < self.share_of(max, request.priority, now)))
+            && self.rate.is_none_or(|rate| rate.token_after(0, now) <= now);
+        if let Some(limit) = self.limit() {
+            self.futility.note_arrival(limit, self.recent.mean, now);
+        }
+        Ticket { request, parent, is_probe, is_held, arrived: now, position }
     }
 
-    /// `ahead` is how many go first, as far as is known. `uncounted` are the attempts from before there
-    /// was a limit, which count toward it until they end.
+    /// `ahead` is how many go first, as far as is known.
     pub(super) fn decide(
         &mut self,
         ticket: &Ticket,
@@ -203,31 +231,40 @@ impl Scheduler {
         }
         let lent_at = self.lent_at(ticket);
         let has_slot = lent_at <= now || purpose == Purpose::Reopening;
-        let room = if has_slot {
-            Ok(())
-        } else {
-            self.room_for(priority, ticket.is_probe, uncounted, now)
-        };
-        if let (Err(Refusal::Overloaded { .. }), Some(adaptive)) = (room, &mut self.adaptive) {
-            adaptive.note_refusal();
+        let is_exempt = self.is_exempt(ticket);
+        let room =
+            if has_slot { Ok(()) } else { self.room_for(priority, is_exempt, uncounted, now) };
+        if ticket.is_probe || self.is_overloaded(priority, uncounted, now) {
+            self.adaptive.iter_mut().for_each(|adaptive| adaptive.note_full(now));
         }
         // With a slot in hand it competes only for a token, and not with those that have no slot.
-        let is_unopposed = has_slot && (self.rate.is_none() || self.is_first_stuck(uncounted, now));
+        let is_unopposed = (has_slot || (is_exempt && ticket.is_held))
+            && (self.rate.is_none() || self.is_first_stuck(uncounted, now));
         let ahead = if is_unopposed { 0 } else { ahead };
         let token = self.rate.map_or(now, |rate| rate.token_after(ahead, now).max(now));
         if self.mode == Mode::Observe {
-            return Decision::Granted(self.grant(ticket, (token == now).then_some(now), now));
+            return Decision::Granted(self.grant(
+                ticket,
+                (token == now).then_some(now),
+                uncounted,
+                now,
+            ));
         }
 
         let no_token = Refusal::NoToken { wait: token.since(now) };
-        let slot_by = self.waits_until(ticket, 0);
-        let token_by =
-            self.rate.map_or(slot_by, |_| self.waits_until(ticket, DEFAULT_WAIT_FOR_TOKEN));
+        // One that has waited for a token may also wait for a slot, or a full moment would empty the queue.
+        let is_paced = self.rate.is_some() && (token > now || ahead > 0 || now > ticket.arrived);
+        let until = self.waits_until(ticket, if is_paced { DEFAULT_WAIT_FOR_TOKEN } else { 0 });
         let look_again = match room {
             Ok(()) if has_slot => token.max(now.after(LOOK_AGAIN)),
+            // Only a waiter that looks can pass over one ahead of it that is not being polled.
+            _ if ahead > 0 => {
+                lent_at.min(token.max(now.after(PATIENCE.max(now.since(ticket.arrived) / 4) + 1)))
+            }
             Ok(()) => Tick::NEVER,
             // An attempt that ends just as a limit starts may not see it, and then wakes nobody.
-            Err(_) if ahead == 0 && uncounted > 0 => lent_at.min(now.after(LOOK_AGAIN)),
+            Err(_) if uncounted > 0 => lent_at.min(now.after(LOOK_AGAIN)),
+            Err(Refusal::Overloaded { .. }) => lent_at.min(self.next_trickle()),
             Err(_) => lent_at,
         };
         let wait_or = |until: Tick, refusal| {
@@ -237,31 +274,64 @@ impl Scheduler {
                 Decision::Refused(refusal)
             }
         };
-        match room {
-            _ if token > now && token > token_by => {
+        let decision = match room {
+            _ if token > now && token > until => {
                 // The fleet may yet give this process a larger share.
                 let at_best =
                     |whole: Quota| now.after(whole.interval().saturating_mul(ahead as u64));
-                let may_be_in_time = self.shared_quota.is_some_and(|it| at_best(it) < token_by);
-                wait_or(if may_be_in_time { token_by } else { now }, no_token)
+                let may_be_in_time = self.shared_quota.is_some_and(|it| at_best(it) < until);
+                wait_or(if may_be_in_time { until } else { now }, no_token)
             }
             _ if ahead > 0 || now >= deadline => wait_or(
-                token_by,
+                until,
                 room.err().or(self.rate.map(|_| no_token)).unwrap_or(self.tightest()),
             ),
             _ if token > now => Decision::Wait(token),
-            Err(refusal) => wait_or(slot_by, refusal),
-            Ok(()) => Decision::Granted(self.grant(ticket, Some(ticket.arrived), now)),
+            Err(refusal) => wait_or(until, refusal),
+            Ok(()) => Decision::Granted(self.grant(ticket, Some(ticket.arrived), uncounted, now)),
+        };
+        if let Decision::Refused(_) = decision {
+            self.give_up(ticket, now);
+        }
+        decision
+    }
+
+    /// A waiter has been refused, or dropped.
+    pub(super) fn give_up(&mut self, ticket: &Ticket, now: Tick) {
+        if ticket.is_held && self.is_long(now.since(ticket.arrived)) {
+            self.futility.note_in_vain(ticket.request.priority);
         }
     }
 
+    /// Whether a wait says anything of waiting, and not just of a caller's haste.
+    fn is_long(&self, wait: Nanos) -> bool {
+        self.adaptive.as_ref().is_some_and(|adaptive| wait > adaptive.aim())
+    }
+
+    /// Whether the adaptive limit lets it by. A probe is the breaker's one way to learn that the dependency
+    /// is back. `try_acquire` can't wait, so a limit that may be only a precaution does not refuse it.
+    fn is_exempt(&self, ticket: &Ticket) -> bool {
+        let is_precaution = self.adaptive.as_ref().is_some_and(|it| !it.has_seen_timeouts())
+            && !self.futility.holds_for(ticket.request.priority);
+        ticket.is_probe || (ticket.request.purpose == Purpose::Immediate && is_precaution)
+    }
+
     fn waits_until(&self, ticket: &Ticket, by_default: Nanos) -> Tick {
-        let wait = match ticket.request.purpose {
+        let Request { purpose, priority, deadline, limit, .. } = ticket.request;
+        let end = if ticket.is_held { limit.from(ticket.arrived).min(deadline) } else { deadline };
+        let max_wait = self.max_wait.unwrap_or(Nanos::MAX);
+        let wait = match purpose {
             Purpose::Immediate | Purpose::Hedge => 0,
-            _ if ticket.position.lender.is_some() => self.max_wait.unwrap_or(Nanos::MAX),
-            Purpose::Attempt | Purpose::Reopening => self.max_wait.unwrap_or(by_default),
+            _ if ticket.position.lender.is_some() => max_wait,
+            _ if !ticket.is_held => self.max_wait.unwrap_or(by_default),
+            // Just long enough to keep the slots in use.
+            _ if end != Tick::NEVER && self.futility.holds_for(priority) => {
+                max_wait.min(self.adaptive.as_ref().map_or(0, |adaptive| adaptive.aim() / 2))
+            }
+            _ => max_wait,
         };
-        ticket.arrived.after(wait).min(Tick(ticket.request.deadline.0.saturating_sub(1)))
+        let time = end.since(ticket.arrived);
+        ticket.arrived.after(wait.min(time.saturating_sub(self.recent.needed_of(time).max(1))))
     }
 
     /// When it may borrow its parent's slot, unless it is woken sooner.
@@ -270,7 +340,9 @@ impl Scheduler {
         let Some(lender) = lender else { return Tick::NEVER };
         let elder = self.queue.first(Some(lender)).filter(|(first, _)| *first < ticket.position);
         let passed_over = elder.map_or(Tick(0), |(_, due)| due.after(PATIENCE));
-        self.loans.get(&lender).map_or(Tick(0), |loan| loan.lapses).max(passed_over)
+        self.slots
+            .free_to_lend_at(lender, ticket.request.purpose == Purpose::Opening)
+            .max(passed_over)
     }
 
     fn is_first_stuck(&self, uncounted: u64, now: Tick) -> bool {
@@ -282,23 +354,44 @@ impl Scheduler {
     fn room_for(
         &self,
         priority: Priority,
-        is_probe: bool,
+        is_exempt: bool,
         uncounted: u64,
         now: Tick,
     ) -> Result<(), Refusal> {
+        let is_full =
+            |max: &u64| self.slots.taken + uncounted >= self.share_of(*max, priority, now);
+        if let Some(max_concurrent) = self.max_concurrent.filter(is_full) {
+            return Err(Refusal::Full { max_concurrent });
+        }
+        let is_reached =
+            !is_exempt && self.is_overloaded(priority, uncounted, now) && now < self.next_trickle();
+        self.limit()
+            .filter(|_| is_reached)
+            .map_or(Ok(()), |limit| Err(Refusal::Overloaded { limit }))
+    }
+
+    fn is_overloaded(&self, priority: Priority, uncounted: u64, now: Tick) -> bool {
+        self.limit()
+            .is_some_and(|limit| self.load(uncounted) >= self.share_of(limit, priority, now))
+    }
+
+    /// How much of a limit calls of this priority may use.
+    fn share_of(&self, limit: u64, priority: Priority, now: Tick) -> u64 {
         let is_high_about = self.high_seen.is_some_and(|seen| now.since(seen) < self.window);
         let percent = match priority {
             Priority::Low => 80,
             Priority::Normal if is_high_about => 90,
             Priority::Normal | Priority::High => 100,
         };
-        let in_flight = u64::from(self.slots_taken) + uncounted;
-        let is_full = |limit: &u64| in_flight >= (limit * percent / 100).max(1);
-        if let Some(max_concurrent) = self.max_concurrent.filter(is_full) {
-            return Err(Refusal::Full { max_concurrent });
-        }
-        let reached = self.limit().filter(|limit| !is_probe && is_full(limit));
-        reached.map_or(Ok(()), |limit| Err(Refusal::Overloaded { limit }))
+        (limit.saturating_mul(percent) / 100).max(1)
+    }
+
+    fn load(&self, uncounted: u64) -> u64 {
+        self.slots.load() + uncounted
+    }
+
+    fn next_trickle(&self) -> Tick {
+        self.adaptive.as_ref().map_or(Tick(0), Adaptive::next_trickle)
     }
 
     /// The limit that those ahead of a call are waiting on.
@@ -312,81 +405,66 @@ impl Scheduler {
     }
 
     /// `token_wanted` is `None` for an attempt that goes without a token.
-    fn grant(&mut self, ticket: &Ticket, token_wanted: Option<Tick>, now: Tick) -> Slot {
-        let slot = self.next_slot();
+    fn grant(
+        &mut self,
+        ticket: &Ticket,
+        token_wanted: Option<Tick>,
+        uncounted: u64,
+        now: Tick,
+    ) -> Slot {
+        let slot = match ticket.position.lender.filter(|_| self.lent_at(ticket) <= now) {
+            Some(lender) => {
+                let ends = Some(ticket.request.until(now)).filter(|until| *until != Tick::NEVER);
+                self.slots
+                    .borrow(lender, ends.map_or(now.after(LONGEST_LOAN), |it| it.after(PATIENCE)))
+            }
+            None => self.slots.take(),
+        };
         if let (Some(rate), Some(wanted)) = (&mut self.rate, token_wanted) {
             self.rate_before = Some((slot, *rate));
             rate.take(wanted, now);
         }
-        let loan = Loan { borrower: slot, lapses: ticket.request.until(now).after(PATIENCE) };
-        let lender = ticket.position.lender.filter(|_| self.lent_at(ticket) <= now);
-        if lender.is_none_or(|lender| self.loans.insert(lender, loan).is_some()) {
-            self.slots_taken += 1;
-        }
-        if let Some(adaptive) = &mut self.adaptive {
-            adaptive.note_in_flight(self.slots_taken);
-        }
+        let load = self.load(uncounted);
+        self.adaptive.iter_mut().for_each(|adaptive| adaptive.note_admission(load, now));
         slot
     }
 
-    fn next_slot(&mut self) -> Slot {
-        self.admissions += 1;
-        Slot(NonZeroU64::MIN.saturating_add(self.admissions - 1))
-    }
-
-    /// Gives the slot that the attempt keeps, if it keeps one.
-    pub(super) fn leave(
-        &mut self,
-        departure: Departure,
-        uncounted: Attempts,
-        now: Tick,
-    ) -> (Option<Slot>, Option<Shift>) {
-        let Departure { slot, lender, as_lender, sample, disposal } = departure;
-        let shift = self.learn(slot, sample, uncounted, now);
-        let is_its_loan =
-            |lender: &usize| self.loans.get(lender).is_some_and(|it| Some(it.borrower) == slot);
-        for lender in [lender.filter(is_its_loan), as_lender].into_iter().flatten() {
-            self.slots_taken += u32::from(self.loans.remove(&lender).is_some());
-        }
-        self.slots_taken -= u32::from(slot.is_some());
-        if disposal == Disposal::Keep {
-            self.slots_taken += 1;
-            return (slot.or_else(|| Some(self.next_slot())), shift);
-        }
+    pub(super) fn leave(&mut self, departure: Departure, uncounted: Attempts, now: Tick) -> Left {
+        let Departure { slot, as_lender, disposal, .. } = departure;
+        let kept = (disposal == Disposal::Keep).then(|| slot.unwrap_or_else(|| self.slots.take()));
+        let lender = match kept {
+            Some(slot) => self.slots.keep(slot, now.after(LONGEST_LOAN)),
+            None => self.slots.give_back(slot, as_lender),
+        };
+        let shift = self.learn(departure, uncounted, now);
         // Once a later token is taken, this one is gone: two attempts would share a point of the grid.
         let is_unused =
             |(taker, _): &mut _| disposal == Disposal::GiveBackWithToken && Some(*taker) == slot;
         if let Some((_, before)) = self.rate_before.take_if(is_unused) {
             self.rate = Some(before);
         }
-        (None, shift)
+        Left { kept, lender, shift }
     }
 
-    fn learn(
-        &mut self,
-        slot: Option<Slot>,
-        sample: Option<Sample>,
-        uncounted: Attempts,
-        now: Tick,
-    ) -> Option<Shift> {
+    fn learn(&mut self, departure: Departure, uncounted: Attempts, now: Tick) -> Option<Shift> {
         // Every other attempt that ends without a slot comes here itself.
-        let batch =
-            (uncounted.ended.saturating_sub(self.batched)).saturating_sub(slot.is_none().into());
-        self.batched = uncounted.ended;
-        self.next_batch = match sample {
-            // Frequent timeouts must not keep every answer out of the samples.
-            Some(Sample { reply: Reply::Late, .. }) => self.next_batch,
-            Some(Sample { time_limit, .. }) => now.after(LONGEST_BATCH.min(time_limit / 100)),
-            None => now.after(LONGEST_BATCH),
-        };
+        let ended =
+            uncounted.ended.saturating_sub(std::mem::replace(&mut self.batched, uncounted.ended));
+        let (batch, load) =
+            (ended.saturating_sub(departure.slot.is_none().into()), self.load(uncounted.running));
+        let sample = departure.sample?;
+        match (sample.reply, self.is_long(sample.waited)) {
+            (Reply::Answered, true) => self.futility.note_answered(),
+            (_, true) => self.futility.note_in_vain(departure.priority),
+            (_, false) => {}
+        }
+        if sample.reply == Reply::Answered {
+            self.recent.add(sample.ran);
+            self.next_batch = now.after(BATCH);
+        }
         let adaptive = self.adaptive.as_mut()?;
-        adaptive.add_batch(batch.try_into().unwrap_or(u32::MAX));
-        let in_flight = u64::from(self.slots_taken) + uncounted.running + u64::from(slot.is_none());
-        adaptive.note_in_flight(in_flight.try_into().unwrap_or(u32::MAX));
-        // One that has no slot ran under no limit, and says nothing of one that has started since.
-        let by_default = adaptive.limit().is_none().then_some(u64::MAX);
-        let number = slot.map(|slot| slot.0.get()).or(by_default)?;
-        adaptive.learn(sample?, number, self.admissions + 1, now)
+        adaptive.round.add_batch(batch);
+        adaptive.learn(sample, load, now).inspect(|_| self.futility = Futility::default())
     }
 
     pub(super) fn pause(&mut self, length: Nanos, now: Tick) {
@@ -397,24 +475,29 @@ impl Scheduler {
     }
 
     pub(super) fn limit(&self) -> Option<u64> {
-        self.adaptive.as_ref()?.limit().map(u64::from)
+        self.adaptive.as_ref()?.limit()
+    }
+
+    /// The limit that a call would meet now.
+    pub(super) fn limit_at(&self, now: Tick) -> Option<u64> {
+        self.adaptive.as_ref().filter(|adaptive| !adaptive.has_lapsed(now))?.limit()
     }
 
     pub(super) fn is_limiting(&self) -> bool {
         self.max_concurrent.is_some() || self.rate.is_some() || self.limit().is_some()
     }
 
-    /// From when it wants to hear of a success that has no slot.
-    pub(super) fn next_sample(&self) -> Tick {
+    /// From when it wants to hear of a new attempt, and of a success that has no slot.
+    pub(super) fn wants_news_from(&self) -> (Tick, Tick) {
         match self.adaptive {
-            _ if self.is_limiting() => Tick(0),
-            Some(_) => self.next_batch,
-            None => Tick::NEVER,
+            _ if self.is_limiting() => (Tick(0), Tick(0)),
+            Some(_) => (self.next_look, self.next_batch),
+            None => (Tick::NEVER, Tick::NEVER),
         }
     }
 
-    pub(super) fn slots_taken(&self) -> u32 {
-        self.slots_taken
+    pub(super) fn slots_taken(&self) -> u64 {
+        self.slots.taken
     }
 
     pub(super) fn is_at_rest(&self, now: Tick) -> bool {

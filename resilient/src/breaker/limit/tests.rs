@@ -23,18 +23,18 @@ impl Wake for Wakes {
 
 fn limiter(config: BreakerConfig) -> Limiter {
     let limiter = Limiter::default();
-    assert!(!limiter.is_limiting());
+    assert!(!limiter.wants_arrival(NOW));
     let settings = config.max_wait(Duration::from_secs(9)).shown.settings();
     limiter.configure(&settings, Mode::Automatic, Some(2), NOW);
     limiter
 }
 
 fn enter(limiter: &Limiter) -> Arrival<'_> {
-    limiter.arrive(CALL, false, none_uncounted, NOW)
+    limiter.arrive(CALL, false, none_uncounted, NOW).0
 }
 
 fn granted(limiter: &Limiter) -> Slot {
-    let Arrival::Granted(slot) = enter(limiter) else { panic!("not granted") };
+    let Arrival::Granted(Some(slot)) = enter(limiter) else { panic!("not granted") };
     slot
 }
 
@@ -45,7 +45,7 @@ fn queued(limiter: &Limiter) -> Waiter<'_> {
 
 #[test]
 fn a_free_slot_is_for_the_first_waiter_whoever_is_polled_first() {
-    let limiter = limiter(BreakerConfig::new().max_concurrent(1));
+    let limiter = limiter(BreakerConfig::classic().max_concurrent(1));
     let (slot, first, second) = (granted(&limiter), queued(&limiter), queued(&limiter));
     limiter.leave(departure(slot, Disposal::GiveBack), none_uncounted, NOW);
     assert!(matches!(second.poll(Waker::noop(), none_uncounted, NOW), Decision::Wait(_)));
@@ -58,7 +58,7 @@ fn a_free_slot_is_for_the_first_waiter_whoever_is_polled_first() {
 
 #[test]
 fn wake_all_reaches_those_behind_the_first() {
-    let limiter = limiter(BreakerConfig::new().max_concurrent(1));
+    let limiter = limiter(BreakerConfig::classic().max_concurrent(1));
     let (_slot, waiters) = (granted(&limiter), [queued(&limiter), queued(&limiter)]);
     let wakes = Arc::new(Wakes::default());
     for waiter in &waiters {
@@ -70,7 +70,7 @@ fn wake_all_reaches_those_behind_the_first() {
 
 #[test]
 fn a_cancelled_attempt_gives_back_its_slot_and_its_token() {
-    let config = BreakerConfig::new().max_concurrent(1).max_rate(1, Duration::from_secs(1));
+    let config = BreakerConfig::classic().max_concurrent(1).max_rate(1, Duration::from_secs(1));
     let limiter = limiter(config);
     limiter.leave(departure(granted(&limiter), Disposal::GiveBackWithToken), none_uncounted, NOW);
     granted(&limiter);
@@ -79,7 +79,8 @@ fn a_cancelled_attempt_gives_back_its_slot_and_its_token() {
 #[test]
 #[cfg(feature = "fleet")]
 fn the_fleet_hears_of_each_arrival_and_its_share_spaces_the_tokens() {
-    let limiter = limiter(BreakerConfig::new().max_rate(1, Duration::from_secs(1)).shared(true));
+    let limiter =
+        limiter(BreakerConfig::classic().max_rate(1, Duration::from_secs(1)).shared(true));
     limiter.set_share(0.25, NOW);
     let (_slot, waiter) = (granted(&limiter), queued(&limiter));
     let turn = Tick(4 * crate::base::time::SECOND);

@@ -52,6 +52,12 @@ impl BreakerConfig {
     pub const fn new() -> Self {
         Self { given: Layer::EMPTY, shown: Layer::EMPTY }
     }
+
+    /// The textbook breaker, with no adaptive limit. It opens when half of at least 20 calls fail, stays
+    /// open for 5 s doubling to 30 s, and closes after three probes. A setting that you give wins.
+    pub const fn classic() -> Self {
+        Self::new().classic_defaults(true)
+    }
 }
 
 impl Default for BreakerConfig {

@@ -10,13 +10,14 @@ const MILLISECOND: Duration = Duration::from_millis(1);
 const YEAR: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 
 /// An entry is the setting's name and type, its default, its check, and the methods that set it. Each
-/// method is also a key of the file, and says which kind of [`super::Method`] it is.
+/// method is also a key of the file, and says which kind of [`super::Method`] it is. A setting with no
+/// method follows from the others.
 macro_rules! settings {
     ($(
         $name:ident: $type:ty {
             default: $default:expr,
             check: $check:expr,
-            $($(#[$doc:meta])* $kind:ident $method:ident($($argument:ident: $of:ty),*) => $value:expr,)+
+            $($(#[$doc:meta])* $kind:ident $method:ident($($argument:ident: $of:ty),*) => $value:expr,)*
         }
     )*) => {
         /// What one source has set.
@@ -33,7 +34,7 @@ macro_rules! settings {
 
         #[cfg(feature = "serde")]
         pub(crate) const METHODS: &[(&str, super::Method)] =
-            &[$($((stringify!($method), super::Method::$kind(BreakerConfig::$method)),)+)*];
+            &[$($((stringify!($method), super::Method::$kind(BreakerConfig::$method)),)*)*];
 
         impl BreakerConfig {$($(
             $(#[$doc])*
@@ -42,7 +43,7 @@ macro_rules! settings {
                 self.shown.$name = self.given.$name;
                 self
             }
-        )+)*}
+        )*)*}
 
         impl Layer {
             pub(crate) const EMPTY: Self = Self { $($name: None,)* };
@@ -80,9 +81,9 @@ macro_rules! settings {
 
 settings! {
     failure_rate: f64 {
-        default: |layer| layer.if_adaptive(0.95, 0.5),
+        default: |layer| layer.if_classic(0.5, 0.95),
         check: |name, rate, _, _| share(name, rate),
-        /// Opens when at least this share of the window failed. Above 0 and at most 1; default 0.5.
+        /// Opens when at least this share of the window failed. Above 0 and at most 1; default 0.95.
         Share failure_rate(rate: f64) => rate,
     }
     min_calls: u32 {
@@ -120,23 +121,23 @@ settings! {
         Off no_slow_calls() => None,
     }
     consecutive_failures: Option<u32> {
-        default: |layer| layer.if_adaptive(Some(40), None),
+        default: |layer| layer.if_classic(None, Some(40)),
         check: |name, failures, _, _| count(name, failures.unwrap_or(1), u32::MAX),
-        /// Also opens on this many failures in a row, whatever `min_calls` is. Off by default.
+        /// Also opens on this many failures in a row, whatever `min_calls` is. Default 40.
         Count consecutive_failures(failures: u32) => Some(failures),
         /// Turns off [`consecutive_failures`](Self::consecutive_failures), wherever that came from.
         Off no_consecutive_failures() => None,
     }
     cooldown: Duration {
-        default: |layer| layer.if_adaptive(Duration::from_millis(100), Duration::from_secs(5)),
+        default: |layer| layer.if_classic(Duration::from_secs(5), Duration::from_millis(100)),
         check: |name, length, _, _| above_zero(name, length),
         /// How long it stays open. Fixed, unless you also set [`max_cooldown`](Self::max_cooldown).
-        /// With neither it is 5 s, doubling up to 30 s.
+        /// With neither it is 100 ms, doubling up to 800 ms, and a quiet service probes less often.
         Time cooldown(length: Duration) => length,
     }
     max_cooldown: Duration {
         default: |layer| {
-            let by_default = layer.if_adaptive(Duration::from_millis(800), Duration::from_secs(30));
+            let by_default = layer.if_classic(Duration::from_secs(30), Duration::from_millis(800));
             layer.cooldown.unwrap_or(by_default)
         },
         check: |name, length, Settings { cooldown, .. }, _| {
@@ -147,9 +148,9 @@ settings! {
         Time max_cooldown(length: Duration) => length,
     }
     probes: u32 {
-        default: |layer| layer.if_adaptive(1, 3),
+        default: |layer| layer.if_classic(3, 1),
         check: |name, probes, _, _| count(name, probes, 10_000),
-        /// The calls admitted while half-open, all of which must succeed. 1 to 10,000; default 3.
+        /// The calls admitted while half-open, all of which must succeed. 1 to 10,000; default 1.
         Count probes(probes: u32) => probes,
     }
     max_concurrent: Option<u32> {
@@ -168,18 +169,28 @@ settings! {
         Count max_keys(keys: u32) => keys,
     }
     adaptive: bool {
+        default: |layer| layer.if_classic(false, true),
+        check: |_, _, _, _| Ok(()),
+        /// Finds out how much an overloaded dependency can take, and sends that much. On by default.
+        ///
+        /// While a queue is growing at the dependency, it limits how many attempts run at once. The rest wait,
+        /// out of their `timeout`. Once waiting has proved futile, they get [`Busy`](crate::ErrorKind::Busy)
+        /// quickly. At other times there is no limit. `false` turns off only this limit.
+        Flag adaptive(adaptive: bool) => adaptive,
+    }
+    classic_defaults: bool {
         default: |_| false,
         check: |_, _, _, _| Ok(()),
-        /// Finds out how much the dependency can take, and sends that much. Off by default.
-        ///
-        /// While attempts are queueing at the dependency until they time out, it limits how many run at
-        /// once, and the rest get [`Busy`](crate::ErrorKind::Busy). At other times there is no limit. It
-        /// needs the function to have a `timeout` or a deadline, or the breaker to have `slow_calls`.
-        ///
-        /// It also changes the defaults, so that the breaker opens only when next to nothing succeeds:
-        /// a `failure_rate` of 0.95 or 40 `consecutive_failures`, one probe, and a cooldown of 100 ms that
-        /// doubles up to 800 ms. A setting that you give wins.
-        Flag adaptive(adaptive: bool) => adaptive,
+        /// Takes what is left out from [`classic`](Self::classic). Default `false`.
+        Flag classic_defaults(classic: bool) => classic,
+    }
+    follows_traffic: bool {
+        default: |layer| layer.if_classic(false, layer.cooldown.is_none()),
+        check: |_, _, _, _| Ok(()),
+    }
+    opens_when_hung: bool {
+        default: |layer| layer.if_classic(false, layer.min_calls.is_none()),
+        check: |_, _, _, _| Ok(()),
     }
     max_rate: Option<(u32, Duration)> {
         default: |_| None,
@@ -214,8 +225,8 @@ settings! {
         default: |_| None,
         check: |_, _, _, _| Ok(()),
         /// The longest that a call waits before it gets [`Busy`](crate::ErrorKind::Busy). By default it
-        /// waits up to 5 s under `max_rate`, and not at all for a slot. A call that is nested in another
-        /// on the same breaker waits until its deadline.
+        /// waits up to 5 s under `max_rate`, and not at all under `max_concurrent`. Under the adaptive limit, or
+        /// nested in another call on the same breaker, it waits while it has time left for its attempt.
         Time max_wait(wait: Duration) => Some(wait),
     }
     shared: bool {
@@ -229,9 +240,8 @@ settings! {
 }
 
 impl Layer {
-    /// The limit deals with overload, which leaves the breaker only a dependency that gives nothing.
-    fn if_adaptive<T>(&self, with_limit: T, without: T) -> T {
-        if self.adaptive == Some(true) { with_limit } else { without }
+    fn if_classic<T>(&self, classic: T, otherwise: T) -> T {
+        if self.classic_defaults == Some(true) { classic } else { otherwise }
     }
 }
 

@@ -17,14 +17,14 @@ impl Breaker {
         let (state, mode, last_change, mut results) = self.look(now, |machine| {
             (machine.state(), machine.mode(), machine.last_change, machine.results())
         });
-        let Load { mut in_flight, mut waiting, limit } = self.load();
+        let Load { mut in_flight, mut waiting, limit } = self.load(now);
         let (mut keys, mut open_keys, mut limited_keys) = (0, 0, 0);
         let all_keys = self.0.keys.read().all();
         for key in all_keys {
             let (state, key_results) =
                 key.look(now, |machine| (machine.state(), machine.results()));
             results += key_results;
-            let load = key.load();
+            let load = key.load(now);
             in_flight += load.in_flight;
             waiting += load.waiting;
             limited_keys += u64::from(load.limit.is_some());
@@ -49,8 +49,8 @@ impl Breaker {
         }
     }
 
-    fn load(&self) -> Load {
-        let load = self.0.limiter.load();
+    fn load(&self, now: Tick) -> Load {
+        let load = self.0.limiter.load(now);
         Load { in_flight: load.in_flight + self.0.circuit.tally.uncounted().running, ..load }
     }
 

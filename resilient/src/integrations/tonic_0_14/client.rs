@@ -19,6 +19,7 @@ use super::timeout::{TIMEOUT, time_left, timeout_in};
 use crate::base::time::Limit;
 use crate::base::time::nanos;
 use crate::call::Call;
+use crate::call::keep::KeepAll;
 use crate::call::settle::Step;
 use crate::context::write;
 use crate::outcome::classify::Classify;
@@ -80,14 +81,18 @@ impl ClientLayer {
             Err(status) => status.classify(),
         };
         let mut call = Call::new(&setup);
-        let driving = call.drive(hedge, attempt, classify, |call, output, seen| match output {
-            Some(Ok(response)) if verdict_at_headers(&response).is_none() => {
-                let response = response.map(|body| judged(body, call.pass_permit_to_response()));
-                call.settle_as(Some(Ok(response)), seen)
-            }
-            _ if replay.rewind() => call.settle_as(output, seen),
-            _ => Step::Done(call.settle_as_last(output, seen)),
-        });
+        let driving =
+            call.drive(hedge, KeepAll::default(), attempt, classify, |call, output, seen| {
+                match output {
+                    Some(Ok(response)) if verdict_at_headers(&response).is_none() => {
+                        let response =
+                            response.map(|body| judged(body, call.pass_permit_to_response()));
+                        call.settle_as(Some(Ok(response)), seen)
+                    }
+                    _ if replay.rewind() => call.settle_as(output, seen),
+                    _ => Step::Done(call.settle_as_last(output, seen)),
+                }
+            });
         let output = driving.await;
         call.give_up_if_failed();
         call.finish(output, Status::from)

@@ -15,11 +15,11 @@ fn scheduler(config: BreakerConfig) -> Scheduler {
 }
 
 fn ten_a_second() -> BreakerConfig {
-    BreakerConfig::new().max_rate(10, Duration::from_secs(1))
+    BreakerConfig::classic().max_rate(10, Duration::from_secs(1))
 }
 
 fn ask(scheduler: &mut Scheduler, request: Applicant, ahead: usize) -> Decision {
-    let ticket = scheduler.arrive(request, false, NOW);
+    let ticket = scheduler.arrive(request, false, 0, NOW);
     scheduler.decide(&ticket, ahead, 0, NOW)
 }
 
@@ -35,51 +35,38 @@ fn inside(_: Slot) -> Applicant {
     Applicant { parent: Some(Arc::default()), ..CALL }
 }
 
-fn give_back(scheduler: &mut Scheduler, slot: Slot, request: Option<&Applicant>) {
-    let lender = request.and_then(|request| request.parent.as_ref()).map(|parent| parent.id());
-    let departure = Departure { lender, ..departure(slot, Disposal::GiveBack) };
-    scheduler.leave(departure, none_uncounted(), NOW);
-}
-
 fn wait_ms(milliseconds: u64) -> Decision {
     Decision::Wait(NOW.after(milliseconds * MILLISECOND))
 }
 
 /// An idle scheduler with an adaptive limit, and that limit.
 fn overloaded(config: BreakerConfig) -> (Scheduler, u64) {
-    let mut scheduler = scheduler(BreakerConfig::new().adaptive(true));
-    let slots = [(); 40].map(|()| granted(&mut scheduler, CALL));
-    for (second, slot) in (0..).zip(slots) {
-        let reply = if second % 2 == 0 { Reply::Late } else { Reply::After(SECOND - 1) };
-        let sample = Some(Sample { reply, time_limit: SECOND });
-        scheduler.learn(Some(slot), sample, none_uncounted(), Tick(second * SECOND));
+    let mut scheduler = scheduler(config.adaptive(true));
+    for index in 0..9 {
+        let sample = Sample {
+            reply: Reply::TimedOut,
+            sent: Tick(0),
+            ran: SECOND,
+            waited: 0,
+            time_limit: SECOND,
+        };
+        let end = Departure {
+            sample: Some(sample),
+            ..departure(granted(&mut scheduler, CALL), Disposal::GiveBack)
+        };
+        scheduler.leave(end, none_uncounted(), Tick(NOW.0 - (8 - index) * SECOND));
     }
-    slots.into_iter().for_each(|slot| give_back(&mut scheduler, slot, None));
-    scheduler.configure(&config.adaptive(true).shown.settings(), Mode::Automatic, None, NOW);
     let limit = scheduler.limit().unwrap();
     (scheduler, limit)
 }
 
 #[test]
-fn the_adaptive_limit_starts_from_the_attempts_that_were_in_flight() {
-    let (_, limit) = overloaded(BreakerConfig::new());
-    assert!((4..40).contains(&limit), "{limit}");
-}
-
-#[test]
-fn nested_attempts_beside_their_caller_count_toward_the_adaptive_limit() {
-    let (mut scheduler, limit) = overloaded(BreakerConfig::new());
-    let nested = inside(granted(&mut scheduler, CALL));
-    let admitted =
-        (0..99).filter(|_| matches!(ask(&mut scheduler, nested.clone(), 0), Decision::Granted(_)));
-    assert_eq!(admitted.count(), limit as usize);
-}
-
-#[test]
 fn a_call_behind_a_queue_is_refused_for_the_tightest_limit() {
-    let (mut scheduler, limit) = overloaded(BreakerConfig::new().max_concurrent(99));
+    let (mut scheduler, limit) =
+        overloaded(BreakerConfig::classic().max_concurrent(99).max_wait(Duration::ZERO));
     assert_eq!(ask(&mut scheduler, CALL, 1), Decision::Refused(Refusal::Overloaded { limit }));
-    let (mut scheduler, _) = overloaded(BreakerConfig::new().max_concurrent(1));
+    let (mut scheduler, _) =
+        overloaded(BreakerConfig::classic().max_concurrent(1).max_wait(Duration::ZERO));
     assert_eq!(
         ask(&mut scheduler, CALL, 1),
         Decision::Refused(Refusal::Full { max_concurrent: 1 })
@@ -88,7 +75,7 @@ fn a_call_behind_a_queue_is_refused_for_the_tightest_limit() {
 
 #[test]
 fn only_a_nested_attempt_that_needs_no_token_goes_past_the_queue() {
-    let mut with_slots = scheduler(BreakerConfig::new().max_concurrent(9));
+    let mut with_slots = scheduler(BreakerConfig::classic().max_concurrent(9));
     let nested = inside(granted(&mut with_slots, CALL));
     assert!(matches!(ask(&mut with_slots, nested, 1), Decision::Granted(_)));
 
@@ -99,7 +86,7 @@ fn only_a_nested_attempt_that_needs_no_token_goes_past_the_queue() {
 
 #[test]
 fn nothing_is_granted_at_the_deadline() {
-    let mut scheduler = scheduler(BreakerConfig::new().max_concurrent(9));
+    let mut scheduler = scheduler(BreakerConfig::classic().max_concurrent(9));
     let decision =
         ask(&mut scheduler, Applicant { request: Request { deadline: NOW, ..REQUEST }, ..CALL }, 0);
     assert_eq!(decision, Decision::Refused(Refusal::Full { max_concurrent: 9 }));
@@ -135,30 +122,4 @@ fn under_a_shared_rate_a_call_waits_if_the_whole_rate_would_serve_it_in_time() {
         ask(&mut scheduler, CALL, 50),
         Decision::Refused(Refusal::NoToken { wait: 20 * SECOND })
     );
-}
-
-#[test]
-fn a_slot_that_is_added_is_numbered_and_counted_like_any_other() {
-    let mut scheduler = scheduler(BreakerConfig::new().max_concurrent(9));
-    let stream = Departure {
-        slot: None,
-        lender: None,
-        as_lender: None,
-        sample: None,
-        disposal: Disposal::Keep,
-    };
-    let kept = |it: &mut Scheduler| it.leave(stream, none_uncounted(), NOW).0.unwrap();
-    let slots =
-        [granted(&mut scheduler, CALL), kept(&mut scheduler), granted(&mut scheduler, CALL)];
-    assert_eq!((slots.map(|slot| slot.0.get()), scheduler.slots_taken()), ([1, 2, 3], 3));
-}
-
-#[test]
-fn nested_attempts_that_have_ended_no_longer_count() {
-    let (mut scheduler, limit) = overloaded(BreakerConfig::new());
-    let nested = inside(granted(&mut scheduler, CALL));
-    for _ in 0..2 {
-        let slots: Vec<_> = (0..limit).map(|_| granted(&mut scheduler, nested.clone())).collect();
-        slots.into_iter().for_each(|slot| give_back(&mut scheduler, slot, Some(&nested)));
-    }
 }

@@ -240,7 +240,7 @@ fn tables_and_lists_nest_at_most_sixteen_deep() {
 #[tokio::test(start_paused = true)]
 async fn the_snapshot_serializes() {
     let _guard = isolate();
-    feed(&configured("orders", toml::from_str("min_calls = 1").unwrap()), "F");
+    feed(&configured("orders", toml::from_str("min_calls = 1\ncooldown = '5s'").unwrap()), "F");
     sleep(secs(6)).await;
     resilient::budget("orders");
     let json = serde_json::to_value(resilient::snapshot()).unwrap();

@@ -106,7 +106,7 @@ async fn it_resumes_from_trouble_at_any_event_with_none_lost_or_repeated() {
 async fn a_stream_that_keeps_stalling_opens_the_breaker() {
     let _guard = isolate();
     let (url, connections) = serve(100, Trouble::Stalls, |_, sent| sent == 1).await;
-    let breaker = Breaker::new("feed", BreakerConfig::new().min_calls(6)).unwrap();
+    let breaker = Breaker::new("feed", BreakerConfig::classic().min_calls(6)).unwrap();
     let ids: Vec<_> = follow(&url, &breaker).map(Result::ok).collect().await;
     assert_eq!(ids, [Some(1), Some(2), Some(3), None]);
     assert_eq!((breaker.state(), connections.load(Relaxed)), (State::Open, 3));

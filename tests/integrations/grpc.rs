@@ -124,7 +124,7 @@ async fn a_refused_connection_was_not_applied_but_a_lost_one_may_have_been() {
 #[tokio::test(start_paused = true)]
 async fn a_refusal_is_unavailable_with_its_cooldown() {
     let _guard = isolate();
-    let breaker = configured("secret name", BreakerConfig::new().min_calls(1));
+    let breaker = configured("secret name", BreakerConfig::classic().min_calls(1));
     feed(&breaker, "F");
     let status = Status::from(breaker.try_acquire().unwrap_err());
     assert_eq!((status.code(), status.message()), (Code::Unavailable, "service unavailable"));

@@ -318,7 +318,7 @@ async fn an_async_fallback_has_half_the_margin_and_a_hung_handler_gets_a_504() {
 #[tokio::test(start_paused = true)]
 async fn a_refusal_is_a_503_with_retry_after_rounded_up() {
     let _guard = isolate();
-    let breaker = configured("secret name", BreakerConfig::new().min_calls(1));
+    let breaker = configured("secret name", BreakerConfig::classic().min_calls(1));
     feed(&breaker, "F");
     sleep(ms(1_500)).await;
     for seconds in ["4", "1"] {

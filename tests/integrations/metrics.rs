@@ -13,7 +13,7 @@ const ODD_NAMES: [&str; 3] = ["a\"} 1\nforged{b=\"", "back\\slash\\", "\\\"\\n"]
 fn exposition() -> String {
     let _guard = isolate();
     for name in ODD_NAMES.into_iter().chain(["orders"]) {
-        feed(&configured(name, BreakerConfig::new().min_calls(4)), "SSFF");
+        feed(&configured(name, BreakerConfig::classic().min_calls(4)), "SSFF");
     }
     feed(&resilient::breaker("orders").for_key("secret-host"), "S");
     resilient::budget("orders");

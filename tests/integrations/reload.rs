@@ -133,19 +133,19 @@ fn defaults_lie_under_every_named_breaker_s_own_settings() {
         resilient::Breaker::new("early", new()).unwrap(),
     );
     let key = early.for_key("host");
-    file("[defaults]\nadaptive = true\nmin_calls = 5\n[breakers.listed]\nadaptive = false")
+    file("[defaults]\nadaptive = false\nmin_calls = 5\n[breakers.listed]\nadaptive = true")
         .reload()
         .unwrap();
     owned.configure(new()).unwrap();
     assert_eq!(
         [early.config(), key.config(), owned.config()],
-        [new().adaptive(true), new().adaptive(true), new()]
+        [new().adaptive(false), new().adaptive(false), new()]
     );
-    assert_eq!(resilient::breaker("late").config(), new().adaptive(true).min_calls(5));
+    assert_eq!(resilient::breaker("late").config(), new().adaptive(false).min_calls(5));
     assert_eq!(resilient::breaker("listed").config(), new().min_calls(5));
     assert_eq!(
         configured("late", new().probes(2)).config(),
-        new().adaptive(true).min_calls(5).probes(2)
+        new().adaptive(false).min_calls(5).probes(2)
     );
 
     file("[defaults]").reload().unwrap();
@@ -262,7 +262,7 @@ fn a_higher_layer_turns_a_limit_off() {
     file(&format!("defaults = {{ {limits} }}\nbreakers.by_file = {{ {off} }}")).reload().unwrap();
     let none = new().no_max_concurrent().no_max_rate().no_consecutive_failures().no_slow_calls();
     for breaker in [resilient::breaker("by_file"), configured("by_code", none)] {
-        assert_eq!(breaker.config(), new().burst(2));
+        assert_eq!(breaker.config(), new().burst(2).no_consecutive_failures());
         assert_eq!(Vec::from_iter((0..9).flat_map(|_| breaker.try_acquire())).len(), 9);
     }
 }

@@ -14,7 +14,7 @@ async fn error_of(policy: Policy) -> Error {
 
 #[tokio::test(start_paused = true)]
 async fn each_error_names_its_cause_and_has_a_verdict() {
-    let breaker = owned(BreakerConfig::new().min_calls(3).max_concurrent(1).probes(1));
+    let breaker = owned(BreakerConfig::classic().min_calls(3).max_concurrent(1).probes(1));
     let guarded = || Policy::new().breaker(&breaker);
     let mut errors = vec![
         error_of(guarded().timeout(secs(1))).await,

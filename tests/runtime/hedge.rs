@@ -77,7 +77,7 @@ async fn a_hedge_is_paid_for_and_without_one_the_first_attempt_goes_on() {
     assert_eq!(race(&policy, &SLOW_THEN_FAST).await, unhedged);
 
     let config = || BreakerConfig::new().max_wait(secs(5));
-    let probing = owned(BreakerConfig::new().consecutive_failures(1));
+    let probing = owned(BreakerConfig::classic().consecutive_failures(1));
     feed(&probing, "F");
     advance(secs(10)).await;
     for breaker in
@@ -206,4 +206,18 @@ async fn a_hedge_that_the_budget_denies_gives_back_its_place() {
     };
     hedged().breaker(&breaker).budget("none").call(slow).await.unwrap();
     assert_eq!((attempts.count(), breaker.stats().in_flight()), (1, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_hedge_starts_after_retry_until_has_fired() {
+    #[resilient(retries = 1, hedge = "50ms", retry_until = sleep(until))]
+    async fn slow(attempts: &Attempts, until: Duration) -> Result<(), Fault> {
+        attempts.start();
+        after(ms(99), Ok(())).await
+    }
+
+    for (until, started) in [(ms(20), 1), (ms(70), 2)] {
+        let attempts = Attempts::default();
+        assert_eq!((slow(&attempts, until).await, attempts.count()), (Ok(()), started));
+    }
 }

@@ -1,7 +1,7 @@
 use crate::prelude::*;
 
 fn hosts(max_keys: u32) -> Breaker {
-    owned(BreakerConfig::new().min_calls(2).max_keys(max_keys))
+    owned(BreakerConfig::classic().min_calls(2).max_keys(max_keys))
 }
 
 #[tokio::test(start_paused = true)]
@@ -73,14 +73,14 @@ async fn settings_mode_and_reset_reach_the_keys() {
     let breaker = hosts(10);
     (0..9).for_each(|key| feed(&breaker.for_key(key), "S"));
     feed(&breaker.for_key("open"), "FF");
-    let smaller = BreakerConfig::new().max_keys(3);
+    let smaller = BreakerConfig::classic().max_keys(3);
     breaker.configure(smaller.clone()).unwrap();
     let open = breaker.for_key("open");
     assert_eq!((breaker.stats().keys(), open.state(), open.config()), (3, State::Open, smaller));
 
     breaker.reset();
     assert_eq!(open.state(), State::Closed);
-    breaker.configure(BreakerConfig::new()).unwrap();
+    breaker.configure(BreakerConfig::classic()).unwrap();
     breaker.set_mode(Mode::ForcedOpen);
     assert_eq!([open.state(), breaker.for_key("new").state()], [State::Open; 2]);
 }
@@ -89,7 +89,7 @@ async fn settings_mode_and_reset_reach_the_keys() {
 async fn a_lowered_limit_holds_for_later_keys() {
     let breaker = hosts(10);
     (0..10).for_each(|key| feed(&breaker.for_key(key), "S"));
-    breaker.configure(BreakerConfig::new().max_keys(3)).unwrap();
+    breaker.configure(BreakerConfig::classic().max_keys(3)).unwrap();
     (10..20).for_each(|key| feed(&breaker.for_key(key), "S"));
     assert_eq!((breaker.stats().keys(), breaker.for_key(19).stats().total().succeeded()), (3, 1));
 }

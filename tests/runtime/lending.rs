@@ -144,3 +144,51 @@ async fn a_caller_s_own_failure_still_counts() {
     let window = breaker.stats().window();
     assert_eq!((window.succeeded(), window.failed()), (1, 2));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_slot_stays_lent_while_a_task_that_borrowed_it_in_turn_is_running() {
+    let (breaker, clock) = (slots(1), Attempts::default());
+    let policy = Policy::new().breaker(&breaker);
+    let row = || async {
+        let breaker = breaker.clone();
+        tokio::spawn(deadline::inherit(async move { call(&breaker, ms(100), Ok(())).await }));
+        after(ms(1), Ok(())).await
+    };
+    policy.call(|| async { policy.call(row).await.and(policy.call(row).await) }).await.unwrap();
+    assert_eq!((clock.elapsed_ms(), breaker.stats().in_flight()), (101, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn nested_streams_take_turns_but_give_way_to_the_calls_for_their_items() {
+    let (policy, clock) = (Policy::new().breaker(slots(1)), Attempts::default());
+    let open = || async { Ok(stream::iter([10, 90]).then(|length| after(ms(length), Ok(())))) };
+    let three =
+        || async { Ok::<_, Fault>(join_all((0..3).map(|_| policy.stream(open).count())).await) };
+    assert_eq!((policy.call(three).await, clock.elapsed_ms()), (Ok(vec![2; 3]), 300));
+
+    let for_item = |_| policy.call(|| after(ms(1), Ok(())));
+    let each = || async { Ok::<_, Fault>(policy.stream(open).then(for_item).count().await) };
+    assert_eq!((policy.call(each).await, clock.elapsed_ms()), (Ok(2), 402));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_borrower_with_no_time_limit_that_is_not_polled_gives_way_in_the_end() {
+    let breaker = slots(1);
+    let outer = || async {
+        let parked = started(call(&breaker, ms(100), Ok(()))).await;
+        call(&breaker, ms(1), Ok(())).await.and(parked.await)
+    };
+    let policy = Policy::new().breaker(&breaker);
+    assert_eq!(tokio::time::timeout(secs(61), policy.call(outer)).await, Ok(Ok(())));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_that_runs_out_of_time_while_its_calls_wait_is_no_failure() {
+    let breaker = slots(1);
+    let rows = || async {
+        join_all((0..20).map(|_| call(&breaker, ms(90), Ok(())))).await;
+        after(secs(1), Ok(())).await
+    };
+    Policy::new().timeout(secs(1)).breaker(&breaker).call(rows).await.unwrap_err();
+    assert_eq!(breaker.stats().total().failed(), 0);
+}

@@ -1,6 +1,7 @@
 //! The rules of the runtime, through its public API and on tokio's paused clock.
 
 mod adaptive;
+mod blips;
 mod budget;
 mod cancellation;
 #[cfg(feature = "hooks")]
@@ -18,11 +19,14 @@ mod model;
 mod nesting;
 mod observing;
 mod opening;
+mod patience;
 mod peers;
 mod persist;
 mod probes;
+mod quiet;
 mod rates;
 mod recognizing;
+mod recovery;
 mod retries;
 mod settings;
 mod slow_successes;

@@ -38,7 +38,7 @@ impl Settings {
     }
 
     fn config(self) -> BreakerConfig {
-        let mut config = BreakerConfig::new()
+        let mut config = BreakerConfig::classic()
             .failure_rate(self.percent as f64 / 100.0)
             .min_calls(self.min_calls as u32)
             .cooldown(ms(self.cooldown))

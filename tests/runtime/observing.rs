@@ -13,7 +13,7 @@ async fn order(secret: &str, works: bool) -> Result<(), String> {
 async fn each_transition_is_logged_and_streamed_in_order() {
     let (_guard, logs) = (isolate(), Logs::capture());
     let mut transitions = resilient::transitions();
-    let breaker = configured("orders", BreakerConfig::new().min_calls(2).probes(1));
+    let breaker = configured("orders", BreakerConfig::classic().min_calls(2).probes(1));
     let start = tokio::time::Instant::now();
     feed(&breaker, "SF");
     advance(secs(7)).await;
@@ -48,7 +48,7 @@ async fn each_transition_is_logged_and_streamed_in_order() {
 #[tokio::test(start_paused = true)]
 async fn a_healthy_call_logs_nothing_and_a_failing_one_no_secrets() {
     let (_guard, logs) = (isolate(), Logs::capture());
-    configured("orders", BreakerConfig::new().min_calls(3));
+    configured("orders", BreakerConfig::classic().min_calls(3));
     order("hunter2", true).await.unwrap();
     assert!(logs.with("").is_empty());
 
@@ -95,7 +95,7 @@ fn on_every_event(act: impl Fn() + Send + Sync + 'static) -> impl Sized {
 async fn a_subscriber_may_read_and_reset_the_breaker() {
     let _guard = isolate();
     let mut transitions = resilient::transitions();
-    let breaker = configured("orders", BreakerConfig::new().min_calls(1));
+    let breaker = configured("orders", BreakerConfig::classic().min_calls(1));
     let _subscriber = on_every_event(|| {
         if resilient::snapshot().breakers().any(|(_, stats)| stats.state() == State::Open) {
             resilient::breaker("orders").reset();
@@ -111,7 +111,7 @@ async fn a_subscriber_may_read_and_reset_the_breaker() {
 #[tokio::test(start_paused = true)]
 async fn a_subscriber_that_panics_leaks_no_slot_and_silences_nothing() {
     let _guard = isolate();
-    let breaker = owned(BreakerConfig::new().min_calls(1).max_concurrent(1));
+    let breaker = owned(BreakerConfig::classic().min_calls(1).max_concurrent(1));
     feed(&breaker, "F");
     advance(secs(5)).await;
     let subscriber = on_every_event(|| resume_unwind(Box::new("boom")));
@@ -127,7 +127,7 @@ async fn a_subscriber_that_panics_leaks_no_slot_and_silences_nothing() {
 async fn a_listener_that_never_reads_loses_the_oldest_and_blocks_nothing() {
     let _guard = isolate();
     let mut transitions = resilient::transitions();
-    let breaker = owned(BreakerConfig::new().min_calls(1));
+    let breaker = owned(BreakerConfig::classic().min_calls(1));
     for _ in 0..1_000 {
         feed(&breaker, "F");
         breaker.reset();
@@ -146,8 +146,8 @@ async fn a_misspelt_name_is_warned_of_once() {
     }
 
     let (_guard, logs) = (isolate(), Logs::capture());
-    configured("orders", BreakerConfig::new());
-    configured("orders2", BreakerConfig::new());
+    configured("orders", BreakerConfig::classic());
+    configured("orders2", BreakerConfig::classic());
     resilient::budget("payments").configure(BudgetConfig::new()).unwrap();
     for name in ["orders", "orders2", "users", "ordres", "ordres"] {
         guarded(name).await.unwrap();
@@ -169,7 +169,7 @@ async fn a_misspelt_name_is_warned_of_once() {
 #[tokio::test(start_paused = true)]
 async fn the_snapshot_is_a_table_in_which_names_stay_text() {
     let _guard = isolate();
-    feed(&configured("a\n\"b", BreakerConfig::new().min_calls(2)), "SF");
+    feed(&configured("a\n\"b", BreakerConfig::classic().min_calls(2)), "SF");
     resilient::budget("users");
     advance(secs(2)).await;
     let table = resilient::snapshot().to_string();
@@ -184,7 +184,7 @@ async fn the_snapshot_is_a_table_in_which_names_stay_text() {
 async fn a_slip_at_either_end_of_a_name_is_found_among_thousands() {
     let (_guard, logs) = (isolate(), Logs::capture());
     for name in (0..2_000).map(|number| format!("service-{number}")).chain(["payments".into()]) {
-        configured(&name, BreakerConfig::new());
+        configured(&name, BreakerConfig::classic());
     }
     for slip in ["zayments", "paymenst", "Payments"] {
         feed(&resilient::breaker(slip), "S");
@@ -194,7 +194,8 @@ async fn a_slip_at_either_end_of_a_name_is_found_among_thousands() {
 
 #[tokio::test(start_paused = true)]
 async fn an_order_that_reaches_every_key_is_one_warning_and_a_key_s_own_opening_is_another() {
-    let (logs, breaker) = (Logs::capture(), owned(BreakerConfig::new().consecutive_failures(1)));
+    let (logs, breaker) =
+        (Logs::capture(), owned(BreakerConfig::classic().consecutive_failures(1)));
     let [failing, _, _] = ["a", "b", "c"].map(|key| breaker.for_key(key));
     feed(&failing, "F");
     breaker.set_mode(Mode::ForcedOpen);

@@ -2,7 +2,7 @@ use crate::prelude::*;
 
 #[tokio::test(start_paused = true)]
 async fn by_default_it_opens_at_half_of_twenty_calls() {
-    let breaker = owned(BreakerConfig::new());
+    let breaker = owned(BreakerConfig::classic());
     feed(&breaker, &"SF".repeat(9));
     feed(&breaker, "S");
     assert_eq!(breaker.state(), State::Closed);
@@ -12,7 +12,7 @@ async fn by_default_it_opens_at_half_of_twenty_calls() {
 
 #[tokio::test(start_paused = true)]
 async fn a_success_is_judged_too() {
-    let breaker = owned(BreakerConfig::new().min_calls(4).failure_rate(0.75));
+    let breaker = owned(BreakerConfig::classic().min_calls(4).failure_rate(0.75));
     feed(&breaker, "FFF");
     assert_eq!(breaker.state(), State::Closed);
     feed(&breaker, "S");
@@ -21,7 +21,7 @@ async fn a_success_is_judged_too() {
 
 #[tokio::test(start_paused = true)]
 async fn a_rate_is_reached_exactly_despite_rounding() {
-    let breaker = owned(BreakerConfig::new().min_calls(100).failure_rate(0.07));
+    let breaker = owned(BreakerConfig::classic().min_calls(100).failure_rate(0.07));
     feed(&breaker, &("S".repeat(93) + &"F".repeat(7)));
     assert_eq!(breaker.state(), State::Open);
 }
@@ -34,7 +34,7 @@ async fn a_refused_call_never_polls_its_body_and_stays_out_of_the_window() {
     }
 
     let _guard = isolate();
-    let breaker = configured("db", BreakerConfig::new().min_calls(2));
+    let breaker = configured("db", BreakerConfig::classic().min_calls(2));
     feed(&breaker, "FF");
     let attempts = Attempts::default();
     assert_eq!(stopped(query(&attempts).await), Some(ErrorKind::Open));
@@ -46,7 +46,7 @@ async fn a_refused_call_never_polls_its_body_and_stays_out_of_the_window() {
 
 #[tokio::test(start_paused = true)]
 async fn ignored_results_are_not_counted() {
-    let breaker = owned(BreakerConfig::new().min_calls(2));
+    let breaker = owned(BreakerConfig::classic().min_calls(2));
     feed(&breaker, "FIIII");
     assert_eq!(breaker.state(), State::Closed);
     feed(&breaker, "F");
@@ -56,7 +56,7 @@ async fn ignored_results_are_not_counted() {
 #[tokio::test(start_paused = true)]
 async fn an_idle_window_is_empty() {
     for windows in [1, 2, 1_000] {
-        let breaker = owned(BreakerConfig::new());
+        let breaker = owned(BreakerConfig::classic());
         feed(&breaker, "SSSFF");
         advance(secs(30 * windows)).await;
         let window = breaker.stats().window();
@@ -66,7 +66,7 @@ async fn an_idle_window_is_empty() {
 
 #[tokio::test(start_paused = true)]
 async fn the_window_rolls_a_tenth_at_a_time() {
-    let breaker = owned(BreakerConfig::new().window(secs(10)));
+    let breaker = owned(BreakerConfig::classic().window(secs(10)));
     for step in 1..=25 {
         feed(&breaker, "SS");
         assert_eq!(breaker.stats().window().succeeded(), 2 * step.min(10));
@@ -76,7 +76,7 @@ async fn the_window_rolls_a_tenth_at_a_time() {
 
 #[tokio::test(start_paused = true)]
 async fn a_count_window_keeps_the_last_calls_however_old() {
-    let breaker = owned(BreakerConfig::new().window_calls(4).min_calls(4).failure_rate(0.75));
+    let breaker = owned(BreakerConfig::classic().window_calls(4).min_calls(4).failure_rate(0.75));
     feed(&breaker, "FFSSSSFF");
     advance(secs(3_600)).await;
     assert_eq!((breaker.state(), breaker.stats().window().failed()), (State::Closed, 2));
@@ -86,7 +86,7 @@ async fn a_count_window_keeps_the_last_calls_however_old() {
 
 #[tokio::test(start_paused = true)]
 async fn slow_successes_open_it() {
-    let breaker = owned(BreakerConfig::new().min_calls(5).slow_calls(secs(2), 0.6));
+    let breaker = owned(BreakerConfig::classic().min_calls(5).slow_calls(secs(2), 0.6));
     for delay in [1_999, 2_000, 0, 2_000] {
         call(&breaker, ms(delay), Ok(())).await.unwrap();
     }
@@ -97,7 +97,7 @@ async fn slow_successes_open_it() {
 
 #[tokio::test]
 async fn a_body_that_blocks_without_suspending_is_slow_too() {
-    let breaker = owned(BreakerConfig::new().min_calls(1).slow_calls(ms(1), 1.0));
+    let breaker = owned(BreakerConfig::classic().min_calls(1).slow_calls(ms(1), 1.0));
     let blocking = || async {
         std::thread::sleep(ms(2));
         Ok::<_, Fault>(())
@@ -108,7 +108,7 @@ async fn a_body_that_blocks_without_suspending_is_slow_too() {
 
 #[tokio::test(start_paused = true)]
 async fn consecutive_failures_open_a_quiet_breaker() {
-    let breaker = owned(BreakerConfig::new().consecutive_failures(3));
+    let breaker = owned(BreakerConfig::classic().consecutive_failures(3));
     feed(&breaker, "FFSFIF");
     advance(secs(600)).await;
     assert_eq!(breaker.state(), State::Closed);
@@ -136,17 +136,17 @@ async fn ms_to_open(config: BreakerConfig, failures: u64) -> Option<u64> {
 
 #[tokio::test(start_paused = true)]
 async fn a_total_outage_opens_it_in_a_tenth_of_the_window_and_a_blip_does_not() {
-    assert_eq!(ms_to_open(BreakerConfig::new(), 1_000).await, Some(3_000));
-    assert_eq!(ms_to_open(BreakerConfig::new().window(secs(10)), 1_000).await, Some(1_000));
-    assert_eq!(ms_to_open(BreakerConfig::new().window_calls(2_000), 1_000).await, Some(3_000));
-    assert_eq!(ms_to_open(BreakerConfig::new(), 290).await, None);
+    assert_eq!(ms_to_open(BreakerConfig::classic(), 1_000).await, Some(3_000));
+    assert_eq!(ms_to_open(BreakerConfig::classic().window(secs(10)), 1_000).await, Some(1_000));
+    assert_eq!(ms_to_open(BreakerConfig::classic().window_calls(2_000), 1_000).await, Some(3_000));
+    assert_eq!(ms_to_open(BreakerConfig::classic(), 290).await, None);
 }
 
 #[tokio::test(start_paused = true)]
 async fn results_from_before_it_opened_do_not_restart_the_cooldown() {
     let _guard = isolate();
     let mut transitions = resilient::transitions();
-    let breaker = owned(BreakerConfig::new().min_calls(5).failure_rate(0.25));
+    let breaker = owned(BreakerConfig::classic().min_calls(5).failure_rate(0.25));
     let mut permits: Vec<_> = (0..20).map(|_| breaker.try_acquire().unwrap()).collect();
     permits.drain(..5).for_each(|permit| permit.record(Verdict::failure()));
     advance(secs(4)).await;
@@ -158,7 +158,7 @@ async fn results_from_before_it_opened_do_not_restart_the_cooldown() {
 
 #[tokio::test(start_paused = true)]
 async fn forced_open_refuses_until_it_is_lifted() {
-    let breaker = owned(BreakerConfig::new());
+    let breaker = owned(BreakerConfig::classic());
     breaker.set_mode(Mode::ForcedOpen);
     advance(secs(3_600)).await;
     breaker.reset();
@@ -174,7 +174,7 @@ async fn forced_open_refuses_until_it_is_lifted() {
 
 #[tokio::test(start_paused = true)]
 async fn observing_reports_but_refuses_nothing() {
-    let breaker = owned(BreakerConfig::new().min_calls(2).max_concurrent(1).probes(1));
+    let breaker = owned(BreakerConfig::classic().min_calls(2).max_concurrent(1).probes(1));
     breaker.set_mode(Mode::Observe);
     let attempts = Attempts::default();
     let result = Policy::new().breaker(&breaker).retries(3).call(|| attempts.fail(DOWN)).await;
@@ -190,7 +190,7 @@ async fn observing_reports_but_refuses_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn reset_closes_it_and_discards_results_on_their_way() {
-    let breaker = owned(BreakerConfig::new().min_calls(1).failure_rate(0.3));
+    let breaker = owned(BreakerConfig::classic().min_calls(1).failure_rate(0.3));
     let earlier = [(); 2].map(|()| breaker.try_acquire().unwrap());
     feed(&breaker, "F");
     breaker.reset();
@@ -212,7 +212,7 @@ fn one_breaker_serves_two_runtimes_whose_clocks_disagree() {
             .unwrap()
     };
     let (paused, real) = (runtime(true), runtime(false));
-    let breaker = owned(BreakerConfig::new().min_calls(1_000).window_calls(1_000));
+    let breaker = owned(BreakerConfig::classic().min_calls(1_000).window_calls(1_000));
     for _ in 0..5 {
         paused.block_on(call(&breaker, secs(3_600), Ok(()))).unwrap();
         real.block_on(call(&breaker, ms(1), Err(DOWN))).unwrap_err();
@@ -223,7 +223,7 @@ fn one_breaker_serves_two_runtimes_whose_clocks_disagree() {
 
 #[test]
 fn threads_whose_timestamps_cross_are_counted_once_each() {
-    let breaker = owned(BreakerConfig::new().failure_rate(1.0).window(secs(3_600)));
+    let breaker = owned(BreakerConfig::classic().failure_rate(1.0).window(secs(3_600)));
     std::thread::scope(|threads| {
         for _ in 0..4 {
             threads.spawn(|| feed(&breaker, &"SSSF".repeat(500)));
@@ -236,7 +236,7 @@ fn threads_whose_timestamps_cross_are_counted_once_each() {
 #[tokio::test(start_paused = true)]
 async fn errors_in_a_row_open_it_only_if_as_few_attempts_are_still_running() {
     for (running, expected) in [(2, State::Open), (3, State::Closed)] {
-        let breaker = owned(BreakerConfig::new().consecutive_failures(2));
+        let breaker = owned(BreakerConfig::classic().consecutive_failures(2));
         let _running: Vec<_> = (0..running).map(|_| breaker.try_acquire().unwrap()).collect();
         feed(&breaker, "FF");
         assert_eq!(breaker.state(), expected);

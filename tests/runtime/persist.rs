@@ -69,7 +69,8 @@ async fn retry_until_ends_a_wait_for_the_first_attempt_with_the_refusal() {
     async fn run(breaker: &Breaker) -> Result<(), Fault> {
         Ok(())
     }
-    let (open, clock) = (owned(BreakerConfig::new().consecutive_failures(1)), Attempts::default());
+    let (open, clock) =
+        (owned(BreakerConfig::classic().consecutive_failures(1)), Attempts::default());
     feed(&open, "F");
     assert_eq!((stopped(run(&open).await), clock.elapsed_ms()), (Some(ErrorKind::Open), 2_000));
 

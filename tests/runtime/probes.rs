@@ -23,7 +23,7 @@ async fn cooldowns(config: BreakerConfig) -> Vec<u64> {
 
 #[tokio::test(start_paused = true)]
 async fn the_cooldown_doubles_after_each_failed_probe_unless_it_is_fixed() {
-    let config = BreakerConfig::new;
+    let config = BreakerConfig::classic;
     assert_eq!(cooldowns(config()).await, [5, 10, 20, 30, 30, 5]);
     assert_eq!(cooldowns(config().cooldown(secs(7))).await, [7; 6]);
     assert_eq!(
@@ -34,7 +34,7 @@ async fn the_cooldown_doubles_after_each_failed_probe_unless_it_is_fixed() {
 
 #[tokio::test(start_paused = true)]
 async fn a_dropped_probe_frees_its_slot() {
-    let breaker = half_open(BreakerConfig::new().probes(1)).await;
+    let breaker = half_open(BreakerConfig::classic().probes(1)).await;
     drop(started(call(&breaker, secs(1), Ok(()))).await);
     call(&breaker, secs(1), Ok(())).await.unwrap();
     assert_eq!((breaker.state(), reason(&breaker)), (State::Closed, Some(Reason::ProbesSucceeded)));
@@ -42,7 +42,7 @@ async fn a_dropped_probe_frees_its_slot() {
 
 #[tokio::test(start_paused = true)]
 async fn an_ignored_probe_frees_its_slot_and_closing_empties_the_window() {
-    let breaker = half_open(BreakerConfig::new().probes(2)).await;
+    let breaker = half_open(BreakerConfig::classic().probes(2)).await;
     feed(&breaker, "SI");
     assert_eq!((breaker.state(), breaker.stats().window().failed()), (State::HalfOpen, 1));
     feed(&breaker, "S");
@@ -52,7 +52,7 @@ async fn an_ignored_probe_frees_its_slot_and_closing_empties_the_window() {
 #[tokio::test(start_paused = true)]
 async fn of_a_hundred_callers_only_the_probe_gets_through() {
     let _guard = isolate();
-    let breaker = half_open(BreakerConfig::new().probes(1)).await;
+    let breaker = half_open(BreakerConfig::classic().probes(1)).await;
     let mut transitions = resilient::transitions();
     let permits: Vec<_> = (0..100).map(|_| breaker.try_acquire()).collect();
     assert_eq!(permits.iter().filter(|permit| permit.is_ok()).count(), 1);
@@ -61,7 +61,7 @@ async fn of_a_hundred_callers_only_the_probe_gets_through() {
 
 #[tokio::test(start_paused = true)]
 async fn a_call_admitted_while_closed_does_not_decide_the_probe() {
-    let breaker = owned(BreakerConfig::new().min_calls(1).failure_rate(0.3).probes(1));
+    let breaker = owned(BreakerConfig::classic().min_calls(1).failure_rate(0.3).probes(1));
     let earlier = [Verdict::healthy(), Verdict::failure()]
         .map(|verdict| (breaker.try_acquire().unwrap(), verdict));
     feed(&breaker, "F");
@@ -77,7 +77,7 @@ async fn a_call_admitted_while_closed_does_not_decide_the_probe() {
 #[tokio::test(start_paused = true)]
 async fn one_failed_or_slow_probe_reopens_it() {
     for (delay, result) in [(ms(1), Err(DOWN)), (secs(1), Ok(()))] {
-        let breaker = half_open(BreakerConfig::new().slow_calls(secs(1), 1.0)).await;
+        let breaker = half_open(BreakerConfig::classic().slow_calls(secs(1), 1.0)).await;
         assert_eq!(call(&breaker, delay, result.clone()).await, result);
         assert_eq!(breaker.try_acquire().unwrap_err().retry_after(), Some(secs(5)));
         assert_eq!(reason(&breaker), Some(Reason::ProbeFailed));
@@ -86,14 +86,14 @@ async fn one_failed_or_slow_probe_reopens_it() {
 
 #[tokio::test(start_paused = true)]
 async fn not_found_is_a_good_probe() {
-    let breaker = half_open(BreakerConfig::new().probes(1)).await;
+    let breaker = half_open(BreakerConfig::classic().probes(1)).await;
     assert_eq!(call(&breaker, ms(1), Err(NOT_FOUND)).await, Err(NOT_FOUND));
     assert_eq!(breaker.state(), State::Closed);
 }
 
 #[tokio::test(start_paused = true)]
 async fn looking_uses_no_probe() {
-    let breaker = half_open(BreakerConfig::new()).await;
+    let breaker = half_open(BreakerConfig::classic()).await;
     assert!((0..1_000).all(|_| breaker.state() == State::HalfOpen));
     let permits = [(); 4].map(|()| breaker.try_acquire());
     assert_eq!(permits.each_ref().map(Result::is_ok), [true, true, true, false]);
@@ -101,7 +101,7 @@ async fn looking_uses_no_probe() {
 
 #[tokio::test(start_paused = true)]
 async fn a_stuck_probe_gives_up_its_slot_after_a_cooldown_but_still_counts() {
-    let breaker = half_open(BreakerConfig::new().probes(1)).await;
+    let breaker = half_open(BreakerConfig::classic().probes(1)).await;
     let stuck = breaker.try_acquire().unwrap();
     advance(secs(5) - ms(1)).await;
     assert!(breaker.try_acquire().is_err());
@@ -113,16 +113,16 @@ async fn a_stuck_probe_gives_up_its_slot_after_a_cooldown_but_still_counts() {
 
 #[tokio::test(start_paused = true)]
 async fn asking_for_fewer_probes_than_have_passed_closes_it() {
-    let breaker = half_open(BreakerConfig::new()).await;
+    let breaker = half_open(BreakerConfig::classic()).await;
     feed(&breaker, "SS");
-    breaker.configure(BreakerConfig::new().probes(2)).unwrap();
+    breaker.configure(BreakerConfig::classic().probes(2)).unwrap();
     assert_eq!(breaker.state(), State::Closed);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_call_nested_in_a_probe_is_admitted_and_can_only_fail_it() {
     for (inner, expected) in [(Ok(()), State::HalfOpen), (Err(DOWN), State::Open)] {
-        let breaker = half_open(BreakerConfig::new().probes(1)).await;
+        let breaker = half_open(BreakerConfig::classic().probes(1)).await;
         let outer = || async {
             assert_eq!(call(&breaker, ms(1), inner.clone()).await, inner);
             assert_eq!(breaker.state(), expected);
@@ -135,7 +135,7 @@ async fn a_call_nested_in_a_probe_is_admitted_and_can_only_fail_it() {
 
 #[tokio::test(start_paused = true)]
 async fn a_probe_refused_as_busy_frees_its_slot() {
-    let breaker = owned(BreakerConfig::new().min_calls(1).probes(1));
+    let breaker = owned(BreakerConfig::classic().min_calls(1).probes(1));
     let straggler = breaker.try_acquire().unwrap();
     feed(&breaker, "F");
     breaker.configure(breaker.config().max_concurrent(1)).unwrap();

@@ -100,9 +100,9 @@ async fn a_write_repeats_only_what_was_not_applied() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn retries_end_when_the_breaker_opens() {
-    let breaker = owned(BreakerConfig::new().min_calls(2));
-    assert_eq!(starts(steady(9).breaker(&breaker), DOWN).await, [0, 100]);
+async fn retries_end_when_the_breaker_opens_for_longer_than_their_backoffs() {
+    let breaker = owned(BreakerConfig::classic().min_calls(2));
+    assert_eq!(starts(steady(5).breaker(&breaker), DOWN).await, [0, 100]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -140,7 +140,7 @@ async fn a_healthy_value_can_ask_for_another_attempt() {
 #[tokio::test(start_paused = true)]
 async fn no_duration_panics() {
     let forever = Duration::MAX;
-    let config = BreakerConfig::new()
+    let config = BreakerConfig::classic()
         .window(forever)
         .cooldown(forever)
         .slow_calls(forever, 1.0)

@@ -31,8 +31,8 @@ fn a_bad_setting_is_named_with_its_range_and_changes_nothing() {
         (new().window(secs(0)), "`window` is 0ns, but must be at least 1ms"),
         (new().cooldown(secs(0)), "`cooldown` is 0ns, but must be above zero"),
         (
-            new().max_cooldown(secs(1)),
-            "`max_cooldown` is 1s, but must be at least `cooldown`, which is 5s",
+            new().max_cooldown(ms(1)),
+            "`max_cooldown` is 1ms, but must be at least `cooldown`, which is 100ms",
         ),
         (new().consecutive_failures(0), "`consecutive_failures` is 0, but must be at least 1"),
         (new().max_concurrent(0), "`max_concurrent` is 0, but must be at least 1"),
@@ -135,7 +135,7 @@ fn a_rate_and_its_burst_may_each_span_a_year_and_no_more() {
 
 #[test]
 fn settings_are_equal_if_they_mean_the_same() {
-    assert_eq!(BreakerConfig::new().probes(3), BreakerConfig::new());
+    assert_eq!(BreakerConfig::new().probes(1).min_calls(20), BreakerConfig::new());
     assert_ne!(BreakerConfig::new().probes(4), BreakerConfig::new());
 }
 

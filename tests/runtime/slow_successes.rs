@@ -41,7 +41,8 @@ async fn a_default_breaker_never_opens_at_a_tenth_of_errors_from_cold_or_after_a
         let latency = ms(10).mul_f64(6_000f64.powf(rng.f64()));
         let traffic = Traffic { per_second, latency, errors: 0.1 * rng.f64().sqrt() };
         let lasting = (latency * 2 + secs(5)).min(Duration::from_secs_f64(4_000.0 / per_second));
-        let (breaker, mut transitions) = (owned(BreakerConfig::new()), resilient::transitions());
+        let (breaker, mut transitions) =
+            (owned(BreakerConfig::classic()), resilient::transitions());
 
         let stragglers = send(&breaker, traffic, lasting, &mut rng).await;
         assert!(transitions.try_recv().is_none(), "from cold: {traffic:?}");
@@ -61,9 +62,10 @@ async fn a_default_breaker_never_opens_at_a_tenth_of_errors_from_cold_or_after_a
 #[tokio::test(start_paused = true)]
 async fn nor_does_a_run_of_errors_or_a_count_window_take_running_calls_for_failed() {
     let traffic = Traffic { per_second: 200.0, latency: secs(10), errors: 0.1 };
-    for config in
-        [BreakerConfig::new().consecutive_failures(10), BreakerConfig::new().window_calls(50)]
-    {
+    for config in [
+        BreakerConfig::classic().consecutive_failures(10),
+        BreakerConfig::classic().window_calls(50),
+    ] {
         let breaker = owned(config);
         let _running = send(&breaker, traffic, secs(12), &mut Rng::with_seed(1)).await;
         assert_eq!(reason(&breaker), None);
@@ -75,7 +77,7 @@ async fn running_calls_excuse_no_timeout_and_no_real_outage() {
     let hung = Traffic { per_second: 20.0, latency: secs(999), errors: 0.0 };
     let failing = Traffic { per_second: 200.0, latency: secs(10), errors: 0.8 };
     for (traffic, lasting) in [(hung, secs(123)), (failing, secs(1))] {
-        let breaker = owned(BreakerConfig::new());
+        let breaker = owned(BreakerConfig::classic());
         let _running = send(&breaker, traffic, lasting, &mut Rng::with_seed(1)).await;
         assert_eq!(breaker.state(), State::Open, "{traffic:?}");
     }

@@ -61,3 +61,14 @@ async fn a_task_has_its_caller_s_priority_and_may_borrow_its_slot() {
     assert_eq!(stopped(low.call(|| in_task(breaker.clone())).await), Some(ErrorKind::Busy));
     assert_eq!(holding.call(|| in_task(breaker.clone())).await, Ok(()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn no_fallback_s_code_runs_beside_a_task_that_could_still_write() {
+    #[resilient(timeout = "100ms")]
+    #[fallback(write(after(ms(1), Ok(()))).await)]
+    async fn pay_late() -> Result<(), Fault> {
+        spawned(async { after(ms(500), Ok(())).await.and(pay(ms(1), Ok(())).await) }).await
+    }
+
+    assert_eq!(stopped(pay_late().await), Some(ErrorKind::Timeout));
+}

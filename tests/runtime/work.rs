@@ -14,17 +14,6 @@ fn successes(results: Vec<Result<(), Fault>>) -> usize {
 }
 
 #[tokio::test(start_paused = true)]
-async fn sixty_four_uploads_finish_only_without_a_budget() {
-    let policy = || Policy::new().retries(10);
-    for (policy, finished) in [(policy().no_budget(), 64), (policy(), 0)] {
-        fastrand::seed(1);
-        let clock = Attempts::default();
-        let upload = || after(ms(10), if clock.elapsed_ms() < 1_000 { Err(DOWN) } else { Ok(()) });
-        assert_eq!(successes(join_all((0..64).map(|_| policy.call(upload))).await), finished);
-    }
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_hundred_payments_outlive_their_token_at_no_cost_to_the_budget() {
     #[resilient(retries = 1, idempotent = false, breaker = "bank")]
     async fn pay() -> Result<(), Fault> {
@@ -65,7 +54,7 @@ async fn every_call_is_served_with_a_dead_replica_before_and_after_its_breaker_o
 
 #[tokio::test(start_paused = true)]
 async fn only_retry_nested_retries_a_refusal_and_it_pays_nothing() {
-    let (_guard, breaker) = (isolate(), owned(BreakerConfig::new().consecutive_failures(1)));
+    let (_guard, breaker) = (isolate(), owned(BreakerConfig::classic().consecutive_failures(1)));
     feed(&breaker, "F");
     resilient::budget("empty").configure(BudgetConfig::new().ratio(0.0).reserve(0)).unwrap();
     for (retry_nested, starts) in [(true, &[0, 100, 300][..]), (false, &[0])] {

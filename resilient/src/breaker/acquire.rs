@@ -4,7 +4,7 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use super::circuit::machine::Role;
+use super::circuit::machine::{Asker, Role};
 use super::circuit::tally::Lane;
 use super::limit::scheduler::Decision;
 use super::limit::{Arrival, Waiter};
@@ -28,7 +28,7 @@ pub(crate) struct Request {
     pub(crate) deadline: Tick,
     /// The attempt's own limit: its `timeout`, or else its call's `deadline`.
     pub(crate) limit: Limit,
-    /// It is a retry that is waiting for the breaker to close, so finding it open is no refusal.
+    /// It is a retry, which may wait for the breaker to close. Its call counts the refusal if it gives up.
     pub(crate) is_patient: bool,
 }
 
@@ -62,8 +62,9 @@ impl Request {
 }
 
 impl Applicant {
-    fn parents_probe(&self) -> Option<u64> {
-        self.parent.as_ref().filter(|parent| !parent.has_ended())?.probe
+    fn asker(&self) -> Asker {
+        let in_probe = self.parent.as_ref().filter(|it| !it.has_ended()).and_then(|it| it.probe);
+        Asker { in_probe, is_patient: self.request.is_patient }
     }
 }
 
@@ -148,7 +149,7 @@ impl Breaker {
         let Shared { circuit, limiter, .. } = &*self.0;
         let request = applicant.request;
         let refuse = |refusal| Acquire::Refused(self.refuse(request, refusal, now));
-        let pass = match circuit.admit(now, applicant.parents_probe(), self) {
+        let pass = match circuit.admit(now, applicant.asker(), self) {
             Ok(pass) if request.purpose == Purpose::Hedge && pass.role != Role::Call => {
                 circuit.release(pass);
                 return refuse(Refusal::Open { cooldown_left: 0 });
@@ -209,7 +210,7 @@ impl<'a> Queued<'a> {
             let permit =
                 decision.map(|slot| RawPermit::unused(breaker, slot, applicant.clone(), now));
             // After the waker is in place, or the breaker could open unnoticed in between.
-            let refusal = match (circuit.admit(now, applicant.parents_probe(), breaker), permit) {
+            let refusal = match (circuit.admit(now, applicant.asker(), breaker), permit) {
                 (Err(refusal), _) => refusal,
                 (Ok(pass), Decision::Granted(permit)) => {
                     return Poll::Ready(Ok(permit.begin(pass, waiter.held_since())));

@@ -187,8 +187,9 @@ impl Breaker {
         }
     }
 
-    pub(crate) fn is_forced_open(&self) -> bool {
-        self.0.circuit.settings().1 == Mode::ForcedOpen
+    /// For a breaker that is open.
+    pub(crate) fn open_until(&self, now: Tick) -> Tick {
+        self.look(now, Machine::open_until).unwrap_or(Tick::NEVER)
     }
 
     pub(crate) fn is_refusing(&self, now: Tick) -> bool {

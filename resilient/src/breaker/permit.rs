@@ -255,9 +255,10 @@ impl<'a> RawPermit<'a> {
         let (breaker, pass, started) = (self.breaker.clone(), self.pass, self.started);
         let (limit, parent) = (self.limit.get(), self.parent.clone());
         // Time that was lost in a wait is not held against the dependency.
-        let has_waited =
-            self.waited_ms > 0 || self.shared.as_ref().is_some_and(|it| it.has_waited());
-        let was_hurried = has_waited && own == AttemptOutcome::TimedOut;
+        let has_nested_wait = self.shared.as_ref().is_some_and(|it| it.has_waited());
+        let limit = limit.filter(|_| !has_nested_wait);
+        let was_hurried =
+            (has_nested_wait || self.waited_ms > 0) && own == AttemptOutcome::TimedOut;
         let own = if was_hurried { AttemptOutcome::CutShort } else { own };
         let has_nested_failure = self.shared.as_ref().is_some_and(|it| it.has_nested_failure());
         let is_relayed = match own {

@@ -4,6 +4,7 @@ use super::decide::halted;
 use super::keep::Keep;
 use super::{Call, Output, log};
 use crate::base::time::{MILLISECOND, Nanos, Tick};
+use crate::breaker::stats::meter::Event;
 use crate::retry::decision::{Cost, Halt};
 
 /// How soon, and at most how much later, a retry asks again while the breaker's probes run.
@@ -92,7 +93,11 @@ impl Call<'_> {
     pub(super) fn wait_for_breaker(&mut self, cooldown_left: Nanos, now: Tick) -> bool {
         let next = now.after(cooldown_left).after(fastrand::u64(ASK_AGAIN..2 * ASK_AGAIN));
         self.attempt.started = next.min(self.waits_until);
-        now.after(cooldown_left) < self.waits_until
+        let will_ask_again = now.after(cooldown_left) < self.waits_until;
+        if !will_ask_again && !self.is_held() {
+            self.count(Event::Refused, now);
+        }
+        will_ask_again
     }
 
     /// The next attempt has been admitted.

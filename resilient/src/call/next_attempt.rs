@@ -59,7 +59,6 @@ impl<'a> Call<'a> {
     #[cold]
     fn wait(&mut self, mut turn: Turn<'a>) -> Waiting<'_> {
         Box::pin(async move {
-            let mut is_patient = self.is_held();
             loop {
                 turn = match turn {
                     Turn::Decided(false) => return false,
@@ -76,10 +75,7 @@ impl<'a> Call<'a> {
                             return false;
                         }
                         self.attempt.context.clear_report();
-                        self.ask(
-                            Tick::now(),
-                            std::mem::replace(&mut is_patient, !self.setup.plan.retries.persist),
-                        )
+                        self.ask(Tick::now(), !self.setup.plan.retries.persist)
                     }
                     Turn::AfterQueue(mut queued) => {
                         let permit = poll_fn(|cx| queued.poll(cx)).await;

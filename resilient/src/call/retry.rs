@@ -7,7 +7,6 @@ use super::hold::Hold;
 use super::writes::HeldBack;
 use super::{Call, Output, log};
 use crate::base::time::{MILLISECOND, Nanos, SECOND, Tick};
-use crate::breaker::Breaker;
 use crate::breaker::stats::meter::Event;
 use crate::context::feedback::{Effect, When};
 use crate::context::{history, parent};
@@ -46,7 +45,7 @@ impl Call<'_> {
             }
             (Next::Retry(..), _) => next,
             (_, Next::Retry(wait, cost)) => {
-                if !self.breaker.is_some_and(Breaker::is_forced_open)
+                if self.breaker.is_some_and(|it| it.open_until(now) < self.waits_until)
                     && self.try_hold(wait, cost, now)
                 {
                     return if_closed;

@@ -61,8 +61,10 @@ fn policy(layer: &Layer, name: &'static str) -> Policy {
     policy = layer.deadline.map(ms).into_iter().fold(policy, Policy::deadline);
     layer.opens_after.into_iter().fold(policy, |policy, failures| {
         // Only the run of failures opens it, and it stays open.
-        let config =
-            BreakerConfig::new().consecutive_failures(failures).min_calls(999).window(secs(9_999));
+        let config = BreakerConfig::classic()
+            .consecutive_failures(failures)
+            .min_calls(999)
+            .window(secs(9_999));
         policy.breaker(configured(name, config.cooldown(secs(9_999))))
     })
 }

@@ -16,10 +16,11 @@ use crate::outcome::error::Refusal;
 
 /// Unless a cooldown is given, a probe follows another only after this many refusals, or this long. So a
 /// busy service probes often, and a quiet one still fails fast.
+/// If nobody asks for that long, it closes. Otherwise it would refuse all but one of the next batch.
 const REFUSALS_FOR_A_PROBE: u32 = 4;
 const LONGEST_PROBE_GAP: Nanos = 5 * SECOND;
-/// Such a breaker closes if nobody asks for this long. Otherwise it would refuse all but one of the next batch.
-const IDLE_TO_CLOSE: Nanos = 8 * SECOND;
+/// A retry that is waiting asks again and again, so this many of its asks count as one refusal.
+const ASKS_PER_REFUSAL: u32 = 64;
 /// So many timeouts in a row, over a whole window, open a breaker that has too few calls for `min_calls`.
 const TIMEOUTS_WHEN_HUNG: u64 = 5;
 
@@ -38,6 +39,13 @@ pub(crate) enum Role {
     InProbe,
     /// It would have been refused but for `Mode::Observe`, and decides nothing.
     Bystander,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Asker {
+    /// The generation of the probe that it is nested in.
+    pub(crate) in_probe: Option<u64>,
+    pub(crate) is_patient: bool,
 }
 
 /// An attempt that has ended.
@@ -169,34 +177,37 @@ impl Machine {
                 self.enter(State::HalfOpen, Reason::CooldownOver, until);
             }
         }
-        let forgets_at = self.last_asked.max(self.since).after(IDLE_TO_CLOSE);
+        let forgets_at = self.last_asked.max(self.since).after(LONGEST_PROBE_GAP);
         let is_idle = self.probes.running.is_empty() && now >= forgets_at;
-        if self.state == State::HalfOpen && self.settings.follows_traffic && is_idle {
+        if self.state == State::HalfOpen && self.settings.follows_traffic() && is_idle {
             self.enter(State::Closed, Reason::Idle, forgets_at);
         }
     }
 
-    /// `in_probe` is the generation of an enclosing probe.
-    pub(crate) fn admit(&mut self, now: Tick, in_probe: Option<u64>) -> Result<Pass, Refusal> {
+    pub(crate) fn admit(&mut self, now: Tick, asker: Asker) -> Result<Pass, Refusal> {
         let role = match self.state {
             State::Closed => Ok(Role::Call),
             State::Open => Err(self.open_until().map_or(Refusal::ForcedOpen, |until| {
                 Refusal::Open { cooldown_left: until.since(now) }
             })),
-            State::HalfOpen if in_probe == Some(self.generation) => Ok(Role::InProbe),
-            State::HalfOpen => self.admit_probe(now).ok_or(Refusal::Open { cooldown_left: 0 }),
+            State::HalfOpen if asker.in_probe == Some(self.generation) => Ok(Role::InProbe),
+            State::HalfOpen => {
+                self.admit_probe(asker, now).ok_or(Refusal::Open { cooldown_left: 0 })
+            }
         };
         let role = if self.mode == Mode::Observe { role.unwrap_or(Role::Bystander) } else { role? };
         Ok(Pass { generation: self.generation, role })
     }
 
-    fn admit_probe(&mut self, now: Tick) -> Option<Role> {
+    fn admit_probe(&mut self, asker: Asker, now: Tick) -> Option<Role> {
         self.last_asked = now;
         if let Some((at, refused)) =
-            self.last_probe.as_mut().filter(|_| self.settings.follows_traffic)
+            self.last_probe.as_mut().filter(|_| self.settings.follows_traffic())
         {
-            *refused = refused.saturating_add(1);
-            if *refused <= REFUSALS_FOR_A_PROBE && now.since(*at) < LONGEST_PROBE_GAP {
+            *refused = refused.saturating_add(if asker.is_patient { 1 } else { ASKS_PER_REFUSAL });
+            if *refused <= REFUSALS_FOR_A_PROBE * ASKS_PER_REFUSAL
+                && now.since(*at) < LONGEST_PROBE_GAP
+            {
                 return None;
             }
         }
@@ -314,7 +325,7 @@ impl Machine {
                     && now.since(streaks.bad_since) >= settings.step();
             is_lasting.then_some(Reason::Outage)
         });
-        let is_hung = settings.opens_when_hung
+        let is_hung = settings.opens_when_hung()
             && streaks.failures.is_all_timeouts(TIMEOUTS_WHEN_HUNG)
             && now.since(streaks.bad_since) >= settings.step().saturating_mul(STEPS);
         by_window

@@ -14,7 +14,7 @@ pub(super) mod window;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use self::machine::{Change, Finished, Machine, Pass, Role};
+use self::machine::{Asker, Change, Finished, Machine, Pass, Role};
 use self::tally::{Lane, Local, Tally};
 use self::window::Counted;
 use super::settings::Settings;
@@ -120,14 +120,9 @@ impl Circuit {
     }
 
     /// A pass must be given to `record` after `tally.begin`, or else to `release`.
-    pub(crate) fn admit(
-        &self,
-        now: Tick,
-        in_probe: Option<u64>,
-        sink: &impl Sink,
-    ) -> Result<Pass, Refusal> {
+    pub(crate) fn admit(&self, now: Tick, asker: Asker, sink: &impl Sink) -> Result<Pass, Refusal> {
         self.admit_without_lock(now)
-            .unwrap_or_else(|| self.with_machine(now, sink, |machine| machine.admit(now, in_probe)))
+            .unwrap_or_else(|| self.with_machine(now, sink, |machine| machine.admit(now, asker)))
     }
 
     /// For a result that no admission came before. It decides nothing unless the breaker is closed.

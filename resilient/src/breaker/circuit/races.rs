@@ -5,7 +5,7 @@ use loom::sync::{Arc, Mutex};
 use crate::base::counters::Spread;
 use crate::base::races::{both, explore};
 use crate::base::time::{SECOND, Tick};
-use crate::breaker::circuit::machine::{Change, Finished, Pass};
+use crate::breaker::circuit::machine::{Asker, Change, Finished, Pass};
 use crate::breaker::circuit::tally::Lane;
 use crate::breaker::circuit::{Circuit, Sink};
 use crate::breaker::settings::BreakerConfig;
@@ -38,7 +38,7 @@ impl Watched {
 
     fn admit(&self, second: u64) -> Result<Pass, Refusal> {
         self.circuit
-            .admit(at(second), None, self)
+            .admit(at(second), Asker::default(), self)
             .inspect(|_| self.circuit.tally.begin(Lane::Uncounted))
     }
 

@@ -18,7 +18,7 @@ fn circuit(config: BreakerConfig) -> Circuit {
 }
 
 fn fail(circuit: &Circuit) {
-    let pass = circuit.admit(Tick(0), None, &Unheard).unwrap();
+    let pass = circuit.admit(Tick(0), Asker::default(), &Unheard).unwrap();
     let failure =
         Finished { started: Tick(0), ended: Tick(0), limit: None, end: AttemptOutcome::Failed };
     circuit.tally.begin(Lane::Uncounted);
@@ -53,7 +53,7 @@ fn an_open_breaker_refuses_without_the_machine() {
     assert_eq!(circuit.gate(), Gate::Open { until: Tick(5 * SECOND) });
 
     // Asking the machine would turn its window.
-    let refusal = circuit.admit(Tick(4 * SECOND), None, &Unheard);
+    let refusal = circuit.admit(Tick(4 * SECOND), Asker::default(), &Unheard);
     assert_eq!(refusal, Err(Refusal::Open { cooldown_left: SECOND }));
     assert_eq!(circuit.turns_at.load(Relaxed), 3 * SECOND);
 }
@@ -84,7 +84,7 @@ fn the_machine_is_quiet_only_while_its_share_of_failures_is_too_low_to_open_it()
         AttemptOutcome::Failed,
     ]
     .map(|end| {
-        let pass = machine.admit(Tick(0), None).unwrap();
+        let pass = machine.admit(Tick(0), Asker::default()).unwrap();
         machine.record(pass, Finished { started: Tick(0), ended: Tick(0), limit: None, end });
         machine.quiet_until()
     });

@@ -4,6 +4,7 @@
 //! `pace` gives. By Little's law, the latency of a saturated dependency is proportional to the attempts
 //! in flight, so once a round the limit moves toward limit × target ÷ latency.
 
+use super::descent::Descent;
 use super::onset::{Ramp, Silence, is_near_the_limit};
 use super::pace::Pace;
 use super::round::{Reply, Round, Sample, Summary, seconds};
@@ -44,17 +45,9 @@ struct InForce {
     last_admission: Tick,
     rounds: u32,
     has_seen_timeouts: bool,
-    /// The most answers in a second that the saturated dependency has lately given.
+    /// The answers in a second while the queue grew. It is used once, to skip the climb to a new pace's limit.
     throughput: f64,
     descent: Option<Descent>,
-}
-
-/// Cuts of the limit that have left the latency as it was.
-#[derive(Clone, Copy, Debug)]
-struct Descent {
-    from: Pace,
-    load: f64,
-    rounds: u32,
 }
 
 #[derive(Debug, Default)]
@@ -98,8 +91,12 @@ impl Adaptive {
 
     /// When an attempt may go although the limit is reached.
     pub(super) fn next_trickle(&self) -> Tick {
-        let gap = in_nanos(TRICKLE.max(4.0 * self.target()));
-        self.in_force.map_or(Tick(0), |it| it.last_admission.after(gap))
+        self.in_force.map_or(Tick(0), |it| it.last_admission.after(self.long_time()))
+    }
+
+    /// Far longer than an attempt should take.
+    pub(super) fn long_time(&self) -> Nanos {
+        in_nanos(TRICKLE.max(4.0 * self.target()))
     }
 
     pub(super) fn note_admission(&mut self, in_flight: u64, now: Tick) {
@@ -163,13 +160,6 @@ impl Adaptive {
         if sample.sent < self.counts_from {
             return None;
         }
-        let is_overtaking = sample.reply == Reply::Answered && is_prompt;
-        if let Some(it) =
-            self.in_force.as_mut().filter(|it| is_overtaking && in_flight as f64 > it.limit + 1.0)
-        {
-            // It went past the limit, and met no queue. So those that hold the slots are not in one.
-            it.limit += in_flight as f64;
-        }
         if self.round.answered + self.round.late == 0 && self.in_force.is_none() {
             self.round.began = now;
         }
@@ -219,10 +209,13 @@ impl Adaptive {
         }
         let pace = self.pace();
         let (queue, aim) = (pace.queue(round), pace.aim(self.time_limit));
-        self.ramp = (queue > aim).then(|| Ramp::after(self.ramp, round, in_flight));
+        let is_slow = queue > aim && round.quickest > pace.low + aim / 2.0;
+        self.ramp = is_slow.then(|| Ramp::after(self.ramp, round, in_flight));
         let is_growing =
             self.ramp.is_some_and(|ramp| ramp.is_a_queue(self.time_limit)) && queue > 2.0 * aim;
-        let is_timing_out = round.late_share >= 0.5 || is_near_the_limit(round, self.time_limit);
+        let is_timing_out = round.late_share >= 0.5
+            || (is_near_the_limit(round, self.time_limit)
+                && round.quickest >= 0.55 * self.time_limit);
         if is_growing || (queue > aim && is_timing_out) {
             let throughput = self.ramp.map_or(0.0, Ramp::throughput);
             return Some(self.start(throughput * self.target(), throughput, now));
@@ -267,24 +260,18 @@ impl Adaptive {
         };
 
         let seen = Pace { calm_mean: pace.calm_mean, ..Pace::of(round) };
-        let is_alike = |descent: &Descent| (0.75..1.33).contains(&(seen.low / descent.from.low));
-        it.descent = match it.descent.filter(is_alike) {
-            _ if scale >= 0.8 || round.late_share > 0.5 => None,
-            // Less load did not make it quicker, so this is its pace now.
-            Some(descent) if descent.load >= 1.9 * load || (load < 2.5 && descent.rounds >= 2) => {
-                let new = descent.from.toward(seen, 0.5);
-                limit = (std::mem::take(&mut it.throughput) * new.target(self.time_limit))
-                    .max(descent.load)
-                    .max(2.0 * load);
-                self.pace = Some(new);
-                None
-            }
-            Some(descent) => Some(Descent { rounds: descent.rounds + 1, ..descent }),
-            None => Some(Descent { from: seen, load, rounds: 1 }),
-        };
+        it.descent = (scale < 0.8 && round.late_share <= 0.5)
+            .then(|| Descent::after(it.descent, seen, load));
+        if let Some((descent, new)) =
+            it.descent.and_then(|descent| Some((descent, descent.new_pace(load)?)))
+        {
+            let as_at_onset = std::mem::take(&mut it.throughput) * new.target(self.time_limit);
+            (limit, self.pace, it.descent) =
+                (as_at_onset.max(descent.load).max(2.0 * load), Some(new), None);
+        }
 
         it.rounds = it.rounds.wrapping_add(1);
-        if it.rounds % ROUNDS_TO_RECHECK == 0 && pace.mean > 2.0 * pace.calm_mean {
+        if it.rounds % ROUNDS_TO_RECHECK == 0 && pace.mean > 1.25 * pace.calm_mean {
             // Less than it needs: only that shows a pace that was learnt too high.
             limit = load * 0.7 * pace.mean / (pace.mean + queue);
         }

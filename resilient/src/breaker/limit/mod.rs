@@ -8,9 +8,11 @@
 //! Wakers are woken and dropped outside the lock.
 
 pub(super) mod adaptive;
+mod descent;
 #[cfg(test)]
 mod fixtures;
 mod onset;
+mod overtaken;
 mod pace;
 mod patience;
 mod queue;

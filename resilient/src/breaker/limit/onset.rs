@@ -11,7 +11,7 @@ const RAMP_STEPS: u32 = 3;
 /// Fewer attempts than this are no backlog, however long they have gone unanswered.
 const BACKLOG: u64 = 16;
 /// In mean latencies, and in seconds. A shorter silence may be a pause, or a longer way to the peer.
-const LONG_SILENCE: f64 = 64.0;
+const LONG_SILENCE: f64 = 48.0;
 const SHORTEST_SILENCE: f64 = 1.0;
 
 #[derive(Clone, Copy, Debug)]
@@ -61,7 +61,8 @@ impl Ramp {
 
     pub(super) fn is_a_queue(self, time_limit: f64) -> bool {
         // Near the time limit, there would be no answers to show the further steps.
-        self.steps >= RAMP_STEPS || (self.steps > 0 && self.quickest >= 0.55 * time_limit)
+        let is_near = |steps, share| self.steps >= steps && self.quickest >= share * time_limit;
+        self.steps >= RAMP_STEPS || is_near(2, 0.33) || is_near(1, 0.55)
     }
 }
 

@@ -41,8 +41,8 @@ pub(super) struct Futility {
     up_to: Option<Priority>,
     counted_since: Tick,
     arrivals: u64,
-    /// Whether calls have lately arrived faster than the limit can serve them.
-    is_overrun: bool,
+    /// The periods in a row in which calls arrived faster than the limit can serve them.
+    overruns: u32,
 }
 
 impl Futility {
@@ -56,9 +56,14 @@ impl Futility {
 
     pub(super) fn note_in_vain(&mut self, priority: Priority) {
         self.in_vain += (1.0 - self.in_vain) / RECENT_WAITS;
-        if self.in_vain >= IN_VAIN && self.is_overrun {
+        if self.in_vain >= IN_VAIN && self.overruns > 0 {
             (self.up_to, self.in_vain) = (self.up_to.max(Some(priority)), 0.0);
         }
+    }
+
+    /// Whether the queue is still being fed, unlike that of a burst.
+    pub(super) fn is_lasting(&self) -> bool {
+        self.overruns >= 3
     }
 
     pub(super) fn note_arrival(&mut self, limit: u64, latency: Nanos, now: Tick) {
@@ -66,9 +71,10 @@ impl Futility {
         // It takes longer to be sure of the end, since a wrong guess lets the queue grow again.
         let periods = if self.up_to.is_some() { 4 } else { 1 };
         if lasted / periods >= (SECOND / 2).max(latency.saturating_mul(4)) {
-            self.is_overrun =
+            let is_overrun =
                 self.arrivals as f64 * seconds(latency) >= 0.9 * limit as f64 * seconds(lasted);
-            self.up_to = self.up_to.filter(|_| self.is_overrun);
+            self.overruns = if is_overrun { self.overruns.saturating_add(1) } else { 0 };
+            self.up_to = self.up_to.filter(|_| is_overrun);
             (self.counted_since, self.arrivals) = (now, 0);
         }
         self.arrivals += 1;

@@ -91,6 +91,15 @@ impl Queue {
         (now.since(entry.due) > PATIENCE).then(|| self.remove(first))
     }
 
+    /// When one that is behind others should look again, since only a waiter that looks can pass over
+    /// one that is not being polled.
+    pub(super) fn next_look(&self, has_looked: bool, now: Tick) -> Tick {
+        match self.first(None) {
+            Some((_, due)) if due < now => due.after(PATIENCE + 1),
+            _ => now.after(if has_looked { 16 * PATIENCE } else { PATIENCE }),
+        }
+    }
+
     /// The first one's waker, unless it has been woken already.
     pub(super) fn call_first(&mut self, lender: Option<usize>, now: Tick) -> Option<Waker> {
         let entry = self.entries.get_mut(&self.first(lender)?.0)?;

@@ -174,6 +174,7 @@ impl Scheduler {
     pub(super) fn reset(&mut self) -> Option<Shift> {
         let forgotten = std::mem::take(self.adaptive.as_mut()?);
         (self.recent, self.futility) = Default::default();
+        self.slots.overtaken.restart(Tick(0));
         forgotten.limit().map(|_| Shift::Lifted)
     }
 
@@ -181,8 +182,8 @@ impl Scheduler {
     /// count toward it until they end.
     pub(super) fn advance(&mut self, uncounted: u64, now: Tick) -> Option<Shift> {
         self.next_look = now.after(LOOK_AGAIN);
-        let load = self.load(uncounted);
-        self.adaptive.as_mut()?.advance(load, now).inspect(|_| self.futility = Futility::default())
+        let load = self.slots.load(uncounted);
+        self.adaptive.as_mut()?.advance(load, now).inspect(|_| self.start_over(now))
     }
 
     pub(super) fn arrive(
@@ -213,6 +214,16 @@ impl Scheduler {
             && self.rate.is_none_or(|rate| rate.token_after(0, now) <= now);
         if let Some(limit) = self.limit() {
             self.futility.note_arrival(limit, self.recent.mean, now);
+            // Under a long timeout, the first to give up would come long after the queue was hopeless.
+            let wait =
+                self.recent.mean.saturating_mul(self.queue.ahead_of_new(position.rank) as u64)
+                    / limit;
+            if self.futility.is_lasting()
+                && self.is_long(wait)
+                && now.after(wait) > request.until(now)
+            {
+                self.futility.note_in_vain(request.priority);
+            }
         }
         Ticket { request, parent, is_probe, is_held, arrived: now, position }
     }
@@ -257,10 +268,7 @@ impl Scheduler {
         let until = self.waits_until(ticket, if is_paced { DEFAULT_WAIT_FOR_TOKEN } else { 0 });
         let look_again = match room {
             Ok(()) if has_slot => token.max(now.after(LOOK_AGAIN)),
-            // Only a waiter that looks can pass over one ahead of it that is not being polled.
-            _ if ahead > 0 => {
-                lent_at.min(token.max(now.after(PATIENCE.max(now.since(ticket.arrived) / 4) + 1)))
-            }
+            _ if ahead > 0 => lent_at.min(self.queue.next_look(now > ticket.arrived, now)),
             Ok(()) => Tick::NEVER,
             // An attempt that ends just as a limit starts may not see it, and then wakes nobody.
             Err(_) if uncounted > 0 => lent_at.min(now.after(LOOK_AGAIN)),
@@ -372,7 +380,7 @@ impl Scheduler {
 
     fn is_overloaded(&self, priority: Priority, uncounted: u64, now: Tick) -> bool {
         self.limit()
-            .is_some_and(|limit| self.load(uncounted) >= self.share_of(limit, priority, now))
+            .is_some_and(|limit| self.slots.load(uncounted) >= self.share_of(limit, priority, now))
     }
 
     /// How much of a limit calls of this priority may use.
@@ -384,10 +392,6 @@ impl Scheduler {
             Priority::Normal | Priority::High => 100,
         };
         (limit.saturating_mul(percent) / 100).max(1)
-    }
-
-    fn load(&self, uncounted: u64) -> u64 {
-        self.slots.load() + uncounted
     }
 
     fn next_trickle(&self) -> Tick {
@@ -424,7 +428,7 @@ impl Scheduler {
             self.rate_before = Some((slot, *rate));
             rate.take(wanted, now);
         }
-        let load = self.load(uncounted);
+        let load = self.slots.load(uncounted);
         self.adaptive.iter_mut().for_each(|adaptive| adaptive.note_admission(load, now));
         slot
     }
@@ -450,8 +454,10 @@ impl Scheduler {
         // Every other attempt that ends without a slot comes here itself.
         let ended =
             uncounted.ended.saturating_sub(std::mem::replace(&mut self.batched, uncounted.ended));
-        let (batch, load) =
-            (ended.saturating_sub(departure.slot.is_none().into()), self.load(uncounted.running));
+        let (batch, load) = (
+            ended.saturating_sub(departure.slot.is_none().into()),
+            self.slots.load(uncounted.running),
+        );
         let sample = departure.sample?;
         match (sample.reply, self.is_long(sample.waited)) {
             (Reply::Answered, true) => self.futility.note_answered(),
@@ -463,8 +469,17 @@ impl Scheduler {
             self.next_batch = now.after(BATCH);
         }
         let adaptive = self.adaptive.as_mut()?;
+        if let (Some(slot), Reply::Answered) = (departure.slot, sample.reply) {
+            self.slots.overtaken.note_answer(slot, adaptive.long_time(), now);
+        }
         adaptive.round.add_batch(batch);
-        adaptive.learn(sample, load, now).inspect(|_| self.futility = Futility::default())
+        adaptive.learn(sample, load, now).inspect(|_| self.start_over(now))
+    }
+
+    /// The adaptive limit has started, or ended.
+    fn start_over(&mut self, now: Tick) {
+        self.futility = Futility::default();
+        self.slots.overtaken.restart(now);
     }
 
     pub(super) fn pause(&mut self, length: Nanos, now: Tick) {

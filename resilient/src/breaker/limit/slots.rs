@@ -5,10 +5,11 @@
 use std::collections::{HashMap, HashSet};
 use std::num::NonZeroU64;
 
+use super::overtaken::Overtaken;
 use crate::base::time::Tick;
 
 /// Slots are numbered in the order of admission.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Slot(NonZeroU64);
 
 #[derive(Clone, Copy, Debug)]
@@ -29,18 +30,22 @@ pub(super) struct Slots {
     /// By lender, and the other way round.
     loans: HashMap<usize, Loan>,
     lenders: HashMap<Slot, usize>,
+    pub(super) overtaken: Overtaken,
     admissions: u64,
 }
 
 impl Slots {
     /// The attempts that are waiting for the dependency's answer.
-    pub(super) fn load(&self) -> u64 {
-        self.taken.saturating_sub(self.kept.len() as u64)
+    pub(super) fn load(&self, uncounted: u64) -> u64 {
+        let uncounted = if self.overtaken.includes_uncounted { 0 } else { uncounted };
+        self.taken.saturating_sub(self.kept.len() as u64 + self.overtaken.count()) + uncounted
     }
 
     pub(super) fn take(&mut self) -> Slot {
         (self.taken, self.admissions) = (self.taken + 1, self.admissions + 1);
-        Slot(NonZeroU64::MIN.saturating_add(self.admissions - 1))
+        let slot = Slot(NonZeroU64::MIN.saturating_add(self.admissions - 1));
+        self.overtaken.begin(slot);
+        slot
     }
 
     pub(super) fn borrow(&mut self, lender: usize, lapses: Tick) -> Slot {
@@ -71,7 +76,9 @@ impl Slots {
 
     /// Gives the attempt that it is borrowed from.
     pub(super) fn keep(&mut self, slot: Slot, lapses: Tick) -> Option<usize> {
-        self.kept.insert(slot);
+        if self.kept.insert(slot) {
+            self.overtaken.end(slot);
+        }
         let lender = *self.lenders.get(&slot)?;
         self.loans.insert(lender, Loan { borrower: slot, lapses, is_kept: true });
         Some(lender)
@@ -89,7 +96,9 @@ impl Slots {
         if let (Some(loan), Some(lender)) = (as_lender.and_then(|id| self.end_loan(id)), lender) {
             self.lend(lender, loan);
         }
-        slot.map(|slot| self.kept.remove(&slot));
+        if let Some(slot) = slot.filter(|slot| !self.kept.remove(slot)) {
+            self.overtaken.end(slot);
+        }
         self.taken -= u64::from(slot.is_some());
         lender
     }

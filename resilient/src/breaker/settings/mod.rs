@@ -12,6 +12,9 @@ use crate::base::counters::STEPS;
 use crate::base::time::{Nanos, nanos};
 
 const DEFAULT_WINDOW: Duration = Duration::from_secs(30);
+const MIN_CALLS: u32 = 20;
+const COOLDOWN: Duration = Duration::from_millis(100);
+const MAX_COOLDOWN: Duration = Duration::from_millis(800);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum WindowSize {
@@ -102,6 +105,16 @@ fn describe(value: impl fmt::Debug) -> String {
 }
 
 impl Settings {
+    /// The default cooldown is so short that the traffic decides when to probe.
+    pub(crate) fn follows_traffic(&self) -> bool {
+        !self.classic_defaults && (self.cooldown, self.max_cooldown) == (COOLDOWN, MAX_COOLDOWN)
+    }
+
+    /// A higher `min_calls` asks for a breaker that is slow to open.
+    pub(crate) fn opens_when_hung(&self) -> bool {
+        !self.classic_defaults && self.min_calls <= MIN_CALLS
+    }
+
     pub(crate) fn cooldown_after(&self, failed_probes: u32) -> Nanos {
         let doubled = nanos(self.cooldown).saturating_mul(2u64.saturating_pow(failed_probes));
         doubled.min(nanos(self.max_cooldown))

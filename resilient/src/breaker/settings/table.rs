@@ -3,21 +3,20 @@
 
 use std::time::Duration;
 
-use super::{BreakerConfig, DEFAULT_WINDOW, WindowSize};
+use super::{BreakerConfig, COOLDOWN, DEFAULT_WINDOW, MAX_COOLDOWN, MIN_CALLS, WindowSize};
 use crate::outcome::config_error::ConfigError;
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 const YEAR: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 
 /// An entry is the setting's name and type, its default, its check, and the methods that set it. Each
-/// method is also a key of the file, and says which kind of [`super::Method`] it is. A setting with no
-/// method follows from the others.
+/// method is also a key of the file, and says which kind of [`super::Method`] it is.
 macro_rules! settings {
     ($(
         $name:ident: $type:ty {
             default: $default:expr,
             check: $check:expr,
-            $($(#[$doc:meta])* $kind:ident $method:ident($($argument:ident: $of:ty),*) => $value:expr,)*
+            $($(#[$doc:meta])* $kind:ident $method:ident($($argument:ident: $of:ty),*) => $value:expr,)+
         }
     )*) => {
         /// What one source has set.
@@ -34,7 +33,7 @@ macro_rules! settings {
 
         #[cfg(feature = "serde")]
         pub(crate) const METHODS: &[(&str, super::Method)] =
-            &[$($((stringify!($method), super::Method::$kind(BreakerConfig::$method)),)*)*];
+            &[$($((stringify!($method), super::Method::$kind(BreakerConfig::$method)),)+)*];
 
         impl BreakerConfig {$($(
             $(#[$doc])*
@@ -43,7 +42,7 @@ macro_rules! settings {
                 self.shown.$name = self.given.$name;
                 self
             }
-        )*)*}
+        )+)*}
 
         impl Layer {
             pub(crate) const EMPTY: Self = Self { $($name: None,)* };
@@ -87,7 +86,7 @@ settings! {
         Share failure_rate(rate: f64) => rate,
     }
     min_calls: u32 {
-        default: |_| 20,
+        default: |_| MIN_CALLS,
         check: |name, calls, _, _| count(name, calls, u32::MAX),
         /// The calls that the window must hold before any rate is judged. At least 1; default 20.
         Count min_calls(calls: u32) => calls,
@@ -121,15 +120,16 @@ settings! {
         Off no_slow_calls() => None,
     }
     consecutive_failures: Option<u32> {
-        default: |layer| layer.if_classic(None, Some(40)),
+        default: |layer| layer.if_classic(None, Some(layer.min_calls.unwrap_or(0).max(MIN_CALLS).saturating_mul(2))),
         check: |name, failures, _, _| count(name, failures.unwrap_or(1), u32::MAX),
-        /// Also opens on this many failures in a row, whatever `min_calls` is. Default 40.
+        /// Also opens on this many failures in a row, whatever `min_calls` is. By default it is 40, or twice
+        /// `min_calls` if that is more.
         Count consecutive_failures(failures: u32) => Some(failures),
         /// Turns off [`consecutive_failures`](Self::consecutive_failures), wherever that came from.
         Off no_consecutive_failures() => None,
     }
     cooldown: Duration {
-        default: |layer| layer.if_classic(Duration::from_secs(5), Duration::from_millis(100)),
+        default: |layer| layer.if_classic(Duration::from_secs(5), COOLDOWN),
         check: |name, length, _, _| above_zero(name, length),
         /// How long it stays open. Fixed, unless you also set [`max_cooldown`](Self::max_cooldown).
         /// With neither it is 100 ms, doubling up to 800 ms, and a quiet service probes less often.
@@ -137,7 +137,7 @@ settings! {
     }
     max_cooldown: Duration {
         default: |layer| {
-            let by_default = layer.if_classic(Duration::from_secs(30), Duration::from_millis(800));
+            let by_default = layer.if_classic(Duration::from_secs(30), MAX_COOLDOWN);
             layer.cooldown.unwrap_or(by_default)
         },
         check: |name, length, Settings { cooldown, .. }, _| {
@@ -183,14 +183,6 @@ settings! {
         check: |_, _, _, _| Ok(()),
         /// Takes what is left out from [`classic`](Self::classic). Default `false`.
         Flag classic_defaults(classic: bool) => classic,
-    }
-    follows_traffic: bool {
-        default: |layer| layer.if_classic(false, layer.cooldown.is_none()),
-        check: |_, _, _, _| Ok(()),
-    }
-    opens_when_hung: bool {
-        default: |layer| layer.if_classic(false, layer.min_calls.is_none()),
-        check: |_, _, _, _| Ok(()),
     }
     max_rate: Option<(u32, Duration)> {
         default: |_| None,

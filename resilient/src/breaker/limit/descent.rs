@@ -1,0 +1,39 @@
+//! Tells a queue, which less load shortens, from a dependency that has turned slow or moved away. Pure.
+//!
+//! Unless that is noticed, the limit would starve it in pursuit of a latency that it can no longer give.
+
+use super::pace::Pace;
+
+/// So many cuts in a row would have ended any queue of our own.
+const MOST_CUTS: u32 = 8;
+
+/// A run of rounds that were all too slow.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Descent {
+    cuts: u32,
+    /// The latency that the last few rounds have had in common, and the load in the first of them.
+    level: Pace,
+    pub(super) load: f64,
+    level_rounds: u32,
+}
+
+impl Descent {
+    pub(super) fn after(so_far: Option<Self>, seen: Pace, load: f64) -> Self {
+        let cuts = so_far.map_or(0, |descent| descent.cuts) + 1;
+        match so_far.filter(|descent| (0.75..1.33).contains(&(seen.low / descent.level.low))) {
+            Some(descent) => Self {
+                cuts,
+                level: descent.level.toward(seen, 0.5),
+                level_rounds: descent.level_rounds + 1,
+                ..descent
+            },
+            None => Self { cuts, level: seen, load, level_rounds: 1 },
+        }
+    }
+
+    /// The dependency's new pace, if less load has not made it quicker.
+    pub(super) fn new_pace(self, load: f64) -> Option<Pace> {
+        let cannot_go_lower = load < 2.5 && self.level_rounds >= 2 && self.cuts >= 3;
+        (self.load >= 1.9 * load || cannot_go_lower || self.cuts >= MOST_CUTS).then_some(self.level)
+    }
+}

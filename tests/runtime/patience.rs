@@ -1,0 +1,74 @@
+//! How long a call waits under a quota, and that no waiter holds up another.
+
+use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
+use resilient::Priority;
+use tokio::task::JoinSet;
+
+use crate::prelude::*;
+
+fn rate(attempts: u32) -> BreakerConfig {
+    BreakerConfig::new().max_rate(attempts, secs(1))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_waits_only_while_it_has_time_left_for_its_attempt() {
+    for is_callers in [false, true] {
+        let (breaker, mut calls) = (owned(rate(50)), JoinSet::new());
+        let (limited, plain) = (Policy::new().deadline(secs(1)), Policy::new());
+        let (outer, inner) =
+            if is_callers { (plain.clone().timeout(secs(1)), plain) } else { (plain, limited) };
+        for _ in 0..3_750 {
+            let (outer, inner) = (outer.clone(), inner.clone().breaker(&breaker));
+            calls.spawn(async move { outer.call(|| inner.call(|| after(ms(50), Ok(())))).await });
+            sleep(ms(16)).await;
+        }
+        let (succeeded, total) =
+            (calls.join_all().await.iter().flatten().count(), breaker.stats().total());
+        assert!(succeeded >= 3_000 && total.failed() + total.cut_short() == 0, "{succeeded}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_that_is_not_polled_holds_up_the_next_for_a_second() {
+    let (breaker, clock) = (owned(rate(10).max_wait(secs(600))), Attempts::default());
+    let mut pages = stream::iter(0..4).map(|_| call(&breaker, ms(1), Ok(()))).buffered(2);
+    while let Some(page) = pages.next().await {
+        page.and(call(&breaker, ms(1), Ok(())).await).unwrap();
+    }
+    assert!(clock.elapsed_ms() < 10_000, "{}", clock.elapsed_ms());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_moment_with_no_slot_does_not_empty_the_queue_for_tokens() {
+    let breaker = owned(rate(10).max_concurrent(2));
+    let calls = (0..40).map(|index| call(&breaker, ms(if index < 2 { 210 } else { 10 }), Ok(())));
+    assert_eq!(join_all(calls).await.iter().flatten().count(), 40);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_high_call_gets_the_next_token_past_a_low_call_s_fan_out() {
+    let (breaker, high) = (owned(rate(10)), Attempts::default());
+    let policy = |priority| Policy::new().breaker(&breaker).priority(priority);
+    let fan_out =
+        || async { Ok::<_, Fault>(join_all((0..45).map(|_| call(&breaker, ms(1), Ok(())))).await) };
+    let low = policy(Priority::Low);
+    let _ = tokio::join!(low.call(fan_out), async {
+        sleep(ms(250)).await;
+        policy(Priority::High).call(|| high.fail(NOT_FOUND)).await
+    });
+    assert_eq!(high.starts_ms(), [300]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn persist_with_no_backoff_sleeps_while_it_is_refused() {
+    let breaker = owned(BreakerConfig::new());
+    breaker.set_mode(Mode::ForcedOpen);
+    let policy = Policy::new().persist(true).backoff(Duration::ZERO).breaker(&breaker);
+    let mut call = started(policy.call(|| after(ms(1), Ok(())))).await;
+    for _ in 0..1_000 {
+        let _ = futures_util::poll!(&mut call);
+        advance(ms(10)).await;
+    }
+    assert!(breaker.stats().total().refused() < 40);
+}

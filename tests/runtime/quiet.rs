@@ -1,0 +1,40 @@
+//! The default breaker of a service that makes few calls.
+
+use crate::prelude::*;
+
+#[tokio::test(start_paused = true)]
+async fn one_bad_input_in_four_costs_the_good_calls_nothing() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let policy = Policy::new().timeout(secs(1)).retries(3).breaker(owned(BreakerConfig::new()));
+    for _ in 0..600 {
+        let result = if random.u8(..4) == 0 { Err(DOWN) } else { Ok(()) };
+        let (outcome, ()) =
+            tokio::join!(policy.call(|| after(ms(5), result.clone())), sleep(secs(1)));
+        assert_eq!(outcome, result);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_worker_that_calls_a_hung_peer_opens_it() {
+    for timeout in [secs(1), secs(5), secs(60)] {
+        let (breaker, attempts) = (owned(BreakerConfig::new()), Attempts::default());
+        let policy = Policy::new().timeout(timeout).retries(3).breaker(&breaker);
+        while reason(&breaker).is_none() {
+            policy.call(|| attempts.hang()).await.unwrap_err();
+            assert!(attempts.elapsed_ms() <= 45_000.max(8 * timeout.as_millis() as u64));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_probes_with_one_call_in_five_or_after_five_seconds() {
+    for (gap, probes) in [(secs(1), 6), (secs(3), 15), (secs(6), 30)] {
+        let (breaker, attempts) = (owned(BreakerConfig::new()), Attempts::default());
+        feed(&breaker, &"F".repeat(20));
+        for _ in 0..30 {
+            sleep(gap).await;
+            Policy::new().breaker(&breaker).call(|| attempts.fail(DOWN)).await.unwrap_err();
+        }
+        assert_eq!(attempts.count(), probes, "{gap:?}");
+    }
+}

@@ -40,7 +40,7 @@ static REACHED_SERVER: AtomicU32 = AtomicU32::new(0);
 async fn main() -> anyhow::Result<()> {
     // The defaults would work too, but these fit the story into 24 seconds.
     let config =
-        BreakerConfig::new().window(Duration::from_secs(10)).cooldown(Duration::from_secs(3));
+        BreakerConfig::classic().window(Duration::from_secs(10)).cooldown(Duration::from_secs(3));
     let breaker = resilient::breaker("orders");
     breaker.configure(config)?;
     let mut transitions = resilient::transitions();

@@ -1,6 +1,6 @@
-//! Callers ask a server for twice what it can do, through the default breaker and through `adaptive`.
+//! Callers ask a server for twice what it can do, through a classic breaker and through the default one.
 //!
-//! `cargo run --example overload`
+//! `cargo run --example overload`. To try a longer timeout, add its seconds, as in `-- 10`.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -12,7 +12,7 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until};
 
-#[resilient(timeout = "1s", retries = 3, breaker = side.breaker.clone())]
+#[resilient(timeout = side.timeout, retries = 3, breaker = side.breaker.clone())]
 async fn order(side: &Side) -> Result<String, Error> {
     Ok(send(side.client.get(&side.url)).await?.text().await?)
 }
@@ -27,6 +27,7 @@ const LOAD: [(u32, usize); 3] = [(CAPACITY / 2, 3), (CAPACITY * 2, 18), (CAPACIT
 /// Each side has a server of its own, so that neither suffers from the other's queue.
 struct Side {
     breaker: Breaker,
+    timeout: Duration,
     client: reqwest::Client,
     url: String,
     answers: AtomicU32,
@@ -36,6 +37,7 @@ impl Side {
     async fn start(name: &str, config: BreakerConfig) -> anyhow::Result<Arc<Self>> {
         Ok(Arc::new(Self {
             breaker: Breaker::new(name, config)?,
+            timeout: Duration::from_secs(std::env::args().nth(1).map_or(Ok(1), |it| it.parse())?),
             client: reqwest::Client::builder().no_proxy().build()?,
             url: server().await?,
             answers: AtomicU32::new(0),
@@ -58,12 +60,12 @@ impl Side {
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let sides = [
+        Side::start("classic", BreakerConfig::classic()).await?,
         Side::start("default", BreakerConfig::new()).await?,
-        Side::start("adaptive", BreakerConfig::new().adaptive(true)).await?,
     ];
 
     println!("The server has {WORKERS} workers, and can answer {CAPACITY} calls a second.\n");
-    println!("  s  calls   {:<28}   answers with `adaptive`", "answers by default");
+    println!("  s  calls   {:<28}   answers by default", "answers with `classic()`");
     let (start, mut totals, mut possible) = (Instant::now(), [0; 2], 0);
     let seconds = LOAD.into_iter().flat_map(|(calls, seconds)| std::iter::repeat_n(calls, seconds));
     for (second, calls) in (0..).zip(seconds) {
@@ -78,16 +80,16 @@ async fn main() -> anyhow::Result<()> {
             .await;
         }
         let answers = sides.each_ref().map(|side| side.answers.swap(0, Relaxed));
-        let [default, adaptive] = [0, 1].map(|side| sides[side].describe(answers[side]));
-        println!("{:>3}  {calls:>5}   {default}   {}", second + 1, adaptive.trim_end());
+        let [classic, default] = [0, 1].map(|side| sides[side].describe(answers[side]));
+        println!("{:>3}  {calls:>5}   {classic}   {}", second + 1, default.trim_end());
         if calls > CAPACITY {
             totals = [0, 1].map(|side| totals[side] + answers[side]);
             possible += CAPACITY;
         }
     }
-    let [default, adaptive] = totals.map(|total| format!("{total} ({}%)", 100 * total / possible));
+    let [classic, default] = totals.map(|total| format!("{total} ({}%)", 100 * total / possible));
     println!(
-        "\nOf {possible} answers possible under overload: default {default}, adaptive {adaptive}."
+        "\nOf {possible} answers possible under overload: classic {classic}, default {default}."
     );
     Ok(())
 }

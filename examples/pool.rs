@@ -73,7 +73,7 @@ async fn query(mut connection: PoolConnection<Any>) -> sqlx::Result<i64> {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let breaker = BreakerConfig::new()
+    let breaker = BreakerConfig::classic()
         .window(Duration::from_secs(30))
         .min_calls(20)
         .failure_rate(0.5)

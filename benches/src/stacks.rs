@@ -81,7 +81,7 @@ pub struct Ours;
 impl Ours {
     pub fn closed() -> Self {
         // The cooldown outlasts a round of refusals, as the peers' do.
-        let config = BreakerConfig::new().adaptive(true).cooldown(Duration::from_secs(30));
+        let config = BreakerConfig::new().cooldown(Duration::from_secs(30));
         resilient::breaker("orders").configure(config).unwrap();
         resilient::breaker("orders").reset();
         Self
@@ -97,13 +97,6 @@ impl Stack for Ours {
 
 #[derive(Clone)]
 pub struct Keyed;
-
-impl Keyed {
-    pub fn closed() -> Self {
-        resilient::breaker("hosts").configure(BreakerConfig::new().adaptive(true)).unwrap();
-        Self
-    }
-}
 
 impl Stack for Keyed {
     #[resilient(timeout = "1s", retries = 3, breaker = "hosts", key = black_box("api.example.com"))]
@@ -212,7 +205,6 @@ pub fn tower() -> impl Stack {
 
 pub fn our_layer() -> impl Stack {
     let policy = Policy::new().timeout(TIMEOUT).retries(3).breaker("layer");
-    resilient::breaker("layer").configure(BreakerConfig::new().adaptive(true)).unwrap();
     let layer =
         PolicyLayer::new(policy).idempotent(|_: &Body| true).classify(
             |answer: &Answer| match answer {

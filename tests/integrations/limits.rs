@@ -1,4 +1,4 @@
-//! `adaptive` and `max_rate` against real servers, on the real clock.
+//! The adaptive limit and `max_rate` against real servers, on the real clock.
 
 use std::sync::Mutex;
 
@@ -15,6 +15,11 @@ use crate::prelude::*;
 #[tokio::test]
 #[ignore = "needs PostgreSQL: set POSTGRES_BIN, or use .ci/run"]
 async fn callers_get_most_of_what_a_slowed_pool_can_do_and_recover_with_it() {
+    tokio::join!(slow_a_pool(secs(1)), slow_a_pool(secs(10)));
+}
+
+#[cfg(all(feature = "pools", unix))]
+async fn slow_a_pool(timeout: Duration) {
     use std::ops::Range;
 
     use sqlx::{Connection, Executor, PgConnection, PgPool};
@@ -27,15 +32,19 @@ async fn callers_get_most_of_what_a_slowed_pool_can_do_and_recover_with_it() {
     const TROUBLE: Range<Duration> = secs(3)..secs(21);
     const END: Duration = secs(26);
 
-    #[resilient(timeout = "1s", retries = 3, breaker = "db")]
-    async fn query(pool: &PgPool, start: Instant) -> sqlx::Result<()> {
+    #[resilient(timeout = timeout, retries = 3, breaker = name)]
+    async fn query(
+        name: &'static str,
+        timeout: Duration,
+        pool: &PgPool,
+        start: Instant,
+    ) -> sqlx::Result<()> {
         let mut connection = pool.acquire().await?;
         let sql = if TROUBLE.contains(&start.elapsed()) { SLOW } else { FAST };
         connection.execute(sql).await.map(drop)
     }
 
-    let (_guard, cluster) = (isolate(), postgres::Cluster::start());
-    configured("db", BreakerConfig::new().adaptive(true));
+    let (name, cluster) = (fresh_name(), postgres::Cluster::start());
     let options = sqlx::pool::PoolOptions::new().min_connections(POOL).max_connections(POOL);
     let pool: PgPool = options.connect(&cluster.url()).await.unwrap();
     let mut spare = PgConnection::connect(&cluster.url()).await.unwrap();
@@ -45,7 +54,7 @@ async fn callers_get_most_of_what_a_slowed_pool_can_do_and_recover_with_it() {
         let (pool, arrived) = (pool.clone(), secs(1) * number / CALLS_PER_SECOND);
         tokio::spawn(async move {
             sleep_until(start + arrived).await;
-            (arrived, query(&pool, start).await.ok().map(|()| start.elapsed()))
+            (arrived, query(name, timeout, &pool, start).await.ok().map(|()| start.elapsed()))
         })
     });
     // Timed outside the pool and during the trouble, so that it slows with a busy machine too.
@@ -67,14 +76,14 @@ async fn callers_get_most_of_what_a_slowed_pool_can_do_and_recover_with_it() {
     let recovered = later.iter().filter(|call| call.1.is_some()).count();
     let last_failure = calls.iter().rfind(|call| call.1.is_none()).map(|call| call.0);
     println!(
-        "callers got {:.1}% of {capacity:.1} queries a second; the last call to fail arrived {:.2?} \
+        "timeout {timeout:?}: callers got {:.1}% of {capacity:.1} queries a second; the last call to fail arrived {:.2?} \
          after the trouble; from 2 s after it, {recovered} of {} succeeded",
         100.0 * share,
         last_failure.unwrap_or_default().saturating_sub(TROUBLE.end),
         later.len(),
     );
     assert!(capacity < f64::from(CALLS_PER_SECOND), "the pool was never overloaded");
-    assert!(share >= 0.8);
+    assert!(share >= 0.9);
     assert!(100 * recovered >= 99 * later.len());
 }
 
@@ -117,4 +126,44 @@ async fn a_burst_is_spread_over_a_server_s_quota_and_no_wait_is_a_timeout() {
     assert_eq!((succeeded, total.timed_out()), (200, 0));
     // The bucket would forgive a faster start, so the lower bound checks the spacing.
     assert!((ms(199 * 20)..secs(5)).contains(&took));
+}
+
+#[tokio::test]
+#[ignore = "takes 20 s: use .ci/run"]
+async fn callers_get_most_of_what_an_overloaded_server_can_do() {
+    tokio::join!(overload_a_server(secs(1)), overload_a_server(secs(10)));
+}
+
+/// Four workers can answer 50 calls a second. After 3 s at 25, callers ask for 100.
+async fn overload_a_server(timeout: Duration) {
+    let workers = Arc::new(tokio::sync::Semaphore::new(4));
+    // In a task of its own, the work goes on even if the caller hangs up.
+    let work = move || {
+        tokio::spawn(async move {
+            let _worker = workers.acquire().await;
+            sleep(ms(80)).await;
+        })
+    };
+    let url = serve(Router::new().fallback(async move || work().await.unwrap())).await;
+    let (policy, client) =
+        (resilient::Policy::new().timeout(timeout).retries(3).breaker(fresh_name()), client());
+    let (start, trouble) = (Instant::now(), secs(3)..secs(21));
+    let arrivals =
+        (0..75).map(|index| ms(40 * index)).chain((0..1_800).map(|index| ms(3_000 + 10 * index)));
+    let calls = arrivals.map(|arrives| {
+        let (policy, client, url) = (policy.clone(), client.clone(), url.clone());
+        tokio::spawn(async move {
+            tokio::time::sleep_until(start + arrives).await;
+            policy.call(|| send(client.get(&url))).await.ok().map(|_| start.elapsed())
+        })
+    });
+    let answers = join_all(calls)
+        .await
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(|at| trouble.contains(at))
+        .count();
+    println!("timeout {timeout:?}: callers got {:.1}% of 50 calls a second", answers as f64 / 9.0);
+    assert!(answers >= 810);
 }

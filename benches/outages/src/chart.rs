@@ -81,7 +81,7 @@ fn draw_panel(
     chart.draw_series(LineSeries::new(capacity, CAPACITY.stroke_width(2)))?;
     let answers = (0..).zip(record.answers_each_second());
     let points = answers.map(|(second, answers)| (f64::from(second) + 0.5, answers.into()));
-    let colour = if contender.name == "adaptive" { ADAPTIVE } else { OTHERS };
+    let colour = if contender.name == "default" { ADAPTIVE } else { OTHERS };
     chart.draw_series(LineSeries::new(points, colour.stroke_width(2)))?;
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Every kind of trouble, met with no breaker, the default, `adaptive`, and six adaptive limiters.
+//! Every kind of trouble, met with no breaker, `classic()`, the default, and six adaptive limiters.
 //!
 //! `cargo run --release -- chart.svg` prints the tables as Markdown, and draws the chart if given a path.
 
@@ -30,8 +30,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let (peers, lag) = real_clock::run(&scenarios)?;
     let ours = [
         ("no breaker", None),
+        ("classic", Some(BreakerConfig::classic())),
         ("default", Some(BreakerConfig::new())),
-        ("adaptive", Some(BreakerConfig::new().adaptive(true))),
     ];
     let ours = ours.map(|(name, config)| Contender {
         name,

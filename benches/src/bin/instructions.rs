@@ -22,7 +22,7 @@ fn main() -> ExitCode {
             "peer" => make_calls(Backon::closed(), body, calls),
             "layer" => make_calls(our_layer(), body, calls),
             "tower" => make_calls(tower(), body, calls),
-            _ if shape == SHAPES[2].0 => make_calls(Keyed::closed(), body, calls),
+            _ if shape == SHAPES[2].0 => make_calls(Keyed, body, calls),
             _ => make_calls(Ours::closed(), body, calls),
         }
         return ExitCode::SUCCESS;

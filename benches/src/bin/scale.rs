@@ -59,7 +59,6 @@ fn in_flight() {
     println!("| calls in flight | bare, ns | resilient, ns | bare, bytes | resilient, bytes |");
     println!("|--:|--:|--:|--:|--:|");
     let runtime = current_thread();
-    resilient::breaker("in flight").configure(BreakerConfig::new().adaptive(true)).unwrap();
     for calls in [10_000, 100_000] {
         let round = |_| {
             let bare = runtime.block_on(hold(calls, |gate, _| async move { wait(&gate).await }));
@@ -78,7 +77,7 @@ fn in_flight() {
 fn memory() {
     drop(resilient::transitions());
     let before = heap_bytes();
-    let breaker = Breaker::new("hosts", BreakerConfig::new().adaptive(true)).unwrap();
+    let breaker = Breaker::new("hosts", BreakerConfig::new()).unwrap();
     let alone = heap_bytes();
     for host in 0..10_000 {
         breaker

@@ -253,15 +253,17 @@ impl Adaptive {
             _ if is_near_the_limit(round, self.time_limit) => load * scale.clamp(0.5, 0.85),
             ..1.0 => load * scale.sqrt().max(0.5) + fairness,
             _ if !is_full => it.limit,
-            _ if queue < 0.3 * aim && round.answered >= ROUND_RESULTS => {
-                it.limit * scale.min(2.0) + fairness
+            // A few quick answers may be chance, and a short time limit forgives no overshoot.
+            _ if round.answered <= ROUND_RESULTS && 12.0 * pace.mean > self.time_limit => {
+                (it.limit * scale.sqrt() + fairness).min(it.limit + 1.0)
             }
+            _ if queue < 0.3 * aim => it.limit * scale.min(2.0) + fairness,
             _ => it.limit * scale.sqrt() + fairness,
         };
 
         let seen = Pace { calm_mean: pace.calm_mean, ..Pace::of(round) };
         it.descent = (scale < 0.8 && round.late_share <= 0.5)
-            .then(|| Descent::after(it.descent, seen, load));
+            .then(|| Descent::after(it.descent, seen, load, scale));
         if let Some((descent, new)) =
             it.descent.and_then(|descent| Some((descent, descent.new_pace(load)?)))
         {

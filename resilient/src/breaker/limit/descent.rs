@@ -4,8 +4,9 @@
 
 use super::pace::Pace;
 
-/// So many cuts in a row would have ended any queue of our own.
+/// So many deep cuts in a row would have ended any queue of our own.
 const MOST_CUTS: u32 = 8;
+const DEEP: f64 = 0.6;
 
 /// A run of rounds that were all too slow.
 #[derive(Clone, Copy, Debug)]
@@ -18,8 +19,8 @@ pub(super) struct Descent {
 }
 
 impl Descent {
-    pub(super) fn after(so_far: Option<Self>, seen: Pace, load: f64) -> Self {
-        let cuts = so_far.map_or(0, |descent| descent.cuts) + 1;
+    pub(super) fn after(so_far: Option<Self>, seen: Pace, load: f64, scale: f64) -> Self {
+        let cuts = if scale < DEEP { so_far.map_or(0, |descent| descent.cuts) + 1 } else { 0 };
         match so_far.filter(|descent| (0.75..1.33).contains(&(seen.low / descent.level.low))) {
             Some(descent) => Self {
                 cuts,
@@ -33,7 +34,7 @@ impl Descent {
 
     /// The dependency's new pace, if less load has not made it quicker.
     pub(super) fn new_pace(self, load: f64) -> Option<Pace> {
-        let cannot_go_lower = load < 2.5 && self.level_rounds >= 2 && self.cuts >= 3;
+        let cannot_go_lower = load < 2.5 && (self.level_rounds >= 3 || self.cuts >= 3);
         (self.load >= 1.9 * load || cannot_go_lower || self.cuts >= MOST_CUTS).then_some(self.level)
     }
 }

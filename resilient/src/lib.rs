@@ -35,7 +35,7 @@
 //! | keep a write from being repeated | [`write()`], [`idempotent`](macro@resilient#idempotent) |
 //! | say which errors count | [`Classify`], [`Verdict`], [`recognize()`] |
 //! | tune or override a breaker | [`breaker()`], [`BreakerConfig`] |
-//! | get the most from an overloaded dependency, or keep to a quota | [`BreakerConfig::adaptive`], [`BreakerConfig::max_rate`], [`Priority`] |
+//! | keep to a quota, or say which calls go first | [`BreakerConfig::max_rate`], [`Priority`] |
 //! | cap retries | [`budget()`], [`BudgetConfig`] |
 //! | set or read the time left | [`deadline`] |
 //! | learn the attempt's number, or get an idempotency key | [`attempt()`] |

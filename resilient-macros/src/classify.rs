@@ -20,6 +20,7 @@ const WORDS: &[&str] = &[
     "healthy",
     "failure",
     "ignored",
+    "throttled",
     "delegate",
     "retry",
     "retry_after",
@@ -30,7 +31,7 @@ const WORDS: &[&str] = &[
 
 #[derive(Default)]
 struct Label {
-    /// `healthy`, `failure`, `ignored` or `delegate`.
+    /// `healthy`, `failure`, `ignored`, `throttled` or `delegate`.
     base: Option<Ident>,
     /// Calls to make on the verdict, with the word that asked for each.
     refinements: Vec<(Ident, TokenStream)>,
@@ -66,8 +67,10 @@ impl Label {
         let ident = Ident::parse_any(input)?;
         let word = ident.to_string();
         match (word.as_str(), &self.base) {
-            ("healthy" | "failure" | "ignored" | "delegate", None) => self.base = Some(ident),
-            ("healthy" | "failure" | "ignored" | "delegate", Some(base)) => {
+            ("healthy" | "failure" | "ignored" | "throttled" | "delegate", None) => {
+                self.base = Some(ident)
+            }
+            ("healthy" | "failure" | "ignored" | "throttled" | "delegate", Some(base)) => {
                 return refuse(ident, format!("this is `{base}` already; keep one of the two"));
             }
             ("retry" | "free" | "not_applied", _) => {
@@ -189,7 +192,7 @@ fn arm(
     Ok(quote! {
         #path { #member: ref __inner, .. } => {
             use #krate::__private::{ByClassify as _, ByDefault as _, ByDeref as _};
-            (&&&#krate::__private::Judge(__inner)).#delegated #(#refinements)*
+            (&&&&#krate::__private::Judge(__inner)).#delegated #(#refinements)*
         }
     })
 }

@@ -61,6 +61,7 @@ keys! {
     Retries:     "retries",      Count,    "3",                   Nothing, Plan;
     Backoff:     "backoff",      Duration, "\"100ms\"",           Retries, Plan;
     MaxBackoff:  "max_backoff",  Duration, "\"10s\"",             Retries, Plan;
+    MaxRetryAfter: "max_retry_after", Duration, "\"1m\"",       Retries, Plan;
     BackoffFactor: "backoff_factor", Factor, "1.5",               Retries, Plan;
     Jitter:      "jitter",       Flag,     "false",               Retries, Plan;
     Idempotent:  "idempotent",   Flag,     "false",               Nothing, Plan;

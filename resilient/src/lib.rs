@@ -55,7 +55,7 @@
 //! | `fleet` | `fleet::Fleet`, for one quota and one switch across processes |
 //! | `testing` | `testing::isolate` |
 //! | `metrics-0_24`, `metrics-0_25` | `publish`, in the module of that name |
-//! | `sqlx-0_9`, `deadpool-0_13`, `bb8-0_9`, `tokio-postgres-0_7`, `redis-1` | verdicts for their errors |
+//! | `sqlx-0_8`, `sqlx-0_9`, `deadpool-0_13`, `bb8-0_9`, `tokio-postgres-0_7`, `redis-1` | verdicts for their errors |
 //! | `axum-0_8`, `reqwest-0_12`, `reqwest-0_13`, `tonic-0_14` | deadlines and "do not retry" between services |
 //! | `tower-0_5`, `reqwest-middleware-0_5`, `tonic-0_14` | a `Policy` for a whole client |
 
@@ -131,7 +131,7 @@ pub use observe::function_stats::FunctionStats;
 pub use observe::snapshot::{Snapshot, snapshot};
 pub use observe::transitions::{Transitions, transitions};
 pub use outcome::cause::Cause;
-pub use outcome::classify::Classify;
+pub use outcome::classify::{Classify, HasVerdict};
 pub use outcome::config_error::ConfigError;
 pub use outcome::error::{Error, ErrorKind};
 pub use outcome::priority::Priority;
@@ -142,6 +142,8 @@ pub use registry::{breaker, budget};
 pub use retry::budget::Budget;
 pub use retry::hedge::Hedge;
 pub use retry::ledger::{BudgetConfig, BudgetStats};
+#[cfg(feature = "stream")]
+pub use stream::PolicyStream;
 
 #[doc = include_str!("reference/resilient.md")]
 pub use resilient_macros::resilient;

@@ -1,12 +1,13 @@
 //! The attribute's keys as a value, for call sites that are not functions.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crate::base::time::{Nanos, nanos};
 use crate::call::Call;
 use crate::call::choice::AsBreaker;
 use crate::call::choice::Choice;
+use crate::call::extras::{Extras, Hooks, Signal};
 use crate::call::keep::{KeepErrors, KeepNothing};
 use crate::call::name::Naming;
 use crate::call::plan::Plan;
@@ -14,7 +15,7 @@ use crate::call::setup::Setup;
 use crate::call::site::Site;
 use crate::outcome::call::CallOutcome;
 use crate::outcome::cause::Cause;
-use crate::outcome::classify::Classify;
+use crate::outcome::classify::HasVerdict;
 use crate::outcome::config_error::ConfigError;
 use crate::outcome::error::Error;
 use crate::outcome::priority::Priority;
@@ -47,7 +48,10 @@ pub struct Policy {
     retries: Option<u32>,
     backoff: Option<Nanos>,
     is_valid: bool,
-    pub(crate) hedge: Option<Hedge>,
+    hedge: Option<Hedge>,
+    hooks: Hooks,
+    #[cfg(feature = "stream")]
+    pub(crate) idle_timeout: Option<Duration>,
     breaker: Option<Choice>,
     key: Option<Arc<str>>,
     budget: Option<&'static str>,
@@ -83,23 +87,59 @@ impl Policy {
             backoff: None,
             is_valid: true,
             hedge: None,
+            hooks: Hooks::default(),
+            #[cfg(feature = "stream")]
+            idle_timeout: None,
             breaker: None,
             key: None,
             budget: None,
         }
     }
 
+    /// The limit for one attempt, or `None` for none.
+    pub fn timeout(self, limit: impl Into<Option<Duration>>) -> Self {
+        Self { plan: self.plan.timeout(limit.into()), ..self }.declare()
+    }
+
+    /// The limit for the whole call, waits included, or `None` for none.
+    pub fn deadline(self, limit: impl Into<Option<Duration>>) -> Self {
+        Self { plan: self.plan.deadline(limit.into()), ..self }.declare()
+    }
+
+    /// Is called before each retry, with the wait. A policy serves results of any type, so it is shown
+    /// the result's verdict.
+    pub fn on_retry(
+        mut self,
+        on_retry: impl Fn(Cause<Verdict, Verdict>, Duration) + Send + Sync + 'static,
+    ) -> Self {
+        self.hooks.on_retry = Some(Arc::new(on_retry));
+        self
+    }
+
+    /// Once a future from `signal` completes, a call waits no longer, and returns its last result. Each call
+    /// makes a future of its own. An attempt that is running is not interrupted.
+    ///
+    /// [`call_with`](Self::call_with) keeps no result, so there the call ends as [`Busy`](crate::ErrorKind::Busy).
+    pub fn retry_until<F: Future + Send + 'static>(
+        mut self,
+        signal: impl Fn() -> F + Send + Sync + 'static,
+    ) -> Self {
+        self.hooks.retry_until = Some(Arc::new(move || {
+            let signal = signal();
+            Signal(Mutex::new(Box::pin(async move { drop(signal.await) })))
+        }));
+        self
+    }
+
     plan_keys! {
-        /// The limit for one attempt.
-        timeout(limit: Duration);
-        /// The limit for the whole call, waits included.
-        deadline(limit: Duration);
         /// What each wait is multiplied by. Default 2; a value outside 1 to 10 is taken as the nearer.
         backoff_factor(factor: f64);
         /// `true` keeps trying, as a worker or a start-up needs. Default `false`.
         persist(persist: bool);
         /// The longest wait. Default 10 s, or `backoff` if that is longer.
         max_backoff(max: Duration);
+        /// The longest delay from a peer that it obeys. A longer one ends the call. Default `max_backoff`.
+        max_retry_after(max: Duration);
         /// Whether to wait a random share of the backoff. Default `true`.
         jitter(jitter: bool);
         /// `false` makes the whole attempt a write, and `true` makes it safe to repeat whatever it wrote.
@@ -196,19 +236,20 @@ impl Policy {
 
     /// Runs the future that `attempt` makes, and a new one for each retry.
     ///
-    /// That future can't borrow mutably from `attempt`. For a `&mut`, use the attribute. For an
-    /// error that is not [`Classify`], such as anyhow's, use [`call_with`](Self::call_with).
-    pub async fn call<T, E, F>(&self, attempt: impl FnMut() -> F) -> Result<T, E>
+    /// That future can't borrow mutably from `attempt`. For a `&mut`, use the attribute. The error
+    /// is [`Classify`](crate::Classify), or anyhow's or eyre's. For any other, use [`call_with`](Self::call_with).
+    pub async fn call<T, E, F, How>(&self, attempt: impl FnMut() -> F) -> Result<T, E>
     where
         F: Future<Output = Result<T, E>>,
-        E: Classify + From<Error>,
+        E: HasVerdict<How> + From<Error>,
     {
         let classify =
-            |result: &Result<T, E>| result.as_ref().err().map_or(Verdict::healthy(), E::classify);
+            |result: &Result<T, E>| result.as_ref().err().map_or(Verdict::healthy(), E::__verdict);
         let setup = self.setup();
         let mut call = Call::new(&setup);
-        let output =
-            call.drive(self.hedge, KeepErrors::default(), attempt, classify, Call::settle_as).await;
+        let output = call
+            .drive(self.extras(), KeepErrors::default(), attempt, classify, Call::settle_as)
+            .await;
         call.finish(output, Into::into)
     }
 
@@ -227,20 +268,6 @@ impl Policy {
     /// assert!(matches!(answer, Err(Cause::BadValue(503))));
     /// # }
     /// ```
-    ///
-    /// anyhow's and eyre's errors are not `Classify`, but what they point to is:
-    ///
-    /// ```
-    /// use resilient::{Cause, Classify, Policy, Verdict};
-    ///
-    /// fn verdict<T>(result: &anyhow::Result<T>) -> Verdict {
-    ///     result.as_ref().err().map_or(Verdict::healthy(), |error| error.classify())
-    /// }
-    ///
-    /// async fn port(policy: &Policy) -> anyhow::Result<u16> {
-    ///     policy.call_with(verdict, || async { Ok("80".parse()?) }).await.or_else(Cause::into_result)
-    /// }
-    /// ```
     pub async fn call_with<T, E, F>(
         &self,
         classify: impl Fn(&Result<T, E>) -> Verdict,
@@ -251,10 +278,14 @@ impl Policy {
     {
         let setup = self.setup();
         let mut call = Call::new(&setup);
-        match call.drive(self.hedge, KeepNothing, attempt, classify, Call::settle_as).await {
+        match call.drive(self.extras(), KeepNothing, attempt, classify, Call::settle_as).await {
             Some(Ok(value)) if call.outcome() == CallOutcome::Answered => Ok(value),
             output => Err(call.cause(output)),
         }
+    }
+
+    pub(crate) fn extras(&self) -> Extras<'_> {
+        Extras::new(self.hedge, &self.hooks)
     }
 
     pub(crate) fn setup(&self) -> Setup<'_> {

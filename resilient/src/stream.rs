@@ -1,84 +1,99 @@
 //! A policy around a stream.
 
+use std::fmt;
+use std::future::poll_fn;
+use std::marker::PhantomData;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures_core::Stream;
-use pin_project_lite::pin_project;
 
 use crate::call::Call;
 use crate::call::stream::Source;
-use crate::outcome::classify::Classify;
+use crate::outcome::classify::HasVerdict;
 use crate::outcome::error::Error;
+use crate::outcome::verdict::Verdict;
 use crate::policy::Policy;
 
 /// Feature `stream`.
 ///
-/// `timeout` bounds the opening and each wait for an item, but not the time that the consumer takes.
-/// `deadline` bounds the whole stream. It holds its place in the breaker until it ends or is dropped,
-/// also while it waits to reopen.
-/// Its first item is a success for the breaker, and a later stall or error is a failure. After it has
-/// yielded an error, it ends. A stream is never hedged.
+/// `timeout` bounds the opening and the wait for the first item, and [`idle_timeout`](Self::idle_timeout) each later wait.
+/// Neither counts the time that the consumer takes. `deadline` bounds the whole stream. The deadline of whoever
+/// polls it applies only until its first item.
 ///
-/// Pin the result, with `pin!` or `Box::pin`, to call `next` on it.
+/// It holds its slot in the breaker until it ends or is dropped, also while it waits to reopen. Its first item is a success
+/// for the breaker. A later stall or error is a failure, unless the connection had lasted longer than `max_backoff`.
+/// After it has yielded an error, it ends. A stream is never hedged.
 impl Policy {
+    /// The longest wait for each item after the first. Default `timeout`.
+    pub fn idle_timeout(mut self, limit: Duration) -> Self {
+        self.idle_timeout = Some(limit);
+        self
+    }
+
     /// Opens a stream, and retries until its first item, never after.
-    pub fn stream<T, E, S, F, Open>(
+    pub fn stream<T, E, S, F, Open, How>(
         &self,
         mut open: Open,
-    ) -> impl Stream<Item = Result<T, E>> + use<T, E, S, F, Open>
+    ) -> PolicyStream<T, impl Future<Output = Result<(), E>> + use<T, E, S, F, Open, How>>
     where
         Open: FnMut() -> F,
         F: Future<Output = Result<S, E>>,
         S: Stream<Item = Result<T, E>>,
-        E: Classify + From<Error>,
+        E: HasVerdict<How> + From<Error>,
     {
         self.flow((), move |()| open(), None::<fn(&mut (), &T)>)
     }
 
     /// Opens a stream at `cursor`, and when it fails or stalls, opens it again where it left off.
     ///
-    /// `advance` moves the cursor past each item before that item is yielded. Reopening is a retry, with
-    /// backoff and budget, and each item restores the retries. A stream that ends cleanly is not reopened.
-    pub fn resume<T, E, S, F, C, Open, Advance>(
+    /// `advance` moves the cursor past each item before that item is yielded. Reopening is a retry. A connection
+    /// that lasted longer than `max_backoff` restores the retries and the backoff, and one that only gave an item
+    /// restores the retries. A stream that ends cleanly is not reopened.
+    pub fn resume<T, E, S, F, C, Open, Advance, How>(
         &self,
         cursor: C,
         open: Open,
         advance: Advance,
-    ) -> impl Stream<Item = Result<T, E>> + use<T, E, S, F, C, Open, Advance>
+    ) -> PolicyStream<T, impl Future<Output = Result<(), E>> + use<T, E, S, F, C, Open, Advance, How>>
     where
         C: Clone,
         Open: FnMut(C) -> F,
         Advance: FnMut(&mut C, &T),
         F: Future<Output = Result<S, E>>,
         S: Stream<Item = Result<T, E>>,
-        E: Classify + From<Error>,
+        E: HasVerdict<How> + From<Error>,
     {
         self.flow(cursor, open, Some(advance))
     }
 
-    fn flow<T, E, S, F, C, Open, Advance>(
+    fn flow<T, E, S, F, C, Open, Advance, How>(
         &self,
         cursor: C,
         open: Open,
         advance: Option<Advance>,
-    ) -> impl Stream<Item = Result<T, E>> + use<T, E, S, F, C, Open, Advance>
+    ) -> PolicyStream<T, impl Future<Output = Result<(), E>> + use<T, E, S, F, C, Open, Advance, How>>
     where
         C: Clone,
         Open: FnMut(C) -> F,
         Advance: FnMut(&mut C, &T),
         F: Future<Output = Result<S, E>>,
         S: Stream<Item = Result<T, E>>,
-        E: Classify + From<Error>,
+        E: HasVerdict<How> + From<Error>,
     {
         let (policy, slot) = (self.clone(), Slot(Arc::default()));
-        let mut source = Cursor { cursor, open, advance, slot: Slot(slot.0.clone()) };
+        let mut source =
+            Cursor { how: PhantomData, cursor, open, advance, slot: Slot(slot.0.clone()) };
         let future = async move {
             let setup = policy.setup();
-            Call::new(&setup).stream(&mut source).await
+            let mut flowing = setup.clone();
+            flowing.plan =
+                policy.idle_timeout.map_or(setup.plan, |limit| setup.plan.timeout(limit));
+            Call::new(&setup).stream(&flowing, policy.extras(), &mut source).await
         };
-        Items { future: Some(future), slot }
+        PolicyStream { future: Some(Box::pin(future)), slot }
     }
 }
 
@@ -91,26 +106,31 @@ impl<T> Slot<T> {
     }
 }
 
-struct Cursor<C, Open, Advance, T> {
+struct Cursor<C, Open, Advance, T, How> {
+    how: PhantomData<fn() -> How>,
     cursor: C,
     open: Open,
     advance: Option<Advance>,
     slot: Slot<T>,
 }
 
-impl<T, E, S, F, C, Open, Advance> Source for Cursor<C, Open, Advance, T>
+impl<T, E, S, F, C, Open, Advance, How> Source for Cursor<C, Open, Advance, T, How>
 where
     C: Clone,
     Open: FnMut(C) -> F,
     Advance: FnMut(&mut C, &T),
     F: Future<Output = Result<S, E>>,
     S: Stream<Item = Result<T, E>>,
-    E: Classify + From<Error>,
+    E: HasVerdict<How> + From<Error>,
 {
     type Item = T;
     type Error = E;
     type Stream = S;
     type Opening = F;
+
+    fn verdict(error: &E) -> Verdict {
+        error.__verdict()
+    }
 
     fn open(&mut self) -> F {
         (self.open)(self.cursor.clone())
@@ -128,28 +148,45 @@ where
     }
 }
 
-pin_project! {
-    struct Items<F, T> {
-        #[pin]
-        future: Option<F>,
-        slot: Slot<T>,
+/// The stream that [`Policy::stream`] and [`Policy::resume`] give. Feature `stream`.
+#[must_use = "a stream does nothing until it is polled"]
+pub struct PolicyStream<T, F> {
+    future: Option<Pin<Box<F>>>,
+    slot: Slot<T>,
+}
+
+impl<T, E, F: Future<Output = Result<(), E>>> PolicyStream<T, F> {
+    /// Gives the stream once it has its first item, which is still to be read, or else the error. So a
+    /// handler can answer 503 before it has committed itself to a 200.
+    pub async fn opened(mut self) -> Result<Self, E> {
+        let first = poll_fn(|cx| Pin::new(&mut self).poll_next(cx)).await.transpose()?;
+        self.slot.replace(first);
+        Ok(self)
     }
 }
 
-impl<T, E, F: Future<Output = Result<(), E>>> Stream for Items<F, T> {
+impl<T, E, F: Future<Output = Result<(), E>>> Stream for PolicyStream<T, F> {
     type Item = Result<T, E>;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let mut this = self.project();
-        let Some(future) = this.future.as_mut().as_pin_mut() else { return Poll::Ready(None) };
-        match future.poll(cx) {
-            Poll::Pending => {
-                this.slot.replace(None).map_or(Poll::Pending, |item| Poll::Ready(Some(Ok(item))))
-            }
-            Poll::Ready(end) => {
-                this.future.set(None);
-                Poll::Ready(end.err().map(Err))
-            }
+        let Self { future, slot } = self.get_mut();
+        let take = || slot.replace(None).map_or(Poll::Pending, |item| Poll::Ready(Some(Ok(item))));
+        match (take(), future.as_mut()) {
+            (item @ Poll::Ready(_), _) => item,
+            (_, None) => Poll::Ready(None),
+            (_, Some(running)) => match running.as_mut().poll(cx) {
+                Poll::Pending => take(),
+                Poll::Ready(end) => {
+                    *future = None;
+                    Poll::Ready(end.err().map(Err))
+                }
+            },
         }
+    }
+}
+
+impl<T, F> fmt::Debug for PolicyStream<T, F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PolicyStream").finish_non_exhaustive()
     }
 }

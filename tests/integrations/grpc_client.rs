@@ -290,3 +290,99 @@ async fn a_pushback_in_the_trailers_pauses_every_caller_under_max_rate() {
     response.into_body().collect().await.unwrap();
     assert_eq!(breaker.try_acquire().unwrap_err().retry_after(), Some(secs(3)));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn calls_that_meet_a_connection_being_recycled_are_served_once_and_seldom_fail() {
+    let (served, (listener, url)) = (Arc::new(Mutex::new(vec![0; 4_000])), listen().await);
+    let (counts, (_, health)) = (served.clone(), tonic_health::server::health_reporter());
+    let count = move |request: tonic::Request<()>| {
+        let number: usize =
+            request.metadata().get("number").unwrap().to_str().unwrap().parse().unwrap();
+        counts.lock().unwrap()[number] += 1;
+        Ok(request)
+    };
+    let server = Server::builder()
+        .max_connection_age(ms(200))
+        .layer(tonic::service::InterceptorLayer::new(count))
+        .add_service(health);
+    tokio::spawn(server.serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true))));
+
+    let name = fresh_name();
+    let client =
+        ClientLayer::new(Policy::new().timeout(secs(20)).breaker(name)).layer(channel(&url));
+    let call = |number: usize| {
+        let (mut client, mut request) =
+            (HealthClient::new(client.clone()), tonic::Request::new(HealthCheckRequest::default()));
+        request.metadata_mut().insert("number", number.into());
+        async move { client.check(request).await.is_err() }
+    };
+    let failed = stream::iter(0..4_000)
+        .map(call)
+        .buffer_unordered(32)
+        .filter(|it| std::future::ready(*it))
+        .count()
+        .await;
+    println!("{failed} of 4,000 calls failed");
+    assert!(failed < 20 && resilient::breaker(name).stats().total().failed() <= failed as u64);
+    assert!(served.lock().unwrap().iter().all(|times| *times <= 1));
+}
+
+#[tokio::test]
+async fn a_refused_stream_is_sent_again_unseen_even_as_a_write() {
+    let ((listener, url), name) = (listen().await, fresh_name());
+    let server = tokio::spawn(async move {
+        let mut connection =
+            h2::server::handshake(listener.accept().await.unwrap().0).await.unwrap();
+        let mut seen = Vec::new();
+        while let Some(Ok((request, mut respond))) = connection.accept().await {
+            seen.push(request.headers().contains_key("grpc-previous-rpc-attempts"));
+            respond.send_reset(
+                [h2::Reason::REFUSED_STREAM, h2::Reason::INTERNAL_ERROR]
+                    [usize::from(seen.len() > 2)],
+            );
+        }
+        seen
+    });
+    check(ClientLayer::new(policy().breaker(name)).layer(channel(&url))).await.unwrap_err();
+    assert_eq!(
+        (server.await.unwrap(), resilient::breaker(name).stats().total().failed()),
+        (vec![false; 3], 1)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_says_how_many_came_before_and_the_buffer_can_be_set() {
+    for (buffer, expected) in
+        [(None, &[None][..]), (Some(100_000), &[None, Some(1), Some(2), Some(3)])]
+    {
+        let seen = Arc::new(Mutex::new(Vec::new()));
+        let noted = seen.clone();
+        let peer = service_fn(move |request: Request| {
+            let earlier = request.headers().get("grpc-previous-rpc-attempts");
+            noted
+                .lock()
+                .unwrap()
+                .push(earlier.map(|it| it.to_str().unwrap().parse::<u32>().unwrap()));
+            async { request.into_body().collect().await.and(unavailable()) }
+        });
+        let layer =
+            buffer.into_iter().fold(reads(policy().breaker(fresh_name())), ClientLayer::buffer);
+        let request = Request::new(Body::new(Full::new(Bytes::from(vec![0; 100_000]))));
+        layer.layer(peer).oneshot(request).await.unwrap();
+        assert_eq!(*seen.lock().unwrap(), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_stream_that_passes_its_deadline_gives_the_error_once() {
+    let ((listener, url), (_reporter, health)) =
+        (listen().await, tonic_health::server::health_reporter());
+    tokio::spawn(
+        Server::builder().add_service(health).serve_with_incoming(TcpIncoming::from(listener)),
+    );
+    let mut client = HealthClient::new(reads(Policy::new().deadline(secs(1))).layer(channel(&url)));
+    let updates = client.watch(HealthCheckRequest::default()).await.unwrap().into_inner();
+    let codes: Vec<_> =
+        updates.map(|update| update.err().map(|status| status.code())).collect().await;
+    assert_eq!(codes, [None, Some(Code::DeadlineExceeded)]);
+}

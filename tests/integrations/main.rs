@@ -25,6 +25,7 @@ mod metrics;
 mod middleware;
 #[cfg(all(feature = "pools", unix))]
 mod mysql;
+mod peers;
 #[cfg(all(feature = "pools", unix))]
 mod pgbouncer;
 #[cfg(all(feature = "pools", unix))]
@@ -38,6 +39,8 @@ mod reload;
 mod reqwest_versions;
 #[cfg(feature = "pools")]
 mod sqlite;
+#[cfg(feature = "older")]
+mod sqlx_versions;
 mod write_trees;
 
 // Which of these are used depends on the features.

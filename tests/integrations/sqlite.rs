@@ -110,3 +110,26 @@ async fn a_parameter_that_sqlx_cannot_bind_is_not_counted() {
         assert_eq!(verdict_on(error), Verdict::ignored(), "{sql}");
     }
 }
+
+#[tokio::test]
+async fn an_error_with_no_labels_is_judged_by_the_sqlx_error_inside_it() {
+    #[derive(Debug, thiserror::Error)]
+    enum Unlabelled {
+        #[error("the query failed")]
+        Query(#[from] sqlx::Error),
+        #[error("stopped")]
+        Stopped(#[from] resilient::Error),
+    }
+
+    #[resilient(timeout = "9s", retries = 3, breaker = name)]
+    async fn missing(name: &'static str, pool: &sqlx::SqlitePool) -> Result<(), Unlabelled> {
+        Ok(sqlx::query("SELECT 1 WHERE 0").fetch_one(pool).await.map(drop)?)
+    }
+
+    let (name, pool) = (fresh_name(), sqlx::SqlitePool::connect("sqlite::memory:").await.unwrap());
+    for _ in 0..5 {
+        missing(name, &pool).await.unwrap_err();
+    }
+    let total = resilient::breaker(name).stats().total();
+    assert_eq!((total.succeeded(), total.failed()), (5, 0));
+}

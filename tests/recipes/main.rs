@@ -209,3 +209,56 @@ mod shared_load {
         assert_eq!((hurried.is_err(), patient.unwrap()), (true, 7));
     }
 }
+
+mod relay {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+    use axum::Router;
+    use axum::body::Body;
+    use axum::http::StatusCode;
+    use axum::http::header::CONTENT_TYPE;
+    use axum::response::{IntoResponse, Response};
+    use futures_util::{StreamExt, TryStreamExt, stream};
+    use resilient::axum_0_8::ServerLayer;
+    use resilient::reqwest_0_13::{Error, send};
+
+    recipe!("Relay a model's events");
+
+    async fn serve(app: Router) -> String {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(axum::serve(listener, app).into_future());
+        url
+    }
+
+    /// The model sends an event after each of these waits. Gives what the client gets, and how often the model was asked.
+    async fn ask(status: u16, waits_ms: &'static [u64]) -> (u16, Option<String>, u32) {
+        let (asked, client) =
+            (Arc::new(AtomicU32::new(0)), reqwest::Client::builder().no_proxy().build().unwrap());
+        let counted = asked.clone();
+        let model = move || async move {
+            counted.fetch_add(1, Relaxed);
+            let events = stream::iter(waits_ms)
+                .then(|wait| sleep(ms(*wait)))
+                .map(|()| io::Result::Ok("data: a\n\n"));
+            (StatusCode::from_u16(status).unwrap(), Body::from_stream(events))
+        };
+        let (url, own) = (serve(Router::new().fallback(model)).await, client.clone());
+        let handler = move |prompt| relay(model_policy(secs(9), secs(1)), own, url, prompt);
+        let url = serve(Router::new().fallback(handler).layer(ServerLayer::new(ms(2_500)))).await;
+        let response = client.post(url).body("hello").send().await.unwrap();
+        (response.status().as_u16(), response.text().await.ok(), asked.load(Relaxed))
+    }
+
+    #[tokio::test]
+    async fn thinking_is_waited_for_a_stall_is_noticed_and_a_503_is_passed_on() {
+        let (thinks, stalls, is_down) = tokio::join!(
+            ask(200, &[1_500, 400, 400, 400, 400]),
+            ask(200, &[0, 60_000]),
+            ask(503, &[])
+        );
+        assert_eq!(thinks, (200, Some("data: a\n\n".repeat(5)), 1));
+        assert_eq!((stalls, is_down), ((200, None, 1), (503, Some(String::new()), 3)));
+    }
+}

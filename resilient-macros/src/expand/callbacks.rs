@@ -52,8 +52,8 @@ impl Expansion<'_> {
             |__result| match __result {
                 ::core::result::Result::Ok(_) => #krate::Verdict::healthy(),
                 ::core::result::Result::Err(__error) => {
-                    use #private::{ByClassify as _, ByDefault as _, ByDeref as _};
-                    let __verdict = (&&&#private::Judge(__error)).verdict();
+                    use #private::{ByClassify as _, ByDefault as _, ByDeref as _, BySources as _};
+                    let __verdict = (&&&&#private::Judge(__error)).verdict();
                     #(#overrides)*
                     __verdict
                 }

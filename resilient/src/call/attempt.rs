@@ -19,6 +19,8 @@ pub(super) struct Attempt<'a> {
     pub(super) has_suspended: bool,
     /// A stream holds its slot through a backoff, or another call could take it and so end the stream.
     pub(super) keeps_slot: bool,
+    /// It is a stream's connection, and has lasted longer than `max_backoff`.
+    pub(super) has_lasted: bool,
     #[cfg(feature = "chaos")]
     pub(super) injection: super::injection::Injection,
 }
@@ -32,6 +34,7 @@ impl Attempt<'_> {
             started,
             has_suspended: false,
             keeps_slot: false,
+            has_lasted: false,
             #[cfg(feature = "chaos")]
             injection: Default::default(),
         }

@@ -61,6 +61,18 @@ pub(crate) struct Judgement {
     pub(crate) is_out_of_time: bool,
 }
 
+impl Judgement {
+    /// The end of a connection that has lasted is routine, and neither a failure nor a reason to pay for a retry.
+    pub(crate) fn excused(self) -> Self {
+        let has_failed = matches!(self.attempt, AttemptOutcome::Failed | AttemptOutcome::TimedOut);
+        Self {
+            attempt: if has_failed { AttemptOutcome::Ignored } else { self.attempt },
+            verdict: if self.verdict.asks_for_retry() { self.verdict.free() } else { self.verdict },
+            ..self
+        }
+    }
+}
+
 pub(crate) fn judge(seen: Seen, limit: TimeLimit, started: Tick, now: Tick) -> Judgement {
     let (verdict, if_healthy) = match seen {
         Seen::Nothing => return expired(limit),

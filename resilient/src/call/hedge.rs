@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use super::attempt::Attempt;
-use super::decide::Seen;
+use super::decide::{Judgement, Seen};
 use super::settle::Step;
 use super::{Call, Output, log};
 use crate::base::time::{Tick, nanos};
@@ -68,7 +68,8 @@ impl<F: Future> Race<'_, '_, F> {
     /// the other.
     fn is_ended_by(&mut self, seen: Seen) -> bool {
         if self.other.is_some() && !seen.is_healthy() {
-            self.call.record(seen);
+            let (Judgement { verdict, .. }, now) = self.call.record(seen);
+            self.call.told = (now.after(verdict.delay_nanos()), verdict.peer_gave_up);
             self.call.carry_on();
             self.trade_places();
             self.outrun();

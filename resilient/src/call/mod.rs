@@ -17,6 +17,7 @@ pub(crate) mod choice;
 mod conclude;
 mod decide;
 mod drive;
+pub(crate) mod extras;
 mod hedge;
 mod hold;
 #[cfg(feature = "chaos")]
@@ -86,6 +87,8 @@ pub struct Call<'a> {
     pub(crate) has_outrun_its_hedge: bool,
     /// Whether the attempt that it is nested in, on the same breaker, was told of its last failure.
     has_failed_its_parent: bool,
+    /// What the peer told an attempt that failed beside the present one: when to come back, and not to.
+    told: (Tick, bool),
     /// What it will report.
     feedback: Feedback,
 }
@@ -112,6 +115,7 @@ impl<'a> Call<'a> {
             stage: Stage::Running,
             has_outrun_its_hedge: false,
             has_failed_its_parent: false,
+            told: (Tick(0), false),
             feedback: Feedback::default(),
         }
     }

@@ -19,6 +19,23 @@ pub struct Plan {
     pub(crate) falls_back_on_deadline: bool,
 }
 
+#[doc(hidden)]
+#[diagnostic::on_unimplemented(
+    message = "a time limit is a `Duration` or an `Option<Duration>`, not `{Self}`",
+    label = "give a `Duration`, or write a time such as \"1s\""
+)]
+pub trait AsLimit: Into<Option<Duration>> {}
+
+#[diagnostic::do_not_recommend]
+impl AsLimit for Duration {}
+#[diagnostic::do_not_recommend]
+impl AsLimit for Option<Duration> {}
+
+#[inline]
+fn limit_of(limit: impl AsLimit) -> Limit {
+    limit.into().map_or(Limit::NONE, |limit| Limit::of(nanos(limit)))
+}
+
 impl Plan {
     pub const NOTHING: Self = Self {
         timeout: Limit::NONE,
@@ -30,14 +47,14 @@ impl Plan {
     };
 
     #[inline]
-    pub fn timeout(mut self, limit: Duration) -> Self {
-        self.timeout = Limit::of(nanos(limit));
+    pub fn timeout(mut self, limit: impl AsLimit) -> Self {
+        self.timeout = limit_of(limit);
         self
     }
 
     #[inline]
-    pub fn deadline(mut self, limit: Duration) -> Self {
-        self.deadline = Limit::of(nanos(limit));
+    pub fn deadline(mut self, limit: impl AsLimit) -> Self {
+        self.deadline = limit_of(limit);
         self
     }
 
@@ -56,6 +73,12 @@ impl Plan {
     #[inline]
     pub fn max_backoff(mut self, max: Duration) -> Self {
         self.retries.backoff.max = Some(nanos(max));
+        self
+    }
+
+    #[inline]
+    pub fn max_retry_after(mut self, max: Duration) -> Self {
+        self.retries.max_delay = limit_of(max);
         self
     }
 
@@ -120,7 +143,16 @@ impl Plan {
         macro_rules! set {
             ($($key:ident),*) => { $(self = tuning.$key.map_or(self, |value| self.$key(value));)* };
         }
-        set!(timeout, deadline, retries, backoff, max_backoff, backoff_factor, jitter);
+        set!(
+            timeout,
+            deadline,
+            retries,
+            backoff,
+            max_backoff,
+            max_retry_after,
+            backoff_factor,
+            jitter
+        );
         self
     }
 

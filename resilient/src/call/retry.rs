@@ -38,7 +38,10 @@ impl Call<'_> {
         self.start_patience(now);
         let next = match (next, if_closed) {
             (Next::Retry(wait, Cost::Paid), _) if !self.pay_for_retry(now) => {
-                if is_everything_failing && self.try_hold(wait, Cost::Paid, now) {
+                // A stream that is denied its reopening would end for good.
+                if (is_everything_failing || self.attempt.keeps_slot)
+                    && self.try_hold(wait, Cost::Paid, now)
+                {
                     return next;
                 }
                 halted(self.outcome, Halt::Budget, so_far)

@@ -121,9 +121,18 @@ impl Call<'_> {
             Seen::Nothing => (seen, Tick::now().max(limit.until)),
             _ => (seen, Tick::now()),
         };
-        let judgement = judge(seen, limit, started, now);
+        let mut judgement = judge(seen, limit, started, now);
+        self.attempt.permit.iter().for_each(|permit| permit.obey_delay(judgement.verdict, now));
+        let (come_back_at, peer_gave_up) = std::mem::take(&mut self.told);
+        if judgement.verdict.asks_for_retry() {
+            judgement.verdict.not_before =
+                judgement.verdict.not_before.max(come_back_at.since(now));
+            judgement.verdict.peer_gave_up |= peer_gave_up;
+        }
+        if std::mem::take(&mut self.attempt.has_lasted) {
+            judgement = judgement.excused();
+        }
         let Judgement { verdict, outcome, .. } = judgement;
-        self.attempt.permit.iter().for_each(|permit| permit.obey_delay(verdict, now));
         self.has_failed_its_parent = self.attempt.record(judgement.attempt, now);
 
         if matches!(seen, Seen::Nothing) {

@@ -13,6 +13,7 @@ use crate::retry::hedge::Hedge;
 
 /// It outlives the call and its attempts, which borrow from it.
 #[doc(hidden)]
+#[derive(Clone)]
 pub struct Setup<'a> {
     pub(crate) site: &'a Site,
     pub(crate) function: FunctionRef<'a>,

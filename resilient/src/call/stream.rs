@@ -7,13 +7,14 @@ use futures_core::Stream;
 
 use super::Call;
 use super::decide::Seen;
+use super::extras::Extras;
 use super::keep::{Keep, KeepErrors};
 use super::settle::Step;
+use super::setup::Setup;
 use crate::base::time::Tick;
 use crate::base::timer::Timer;
 use crate::context::feedback::Effect;
 use crate::outcome::attempt::AttemptOutcome;
-use crate::outcome::classify::Classify;
 use crate::outcome::error::Error;
 use crate::outcome::verdict::Verdict;
 use crate::retry::decision::Cost;
@@ -21,10 +22,11 @@ use crate::retry::decision::Cost;
 /// Where a stream's items come from, and where they go.
 pub(crate) trait Source {
     type Item;
-    type Error: Classify + From<Error>;
+    type Error: From<Error>;
     type Stream: Stream<Item = Result<Self::Item, Self::Error>>;
     type Opening: Future<Output = Result<Self::Stream, Self::Error>>;
 
+    fn verdict(error: &Self::Error) -> Verdict;
     fn open(&mut self) -> Self::Opening;
     /// Whether it can be opened again after it has given items.
     fn can_resume(&self) -> bool;
@@ -36,6 +38,7 @@ pub(crate) trait Source {
 struct Flow<'c, 'a, S> {
     call: &'c mut Call<'a>,
     stream: Pin<Box<Option<S>>>,
+    opened: Option<Tick>,
     has_items: bool,
 }
 
@@ -45,26 +48,40 @@ impl<S> Drop for Flow<'_, '_, S> {
     }
 }
 
-impl Call<'_> {
-    /// Runs until the stream has ended, and gives its error if it has one.
-    pub(crate) async fn stream<S: Source>(&mut self, source: &mut S) -> Result<(), S::Error> {
+impl<'a> Call<'a> {
+    /// Runs until the stream has ended, and gives its error if it has one. `flowing` is the call's own
+    /// setup, but for the timeout, which there bounds the wait for each item after the first.
+    pub(crate) async fn stream<S: Source>(
+        &mut self,
+        flowing: &'a Setup<'a>,
+        mut extras: Extras<'_>,
+        source: &mut S,
+    ) -> Result<(), S::Error> {
         let classify = |result: &Result<(), S::Error>| {
-            result.as_ref().err().map_or(Verdict::healthy(), Classify::classify)
+            result.as_ref().err().map_or(Verdict::healthy(), S::verdict)
         };
+        let (opening, mut kept) = (self.setup, KeepErrors::default());
         self.attempt.keeps_slot = true;
-        let mut kept = KeepErrors::default();
         self.may_wait::<(), _, _>(&kept);
-        while self.next_attempt().await {
-            kept = KeepErrors::default();
-            let mut flow = Flow { call: self, stream: Box::pin(None), has_items: false };
-            let output = flow.run(source).await;
+        while extras.next_attempt::<(), _>(self, &mut kept).await {
+            let mut flow =
+                Flow { call: self, stream: Box::pin(None), opened: None, has_items: false };
+            let output = flow.run(source, flowing).await;
             flow.call.attempt.run_user_code(|| flow.stream.set(None));
-            let has_items = flow.has_items;
+            let (opened, has_items) = (flow.opened, flow.has_items);
             drop(flow);
             if has_items {
                 // Whatever the last error says, the request was applied.
                 let effect = &mut self.attempt.context.report().feedback.effect;
                 *effect = Effect::OfFailure.max(*effect);
+            }
+            // A stall is no part of the connection's life.
+            let ended = if output.is_some() { Tick::now() } else { self.attempt.started };
+            let lasted =
+                opened.filter(|_| has_items || source.can_resume()).map_or(0, |at| ended.since(at));
+            if lasted > opening.plan.retries.backoff.cap() {
+                (self.retried, self.earlier_waits, self.cost_so_far) = (0, 0, Cost::Free);
+                self.attempt.has_lasted = true;
             }
             let seen = Seen::of(&output, classify);
             let step = if has_items && !source.can_resume() {
@@ -72,10 +89,9 @@ impl Call<'_> {
             } else {
                 self.settle_as(output, seen)
             };
-            match step {
-                Step::Done(output) => return self.finish(output, Into::into),
-                Step::Retry(output) if self.is_held() => kept.put(output),
-                Step::Retry(_) => {}
+            self.setup = opening;
+            if let Some(output) = extras.after(self, step, &mut kept, classify) {
+                return self.finish(output, Into::into);
             }
         }
         self.finish(self.last_result(kept.take()), Into::into)
@@ -95,28 +111,44 @@ impl Call<'_> {
         .await
     }
 
-    /// A first item is a success, and gives the call its retries back.
-    fn note_progress(&mut self) {
-        (self.retried, self.earlier_waits, self.cost_so_far) = (0, 0, Cost::Free);
+    /// A stream may be quiet for a long time, so others must not wait for its first item.
+    fn note_opening(&mut self) {
+        if self.attempt.permit.as_ref().is_some_and(|permit| permit.probe().is_some()) {
+            self.record_success_and_keep_slot();
+        }
+        self.note_answer();
+    }
+
+    /// A first item is a success, and gives the call its retries back. From now on, whoever polls the
+    /// stream only reads it, and has no say in its deadline.
+    fn note_first_item(&mut self, flowing: &'a Setup<'a>) {
+        (self.retried, self.cost_so_far, self.setup) = (0, Cost::Free, flowing);
+        (self.deadline, self.is_own_deadline) = (flowing.own_deadline(), true);
+        self.record_success_and_keep_slot();
+    }
+
+    fn record_success_and_keep_slot(&mut self) {
         self.attempt.link_nested();
         if let Some(permit) = &mut self.attempt.permit {
             permit.record_and_keep_slot(AttemptOutcome::Succeeded, Tick::now());
         }
-        self.note_answer();
     }
 }
 
-impl<T, E, S: Stream<Item = Result<T, E>>> Flow<'_, '_, S> {
+impl<'a, T, E, S: Stream<Item = Result<T, E>>> Flow<'_, 'a, S> {
     /// `None` if a wait ran out of time.
     async fn run(
         &mut self,
         source: &mut impl Source<Item = T, Error = E, Stream = S>,
+        flowing: &'a Setup<'a>,
     ) -> Option<Result<(), E>> {
-        let Self { call, stream, has_items } = self;
+        let Self { call, stream, opened, has_items } = self;
         match call.wait_for(async { source.open().await }).await? {
-            Ok(opened) => stream.set(Some(opened)),
+            Ok(items) => stream.set(Some(items)),
             Err(error) => return Some(Err(error)),
         }
+        *opened = Some(Tick::now());
+        call.note_opening();
         loop {
             call.attempt.started = Tick::now();
             call.follow_caller();
@@ -130,7 +162,7 @@ impl<T, E, S: Stream<Item = Result<T, E>>> Flow<'_, '_, S> {
             }
             call.attempt.suspend();
             if !std::mem::replace(has_items, true) {
-                call.note_progress();
+                call.note_first_item(flowing);
             }
             hand_over().await;
         }

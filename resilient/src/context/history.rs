@@ -131,6 +131,17 @@ pub(super) fn identity() -> Option<Identity> {
     })
 }
 
+/// Those of the innermost call. Unlike `identity`, it costs a first attempt nothing.
+#[cfg(feature = "tonic-0_14")]
+pub(crate) fn earlier_attempts() -> u32 {
+    with_thread(|thread| {
+        let attempt =
+            thread.stack.iter().rfind(|context| matches!(context.scope, Scope::Attempt(_)));
+        let details = attempt.and_then(|context| context.details.0.as_ref());
+        details.map_or(0, |details| details.history.identity.earlier_attempts)
+    })
+}
+
 /// The id may have been passed down, so its call need not be the innermost.
 pub(super) fn note_read(call_id: u128) {
     each_history(|history| {

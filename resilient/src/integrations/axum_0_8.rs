@@ -148,6 +148,7 @@ pub(super) fn relay(verdict: crate::outcome::verdict::Verdict) -> Response {
     } else if verdict.asks_for_retry() {
         plain(StatusCode::BAD_GATEWAY)
     } else {
-        plain(StatusCode::INTERNAL_SERVER_ERROR)
+        // A bare 500 would be retried.
+        ([(SHOULD_RETRY, "false")], plain(StatusCode::INTERNAL_SERVER_ERROR)).into_response()
     }
 }

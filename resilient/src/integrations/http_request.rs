@@ -81,9 +81,14 @@ impl Sending {
         Verdict { is_on_a_write: true, ..verdict }
     }
 
-    /// Gives the verdict on the response.
-    pub(super) fn answered(self, status: StatusCode, url: &str, headers: &HeaderMap) -> Verdict {
-        let verdict = http_status::verdict(status, headers);
+    /// Gives the verdict on the response back, as this request bears on it.
+    pub(super) fn answered(
+        self,
+        verdict: Verdict,
+        status: StatusCode,
+        url: &str,
+        headers: &HeaderMap,
+    ) -> Verdict {
         if verdict.peer_gave_up {
             // The verdict says so too, but the caller may wrap the error in one that hides its verdict.
             Feedback { gave_up: When::JustNow, ..Feedback::default() }.send();

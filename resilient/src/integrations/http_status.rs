@@ -8,16 +8,20 @@ use http::{HeaderMap, StatusCode};
 use super::headers::{self, SHOULD_RETRY};
 use crate::outcome::verdict::Verdict;
 
+/// The milliseconds are the more exact, so they win.
+const DELAYS_IN_MS: [&str; 2] = ["retry-after-ms", "x-ms-retry-after-ms"];
+
 pub(super) fn verdict(status: StatusCode, headers: &HeaderMap) -> Verdict {
     let verdict = match status.as_u16() {
         ..400 => return Verdict::healthy(),
+        403 if delay(headers).is_some() || has_no_quota_left(headers) => Verdict::throttled(),
+        429 => Verdict::throttled(),
         // A proxy turned the request away, so the dependency has not been heard from.
         407 => Verdict::ignored(),
-        408 => Verdict::healthy().retry(),
-        429 => Verdict::ignored().retry(),
-        502 | 503 => Verdict::failure().retry(),
+        408 | 421 | 425 => Verdict::ignored().retry(),
+        501 | 505 => Verdict::failure(),
         504 => Verdict::PEER_EXPIRED.retry(),
-        500.. => Verdict::failure(),
+        500.. => Verdict::failure().retry(),
         _ => Verdict::healthy(),
     };
     with_headers(verdict, headers)
@@ -25,21 +29,43 @@ pub(super) fn verdict(status: StatusCode, headers: &HeaderMap) -> Verdict {
 
 /// Adds what the peer says of a retry.
 pub(super) fn with_headers(mut verdict: Verdict, headers: &HeaderMap) -> Verdict {
-    if let Some(delay) = retry_after(headers).filter(|_| verdict.asks_for_retry()) {
+    let says = |word: &str| {
+        let all = [SHOULD_RETRY, "stripe-should-retry"].map(|name| headers::texts(headers, name));
+        all.into_iter().flatten().any(|value| value.eq_ignore_ascii_case(word))
+    };
+    if says("true") {
+        verdict = verdict.retry();
+    }
+    if let Some(delay) = delay(headers).filter(|_| verdict.asks_for_retry()) {
         verdict = verdict.retry_after(delay);
     }
-    let peer_gave_up =
-        headers::texts(headers, SHOULD_RETRY).any(|value| value.eq_ignore_ascii_case("false"));
-    Verdict { peer_gave_up, ..verdict }
+    Verdict { peer_gave_up: says("false"), ..verdict }
 }
 
-fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let date = |text| httpdate::parse_http_date(text).ok();
-    // A date is on the server's clock, which may be far from ours.
-    let now = headers::texts(headers, DATE.as_str()).find_map(date).unwrap_or_else(SystemTime::now);
-    let delay = |text| {
-        let seconds = headers::number(text).map(Duration::from_secs);
-        seconds.or_else(|| date(text)?.duration_since(now).ok())
-    };
-    headers::texts(headers, RETRY_AFTER.as_str()).filter_map(delay).max()
+fn has_no_quota_left(headers: &HeaderMap) -> bool {
+    let plain =
+        ["x-ratelimit-remaining", "ratelimit-remaining"].map(|name| headers::texts(headers, name));
+    let parameters = headers::texts(headers, "ratelimit").flat_map(|list| list.split([',', ';']));
+    let listed = parameters.filter_map(|parameter| parameter.trim().strip_prefix("r="));
+    plain.into_iter().flatten().chain(listed).any(|left| headers::number(left) == Some(0))
+}
+
+fn delay(headers: &HeaderMap) -> Option<Duration> {
+    let in_ms = DELAYS_IN_MS.into_iter().flat_map(|name| headers::texts(headers, name));
+    in_ms.filter_map(|text| time(text, 0.001)).max().or_else(|| {
+        let date = |text| httpdate::parse_http_date(text).ok();
+        // A date is on the server's clock, which may be far from ours.
+        let now =
+            headers::texts(headers, DATE.as_str()).find_map(date).unwrap_or_else(SystemTime::now);
+        let read = |text| time(text, 1.0).or_else(|| date(text)?.duration_since(now).ok());
+        headers::texts(headers, RETRY_AFTER.as_str()).filter_map(read).max()
+    })
+}
+
+/// A decimal number of units. One of a century or more is a mistake, and is ignored.
+fn time(text: &str, seconds_in_unit: f64) -> Option<Duration> {
+    const CENTURY: f64 = 100.0 * 365.0 * 86_400.0;
+    let is_decimal = text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    let seconds = text.parse::<f64>().ok().filter(|_| is_decimal)? * seconds_in_unit;
+    (seconds < CENTURY).then(|| Duration::from_secs_f64(seconds))
 }

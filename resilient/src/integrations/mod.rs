@@ -25,7 +25,7 @@ mod http_status;
 pub mod metrics_0_24;
 #[cfg(feature = "metrics-0_25")]
 pub mod metrics_0_25;
-#[cfg(feature = "sqlx-0_9")]
+#[cfg(any(feature = "sqlx-0_8", feature = "sqlx-0_9"))]
 mod mysql;
 #[cfg(feature = "redis-1")]
 mod redis_1;
@@ -37,8 +37,10 @@ pub mod reqwest_0_13;
 pub mod reqwest_middleware_0_5;
 #[cfg(any(feature = "axum-0_8", feature = "tonic-0_14"))]
 mod server;
-#[cfg(any(feature = "sqlx-0_9", feature = "tokio-postgres-0_7"))]
+#[cfg(any(feature = "sqlx-0_8", feature = "sqlx-0_9", feature = "tokio-postgres-0_7"))]
 mod sqlstate;
+#[cfg(feature = "sqlx-0_8")]
+mod sqlx_0_8;
 #[cfg(feature = "sqlx-0_9")]
 mod sqlx_0_9;
 #[cfg(feature = "tokio-postgres-0_7")]

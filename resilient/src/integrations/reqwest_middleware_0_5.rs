@@ -11,6 +11,9 @@
 //!     .build();
 //! ```
 
+use std::fmt;
+use std::sync::Arc;
+
 use http::Extensions;
 use reqwest::{Request, Response};
 use reqwest_middleware::{Error, Middleware, Next};
@@ -34,11 +37,22 @@ known!(Error);
 ///
 /// Middleware added after it runs for each attempt, with a copy of the extensions. The caller gets
 /// the copy that belongs to its response.
-#[derive(Clone, Debug)]
+///
+/// A `Policy` in a request's extensions, from `with_extension`, replaces this one's for that request.
+#[derive(Clone)]
 #[must_use]
 pub struct PolicyMiddleware {
     policy: Policy,
     keying: Keying,
+    classify: Arc<Classifier>,
+}
+
+type Classifier = dyn Fn(&Response) -> Verdict + Send + Sync;
+
+impl fmt::Debug for PolicyMiddleware {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PolicyMiddleware").field("policy", &self.policy).finish_non_exhaustive()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,7 +64,13 @@ enum Keying {
 impl PolicyMiddleware {
     /// All hosts share the policy's breaker.
     pub fn new(policy: Policy) -> Self {
-        Self { policy, keying: Keying::None }
+        Self { policy, keying: Keying::None, classify: Arc::new(reqwest_0_13::verdict) }
+    }
+
+    /// Judges each response, in place of [`verdict`](reqwest_0_13::verdict). It can't make a write repeatable,
+    /// except by saying that a 4xx or a 5xx was [`not_applied`](Verdict::not_applied).
+    pub fn classify(self, classify: impl Fn(&Response) -> Verdict + Send + Sync + 'static) -> Self {
+        Self { classify: Arc::new(classify), ..self }
     }
 
     /// Gives each host and port a [keyed breaker](crate::Breaker::for_key), such as `example.com:443`.
@@ -67,7 +87,9 @@ impl Middleware for PolicyMiddleware {
         extensions: &mut Extensions,
         next: Next<'_>,
     ) -> Result<Response, Error> {
-        let (mut setup, mut hedge) = (self.policy.setup(), self.policy.hedge);
+        let own = extensions.get::<Policy>().cloned();
+        let policy = own.as_ref().unwrap_or(&self.policy);
+        let (mut setup, mut extras) = (policy.setup(), policy.extras());
         if self.keying == Keying::ByHost {
             let host = request.url().host_str().unwrap_or_default();
             let port = request.url().port_or_known_default().unwrap_or_default();
@@ -75,7 +97,7 @@ impl Middleware for PolicyMiddleware {
         }
         let original = request.try_clone();
         if original.is_none() {
-            (setup.plan.retries.max, hedge) = (0, None);
+            (setup.plan.retries.max, extras.hedge) = (0, None);
         }
 
         let mut first = Some(request);
@@ -83,7 +105,7 @@ impl Middleware for PolicyMiddleware {
             let mut request = (first.take().or_else(|| original.as_ref()?.try_clone()))
                 .expect("a request that can't be cloned has only one attempt");
             headers::send_time_left(request.headers_mut());
-            send(request, extensions.clone(), next.clone())
+            send(request, extensions.clone(), next.clone(), &*self.classify)
         };
         let classify = |result: &Result<Answer, Error>| match result {
             Ok(answer) => answer.verdict,
@@ -91,7 +113,7 @@ impl Middleware for PolicyMiddleware {
         };
         let mut call = Call::new(&setup);
         let output =
-            call.drive(hedge, KeepAll::default(), attempt, classify, Call::settle_as).await;
+            call.drive(extras, KeepAll::default(), attempt, classify, Call::settle_as).await;
         call.give_up_if_failed();
         let answer = call.finish(output, Error::from)?;
         *extensions = answer.extensions;
@@ -109,13 +131,18 @@ async fn send(
     request: Request,
     mut extensions: Extensions,
     next: Next<'_>,
+    classify: &Classifier,
 ) -> Result<Answer, Error> {
     let sending = Sending::begin(request.method(), request.url().as_str(), request.headers())
         .map_err(|changed| Error::middleware(reqwest_0_13::Error::from(changed)))?;
     match next.run(request, &mut extensions).await {
         Ok(response) => {
-            let verdict =
-                sending.answered(response.status(), response.url().as_str(), response.headers());
+            let verdict = sending.answered(
+                classify(&response),
+                response.status(),
+                response.url().as_str(),
+                response.headers(),
+            );
             Ok(Answer { response, verdict, extensions })
         }
         Err(error) => {

@@ -153,7 +153,13 @@ where
             let classify = |result: &_| layer.classify.verdict(result);
             let mut call = Call::new(&setup);
             let output = call
-                .drive(layer.policy.hedge, KeepAll::default(), attempt, classify, Call::settle_as)
+                .drive(
+                    layer.policy.extras(),
+                    KeepAll::default(),
+                    attempt,
+                    classify,
+                    Call::settle_as,
+                )
                 .await;
             call.give_up_if_failed();
             call.finish(output, Into::into)

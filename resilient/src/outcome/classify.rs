@@ -1,5 +1,7 @@
 //! Verdicts for errors.
 
+use std::error::Error as StdError;
+use std::ops::Deref;
 use std::sync::Arc;
 
 use super::error::{Error, ErrorKind};
@@ -18,7 +20,7 @@ use crate::base::time::nanos;
 /// impl Classify for Status {
 ///     fn classify(&self) -> Verdict {
 ///         match self.0 {
-///             429 => Verdict::ignored().retry(),
+///             429 => Verdict::throttled(),
 ///             500.. => Verdict::failure().retry(),
 ///             _ => Verdict::healthy(),
 ///         }
@@ -65,5 +67,41 @@ impl<E: Classify + ?Sized> Classify for Box<E> {
 impl<E: Classify + ?Sized> Classify for Arc<E> {
     fn classify(&self) -> Verdict {
         E::classify(self)
+    }
+}
+
+/// An error that a [`Policy`](crate::Policy) can judge: one that is [`Classify`], or anyhow's or eyre's.
+///
+/// `How` is inferred. It lets the two implementations exist side by side.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` does not say which errors count against the breaker",
+    label = "this type needs `resilient::Classify`",
+    note = "add `#[derive(resilient::Classify)]` to it or, if the type is not yours, use `Policy::call_with`"
+)]
+pub trait HasVerdict<How> {
+    #[doc(hidden)]
+    fn __verdict(&self) -> Verdict;
+}
+
+#[doc(hidden)]
+pub enum Labelled {}
+#[doc(hidden)]
+pub enum Chained {}
+
+#[diagnostic::do_not_recommend]
+impl<E: Classify> HasVerdict<Labelled> for E {
+    fn __verdict(&self) -> Verdict {
+        self.classify()
+    }
+}
+
+/// The `AsRef` leaves out a `Box`, which is `Classify` already.
+#[diagnostic::do_not_recommend]
+impl<E> HasVerdict<Chained> for E
+where
+    E: Deref<Target = dyn StdError + Send + Sync> + AsRef<dyn StdError>,
+{
+    fn __verdict(&self) -> Verdict {
+        (**self).classify()
     }
 }

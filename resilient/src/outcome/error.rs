@@ -163,6 +163,9 @@ impl fmt::Display for Error {
             Stop::CallersDeadline => write!(f, "the caller's deadline was exceeded"),
             #[cfg(feature = "chaos")]
             Stop::Injected => write!(f, "a fault was injected"),
+            Stop::Refused(Refusal::StoppedWaiting) if self.breaker.is_none() => {
+                write!(f, "the call stopped waiting")
+            }
             Stop::Refused(refusal) => {
                 write!(f, "breaker {:?} is {refusal}", self.breaker().unwrap_or_default())
             }

@@ -102,6 +102,15 @@ pub(crate) fn chain(error: &Link) -> impl Iterator<Item = &Link> {
 
 /// The verdict on the outermost error that has one.
 pub(crate) fn first_known(error: &Link) -> Option<Verdict> {
+    first_known_from(error, true)
+}
+
+/// The same, from the source of an error that has no verdict.
+pub(crate) fn first_known_inside(source: &Link) -> Option<Verdict> {
+    first_known_from(source, false)
+}
+
+fn first_known_from(error: &Link, is_outermost: bool) -> Option<Verdict> {
     let taught = TAUGHT.read().clone();
     chain(error).enumerate().find_map(|(depth, link)| {
         let by_users = taught.iter().find_map(|(_, recognizer)| recognizer(link));
@@ -112,7 +121,8 @@ pub(crate) fn first_known(error: &Link) -> Option<Verdict> {
                 // A client that we don't know may have been refused after its request was applied,
                 // as on the way to a redirect's target.
                 let verdict = by_kind(error_of_io.kind());
-                let is_certain = verdict.not_applied && chain(error).take(depth).all(is_context);
+                let is_certain =
+                    verdict.not_applied && is_outermost && chain(error).take(depth).all(is_context);
                 Some(Verdict { not_applied: is_certain, ..verdict })
             })
         })

@@ -44,6 +44,7 @@ pub struct Verdict {
     pub(crate) retry: Retry,
     pub(crate) not_before: Nanos,
     pub(crate) not_applied: bool,
+    pub(crate) is_throttle: bool,
     /// The peer says that it has retried already, as a nested call that gave up would.
     pub(crate) peer_gave_up: bool,
     /// The peer ran out of time, which may be the time that we told it it had.
@@ -59,6 +60,7 @@ impl Verdict {
             retry: Retry::No,
             not_before: 0,
             not_applied: false,
+            is_throttle: false,
             peer_gave_up: false,
             peer_expired: false,
             is_on_a_write: false,
@@ -80,6 +82,12 @@ impl Verdict {
         Self::of(Health::Ignored)
     }
 
+    /// The peer asks us to slow down, as with a 429. It is ignored by the breaker and worth another attempt,
+    /// after at least half a second unless [`retry_after`](Self::retry_after) says when.
+    pub const fn throttled() -> Self {
+        Self { is_throttle: true, ..Self::ignored().retry() }
+    }
+
     /// Worth another attempt.
     pub const fn retry(mut self) -> Self {
         if !matches!(self.retry, Retry::Yes | Retry::Free) {
@@ -96,7 +104,7 @@ impl Verdict {
         Self { retry: Retry::Free, ..self.retry() }
     }
 
-    /// Worth another attempt, but not before `wait`. A wait above `max_backoff` ends the call.
+    /// Worth another attempt, but not before `wait`. A wait above `max_retry_after` ends the call.
     pub fn retry_after(self, wait: Duration) -> Self {
         Self { not_before: nanos(wait), ..self.retry() }
     }
@@ -115,6 +123,11 @@ impl Verdict {
     /// Whether it counts against the breaker.
     pub fn is_failure(&self) -> bool {
         matches!(self.health, Health::Failure | Health::RecordedFailure)
+    }
+
+    /// Whether it is [`throttled`](Self::throttled), or is ignored and has a delay.
+    pub fn is_throttled(&self) -> bool {
+        self.health == Health::Ignored && (self.is_throttle || self.delay().is_some())
     }
 
     /// Whether it asks for another attempt.
@@ -171,6 +184,7 @@ impl PartialEq for Verdict {
                 v.retry == Retry::Free,
                 v.delay(),
                 v.not_applied,
+                v.is_throttled(),
             )
         };
         visible(self) == visible(other)

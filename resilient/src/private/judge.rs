@@ -2,11 +2,12 @@
 
 use std::ops::Deref;
 
-use crate::outcome::classify::Classify;
+use crate::outcome::classify::{Classify, UNKNOWN};
+use crate::outcome::recognize::first_known_inside;
 use crate::outcome::verdict::Verdict;
 use crate::outcome::verdict::{Health, Retry};
 
-/// Picks a way to classify an error by autoref: `(&&&Judge(error)).verdict()` takes the first of
+/// Picks a way to classify an error by autoref: `(&&&&Judge(error)).verdict()` takes the first of
 /// the traits below that the type allows.
 pub struct Judge<'a, E>(pub &'a E);
 
@@ -19,7 +20,7 @@ pub trait ByClassify {
     }
 }
 
-impl<E: Classify> ByClassify for &&Judge<'_, E> {
+impl<E: Classify> ByClassify for &&&Judge<'_, E> {
     #[inline]
     fn verdict(&self) -> Verdict {
         self.0.classify()
@@ -35,17 +36,27 @@ pub trait ByDeref {
     }
 }
 
-impl<E: Deref<Target: Classify>> ByDeref for &Judge<'_, E> {
+impl<E: Deref<Target: Classify>> ByDeref for &&Judge<'_, E> {
     #[inline]
     fn verdict(&self) -> Verdict {
         E::Target::classify(self.0)
     }
 }
 
+pub trait BySources {
+    fn verdict(&self) -> Verdict;
+}
+
+impl<E: std::error::Error> BySources for &Judge<'_, E> {
+    fn verdict(&self) -> Verdict {
+        self.0.source().and_then(first_known_inside).unwrap_or(UNKNOWN)
+    }
+}
+
 pub trait ByDefault<E> {
     #[inline]
     fn verdict(&self) -> Verdict {
-        crate::outcome::classify::UNKNOWN
+        UNKNOWN
     }
 
     /// `#[classify(delegate)]` has no default. Whatever gets this far fails the bound.

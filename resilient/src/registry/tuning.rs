@@ -12,6 +12,7 @@ pub(crate) struct Tuning {
     pub(crate) retries: Option<u32>,
     pub(crate) backoff: Option<Duration>,
     pub(crate) max_backoff: Option<Duration>,
+    pub(crate) max_retry_after: Option<Duration>,
     pub(crate) backoff_factor: Option<f64>,
     pub(crate) jitter: Option<bool>,
     pub(crate) hedge: Option<Hedge>,
@@ -106,6 +107,7 @@ impl Tuning {
             retries: self.retries.filter(|_| code.retries != Given::No),
             backoff: self.backoff.filter(|_| code.waits()),
             max_backoff: self.max_backoff.filter(|_| code.waits()),
+            max_retry_after: self.max_retry_after.filter(|_| code.waits()),
             backoff_factor: self.backoff_factor.filter(|_| code.waits()),
             jitter: self.jitter.filter(|_| code.waits()),
             hedge: self.hedge.filter(|_| code.hedge != Given::No),
@@ -132,7 +134,16 @@ impl Tuning {
         macro_rules! each {
             ($($key:ident),*) => { [$(self.$key.map(|value| (stringify!($key), format!("{value:?}")))),*] };
         }
-        let all = each!(timeout, deadline, retries, backoff, max_backoff, backoff_factor, jitter);
+        let all = each!(
+            timeout,
+            deadline,
+            retries,
+            backoff,
+            max_backoff,
+            max_retry_after,
+            backoff_factor,
+            jitter
+        );
         let hedge = self.hedge.map(|hedge| ("hedge", hedge.described()));
         all.into_iter().chain([hedge]).flatten().collect()
     }

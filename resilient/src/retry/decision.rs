@@ -1,16 +1,21 @@
 //! Every condition on a retry but the budget's. Pure.
 
 use super::backoff::Backoff;
-use crate::base::time::{Nanos, SECOND};
+use crate::base::time::{Limit, Nanos, SECOND};
 use crate::outcome::verdict::{Retry, Verdict};
 
 /// The longest delay that `persist` obeys, unless `max_backoff` is longer.
 const LONGEST_PERSISTENT_DELAY: Nanos = 300 * SECOND;
 
+/// A throttle that gives no delay backs off from this.
+const THROTTLE_BACKOFF: Nanos = SECOND / 2;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Retries {
     pub(crate) max: u32,
     pub(crate) backoff: Backoff,
+    /// The longest delay that it obeys, if that was given.
+    pub(crate) max_delay: Limit,
     pub(crate) idempotent: Option<bool>,
     pub(crate) despite_nested: bool,
     pub(crate) persist: bool,
@@ -58,7 +63,7 @@ impl Halt {
             Self::MayHaveBeenApplied => "a write may have been applied",
             Self::SpentInEarlierAttempt => "retried in an earlier attempt of the caller",
             Self::Breaker => "the breaker refuses calls",
-            Self::RetryAfterTooLong => "retry_after is above max_backoff",
+            Self::RetryAfterTooLong => "retry_after is above max_retry_after",
             Self::Deadline => "the deadline is too near",
             Self::Budget => "the budget is drained",
         }
@@ -69,6 +74,7 @@ impl Retries {
     pub(crate) const NONE: Self = Self {
         max: 0,
         backoff: Backoff::DEFAULT,
+        max_delay: Limit::NONE,
         idempotent: None,
         despite_nested: false,
         persist: false,
@@ -97,16 +103,34 @@ impl Retries {
             (now.has_written && self.idempotent != Some(true), Halt::MayHaveBeenApplied),
             (now.spent_in_earlier_attempt && cost == Cost::Paid, Halt::SpentInEarlierAttempt),
             (now.breaker_open && !self.persist, Halt::Breaker),
-            (delay > self.backoff.cap() && !self.persist, Halt::RetryAfterTooLong),
+            (delay > self.longest_delay() && !self.persist, Halt::RetryAfterTooLong),
         ];
         let obstacle = obstacles.into_iter().find(|(applies, _)| *applies);
-        obstacle.map_or_else(|| self.wait_at_least(delay, now), |(_, halt)| Err(halt))
+        match obstacle {
+            Some((_, halt)) => Err(halt),
+            None if verdict.is_throttled() && delay == 0 => {
+                let first = self.backoff.first.max(THROTTLE_BACKOFF);
+                let delay =
+                    Backoff { first, jitter: false, ..self.backoff }.wait(now.earlier_waits, 0);
+                let delay = delay.max(THROTTLE_BACKOFF);
+                self.wait_between(delay, self.backoff.cap().max(delay), now)
+            }
+            None => self.wait_at_least(delay, now),
+        }
+    }
+
+    fn longest_delay(&self) -> Nanos {
+        let by_default =
+            self.backoff.cap().max(if self.persist { LONGEST_PERSISTENT_DELAY } else { 0 });
+        self.max_delay.get().unwrap_or(by_default)
     }
 
     pub(crate) fn wait_at_least(&self, delay: Nanos, now: Situation) -> Result<Nanos, Halt> {
-        let longest =
-            self.backoff.cap().max(if self.persist { LONGEST_PERSISTENT_DELAY } else { 0 });
-        let delay = delay.min(longest);
+        self.wait_between(delay.min(self.longest_delay()), self.longest_delay(), now)
+    }
+
+    /// Jitter does not take `delay` past `longest`.
+    fn wait_between(&self, delay: Nanos, longest: Nanos, now: Situation) -> Result<Nanos, Halt> {
         // At least half of what the delay leaves is for the attempt itself.
         let spare = now.time_left.map_or(Nanos::MAX, |left| left.saturating_sub(delay) / 2);
         let floor = self.backoff.after_delay(delay, spare.min(longest - delay), now.random);

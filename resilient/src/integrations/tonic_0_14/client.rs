@@ -15,35 +15,36 @@ use tower_service::Service;
 
 use super::replay::Replay;
 use super::reply::{judged, verdict_at_headers};
-use super::timeout::{TIMEOUT, time_left, timeout_in};
+use super::send::{BoxError, Channel, send};
+use super::timeout::timeout_in;
 use crate::base::time::Limit;
 use crate::base::time::nanos;
 use crate::call::Call;
 use crate::call::keep::KeepAll;
 use crate::call::settle::Step;
-use crate::context::write;
 use crate::outcome::classify::Classify;
 use crate::outcome::verdict::Verdict;
 use crate::policy::Policy;
 
-type BoxError = Box<dyn std::error::Error + Send + Sync>;
-
 /// Runs every call on a channel through a [`Policy`], and sends the time left as `grpc-timeout`.
 ///
-/// A call is retried only until the response's headers come, and only while its request is within
-/// 64 KiB. `timeout` ends at those headers too, and `deadline` covers the whole response. The breaker
+/// A call is retried only until the response's headers come, and only while its request is within the
+/// [`buffer`](Self::buffer). One that the server never saw, as when it recycles a connection, is sent again at once and uncounted.
+///
+/// `timeout` ends at those headers too, and `deadline` covers the whole response. The breaker
 /// also hears of a status that comes in the trailers.
 #[derive(Clone)]
 #[must_use]
 pub struct ClientLayer {
     policy: Policy,
     is_idempotent: Arc<dyn Fn(&str) -> bool + Send + Sync>,
+    buffer: usize,
 }
 
 impl ClientLayer {
-    /// Every call is a write, so it is retried only if the connection could not be made.
+    /// Every call is a write, so it is retried only if the server never saw it.
     pub fn new(policy: Policy) -> Self {
-        Self { policy, is_idempotent: Arc::new(|_| false) }
+        Self { policy, is_idempotent: Arc::new(|_| false), buffer: 64 * 1024 }
     }
 
     /// Says which methods are safe to repeat or hedge, by their path: `/shop.Orders/Get`, say.
@@ -51,30 +52,30 @@ impl ClientLayer {
         Self { is_idempotent: Arc::new(is_idempotent), ..self }
     }
 
-    async fn run<F>(
+    /// The most of a request's body to keep for a retry. A longer one is sent once. Default 64 KiB.
+    pub fn buffer(self, bytes: usize) -> Self {
+        Self { buffer: bytes, ..self }
+    }
+
+    async fn run<S: Channel>(
         &self,
         request: Request<Body>,
-        mut send: impl FnMut(Request<Body>) -> F,
-    ) -> Result<Response<Body>, Status>
-    where
-        F: Future<Output = Result<Response<Body>, Status>>,
-    {
+        channel: S,
+    ) -> Result<Response<Body>, Status> {
+        let is_idempotent = (self.is_idempotent)(request.uri().path());
         let (head, mut body) = request.into_parts();
-        let replay = poll_fn(|cx| Poll::Ready(Replay::start(std::mem::take(&mut body), cx))).await;
+        let replay =
+            poll_fn(|cx| Poll::Ready(Replay::start(std::mem::take(&mut body), self.buffer, cx)))
+                .await;
 
-        let mut setup = self.policy.setup();
+        let (mut setup, mut extras) = (self.policy.setup(), self.policy.extras());
         // A request's own timeout is for the whole call, and does not start over with each attempt.
         let asked_for = timeout_in(&head.headers).map(nanos);
         setup.plan.deadline = asked_for.map_or(Limit::NONE, Limit::of).min(setup.plan.deadline);
-        let hedge = self.policy.hedge.filter(|_| replay.is_whole());
+        extras.hedge.take_if(|_| !replay.is_whole());
 
-        let attempt = || {
-            let mut request = Request::from_parts(head.clone(), replay.body());
-            if let Some(left) = time_left(request.headers()) {
-                request.headers_mut().insert(TIMEOUT, left);
-            }
-            send(request)
-        };
+        let (head, replay) = (&head, &replay);
+        let attempt = move || send(channel.clone(), head, replay, is_idempotent);
         let classify = |result: &Result<Response<Body>, Status>| match result {
             Ok(response) => verdict_at_headers(response).unwrap_or(Verdict::healthy()),
             Err(_) if replay.has_failed() => Verdict::ignored(),
@@ -82,7 +83,7 @@ impl ClientLayer {
         };
         let mut call = Call::new(&setup);
         let driving =
-            call.drive(hedge, KeepAll::default(), attempt, classify, |call, output, seen| {
+            call.drive(extras, KeepAll::default(), attempt, classify, |call, output, seen| {
                 match output {
                     Some(Ok(response)) if verdict_at_headers(&response).is_none() => {
                         let response =
@@ -138,16 +139,6 @@ where
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
         let (layer, inner) = (self.layer.clone(), self.inner.clone());
-        let is_idempotent = (layer.is_idempotent)(request.uri().path());
-        let send = move |request| {
-            let mut inner = inner.clone();
-            async move {
-                let to_status = |error: S::Error| Status::from_error(error.into());
-                poll_fn(|cx| inner.poll_ready(cx)).await.map_err(to_status)?;
-                let response = write::request(is_idempotent, || inner.call(request)).await;
-                Ok(response.map_err(to_status)?.map(Body::new))
-            }
-        };
-        Box::pin(async move { layer.run(request, send).await })
+        Box::pin(async move { layer.run(request, inner).await })
     }
 }

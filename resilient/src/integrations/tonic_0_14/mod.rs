@@ -5,6 +5,7 @@
 mod client;
 mod replay;
 mod reply;
+mod send;
 mod server;
 mod status;
 mod timeout;

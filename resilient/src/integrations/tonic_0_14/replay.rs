@@ -11,8 +11,6 @@ use http_body::{Body as _, Frame, SizeHint};
 use tonic::Status;
 use tonic::body::Body;
 
-const MOST_KEPT: usize = 64 * 1024;
-
 #[derive(Clone)]
 enum Entry {
     Data(Bytes),
@@ -61,8 +59,8 @@ pub(super) struct Replay {
 
 impl Replay {
     /// Reads what is ready and never waits, since a two-way stream may be waiting for the response.
-    pub(super) fn start(source: Body, cx: &mut Context<'_>) -> Self {
-        let (size, entries, room) = (source.size_hint(), VecDeque::new(), Some(MOST_KEPT));
+    pub(super) fn start(source: Body, most_kept: usize, cx: &mut Context<'_>) -> Self {
+        let (size, entries, room) = (source.size_hint(), VecDeque::new(), Some(most_kept));
         let mut log = Log { source: Some(source), entries, room, round: 0, reader: None };
         while log.source.is_some() && log.room.is_some() && log.poll_source(cx).is_ready() {}
         Self { log: Arc::new(Mutex::new(log)), size }

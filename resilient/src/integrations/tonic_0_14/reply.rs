@@ -46,7 +46,10 @@ impl http_body::Body for Judged {
         let Some((body, permit)) = &mut self.0 else { return Poll::Ready(None) };
         if let Poll::Ready(expired) = permit.poll_deadline(cx) {
             self.0 = None;
-            return Poll::Ready(Some(Err(expired.into())));
+            // As the server would end it. tonic yields an error from the body twice.
+            let mut trailers = Status::from(expired).into_http::<()>().into_parts().0.headers;
+            trailers.remove(http::header::CONTENT_TYPE);
+            return Poll::Ready(Some(Ok(Frame::trailers(trailers))));
         }
         let next = ready!(Pin::new(body).poll_frame(cx));
         match &next {

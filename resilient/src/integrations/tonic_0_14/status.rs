@@ -59,14 +59,26 @@ fn is_broken_off(status: &Status) -> bool {
 
 /// Whether its message is the transport's own text, which may name a host or a certificate.
 pub(super) fn has_transports_text(status: &Status) -> bool {
-    // To name these types would turn tonic's transport on for every user.
+    // To name tonic's type would turn its transport on for every user.
     let is_transports = |link: &Link| {
         link.is::<ConnectError>()
-            || ["tonic::transport::Error", "hyper::Error"]
-                .iter()
-                .any(|name| debug_starts_with(link, name))
+            || link.is::<hyper::Error>()
+            || debug_starts_with(link, "tonic::transport::Error")
     };
     (is_broken_off(status) || chain(status).any(is_transports)) && !is_from_tonics_timer(status)
+}
+
+/// Whether the server's application never saw the call (gRFC A6): it was not sent, or the server turned
+/// it away as its connection closed. A broken pipe may come after it was seen.
+pub(super) fn was_never_seen(status: &Status) -> bool {
+    let is_turned_away = |error: &h2::Error| match error.reason().filter(|_| error.is_remote()) {
+        Some(h2::Reason::NO_ERROR) => error.is_go_away(),
+        reason => reason == Some(h2::Reason::REFUSED_STREAM) && error.is_reset(),
+    };
+    chain(status).any(|link| {
+        link.downcast_ref().is_some_and(hyper::Error::is_canceled)
+            || link.downcast_ref().is_some_and(is_turned_away)
+    })
 }
 
 /// Only the message tells this from any other `CANCELLED`.
@@ -94,7 +106,7 @@ impl Classify for Status {
             .get(PUSHBACK)
             .map(|value| value.to_str().ok().and_then(headers::number));
         let verdict = match self.code() {
-            _ if chain(self).any(|link| link.is::<ConnectError>()) => {
+            _ if was_never_seen(self) || chain(self).any(|link| link.is::<ConnectError>()) => {
                 Verdict::failure().retry().not_applied()
             }
             _ if is_broken_off(self) => Verdict::failure().retry(),
@@ -106,7 +118,7 @@ impl Classify for Status {
                 Verdict::failure().retry()
             }
             Code::Unknown | Code::Internal | Code::DataLoss => Verdict::failure(),
-            Code::ResourceExhausted if pushback.is_some() => Verdict::ignored().retry(),
+            Code::ResourceExhausted if pushback.is_some() => Verdict::throttled(),
             Code::ResourceExhausted | Code::Cancelled | Code::Aborted => Verdict::ignored(),
             // A proxy answered in plain HTTP. With a 404, it has no route to the service.
             Code::Unimplemented if self.message().starts_with(NOT_GRPC) => Verdict::failure(),

@@ -1,14 +1,15 @@
-//! The `grpc-timeout` header.
+//! The headers that tell a server about the attempt.
 
 use std::time::Duration;
 
 use http::HeaderMap;
 use tonic::Status;
 
-use crate::context::deadline;
+use crate::context::{deadline, history};
 use crate::integrations::headers;
 
 pub(super) const TIMEOUT: &str = "grpc-timeout";
+pub(super) const PREVIOUS_ATTEMPTS: &str = "grpc-previous-rpc-attempts";
 
 /// The units of `grpc-timeout`, finest first.
 const UNITS: [(char, Duration); 6] = [
@@ -31,12 +32,16 @@ pub(super) fn timeout_in(headers: &HeaderMap) -> Option<Duration> {
     headers::texts(headers, TIMEOUT).filter_map(parse).min()
 }
 
-/// An interceptor that sends the time left as `grpc-timeout`, unless the request has a shorter one.
+/// An interceptor that sends the time left as `grpc-timeout`, unless the request has a shorter one. On a
+/// retry it also sends `grpc-previous-rpc-attempts`.
 ///
 /// Give it to a generated client, as in `OrdersClient::with_interceptor(channel, propagate)`.
 pub fn propagate(mut request: tonic::Request<()>) -> Result<tonic::Request<()>, Status> {
     if let Some(value) = time_left(request.metadata().as_ref()) {
         request.metadata_mut().insert(TIMEOUT, value);
+    }
+    if let earlier @ 1.. = history::earlier_attempts() {
+        request.metadata_mut().insert(PREVIOUS_ATTEMPTS, earlier.into());
     }
     Ok(request)
 }

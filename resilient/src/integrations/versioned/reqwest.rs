@@ -26,7 +26,7 @@ pub async fn send(request: RequestBuilder) -> Result<Response, Error> {
     execute(&client, request, Redirects::Unseen).await
 }
 
-/// The verdict on a response, from its status, its `Retry-After` and the give-up mark. It is for a
+/// The verdict on a response, from its status and what its headers say of a retry. It is for a
 /// client that you wrap yourself, with `classify` or [`Policy::call_with`](crate::Policy::call_with).
 pub fn verdict(response: &Response) -> Verdict {
     http_status::verdict(response.status(), response.headers())
@@ -86,7 +86,12 @@ async fn execute(
             return Err(Error::failed(error, verdict));
         }
     };
-    let verdict = sending.answered(response.status(), response.url().as_str(), response.headers());
+    let verdict = sending.answered(
+        verdict(&response),
+        response.status(),
+        response.url().as_str(),
+        response.headers(),
+    );
     if response.status().as_u16() < 400 {
         return Ok(response);
     }
@@ -223,7 +228,7 @@ impl std::error::Error for Error {
 /// A timeout or a refusal answers as [`resilient::Error`](crate::Error) does. The peer's status and
 /// body were meant for this service, so its caller learns only whether to retry: a 504 stays one, a
 /// `Retry-After` is passed on in a 503, anything else that is worth a retry is a 502, and the rest
-/// are 500.
+/// are a 500 that says not to retry.
 #[cfg(feature = "axum-0_8")]
 impl axum_core::response::IntoResponse for Error {
     fn into_response(self) -> axum_core::response::Response {

@@ -1,9 +1,16 @@
 //! What a breaker with no settings must get from a dependency in each kind of trouble, on tokio's paused clock.
+//!
+//! The slow ones are ignored here. `benches/outages` builds this file too, and runs them optimized.
+
+#[allow(dead_code, unused_imports)]
+#[path = "support/simulation/mod.rs"]
+mod simulation;
 
 use std::ops::Range;
 
 use resilient::{BreakerConfig, Hedge};
-use resilient_workspace::simulation::{Kind, Scenario, run_adjusted, run_with, scores};
+
+use self::simulation::{Kind, Scenario, run_adjusted, run_with, scores};
 
 async fn check(scenario: &Scenario, seed: u64) {
     for score in scores(scenario, seed).await {
@@ -36,20 +43,20 @@ macro_rules! kinds {
             use super::*;
 
             #[tokio::test(start_paused = true)]
+            #[ignore = "slow: use .ci/run"]
             async fn the_named_scenarios() {
-                check_named(Kind::$kind, 1..2).await;
+                check_named(Kind::$kind, 1..4).await;
             }
 
             #[tokio::test(start_paused = true)]
             async fn a_few_random_scenarios() {
-                check_random(Kind::$kind, 1_000..1_003).await;
+                check_random(Kind::$kind, 1_000..1_002).await;
             }
 
             #[tokio::test(start_paused = true)]
             #[ignore = "slow: use .ci/run"]
-            async fn more_seeds_and_many_random_scenarios() {
-                check_named(Kind::$kind, 2..4).await;
-                check_random(Kind::$kind, 1_003..1_030).await;
+            async fn many_random_scenarios() {
+                check_random(Kind::$kind, 1_002..1_030).await;
             }
         }
     )*};

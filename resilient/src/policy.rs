@@ -138,7 +138,7 @@ impl Policy {
         persist(persist: bool);
         /// The longest wait. Default 10 s, or `backoff` if that is longer.
         max_backoff(max: Duration);
-        /// The longest delay from a peer that it obeys. A longer one ends the call. Default `max_backoff`.
+        /// The longest delay from a peer that it obeys. A longer one ends the call, or under `persist` is cut to this. Default `max_backoff`.
         max_retry_after(max: Duration);
         /// Whether to wait a random share of the backoff. Default `true`.
         jitter(jitter: bool);
@@ -173,7 +173,15 @@ impl Policy {
     /// ```
     pub fn check(&self) -> Result<(), ConfigError> {
         let name = || self.site.function().name();
-        self.site.declared.check().map_err(|problem| ConfigError::new(problem).of("policy", name()))
+        let checked = self.site.declared.check();
+        #[cfg(feature = "stream")]
+        let checked = checked.and(match self.idle_timeout {
+            Some(Duration::ZERO) => {
+                Err("an `idle_timeout` of zero would end every stream; lengthen it".into())
+            }
+            _ => Ok(()),
+        });
+        checked.map_err(|problem| ConfigError::new(problem).of("policy", name()))
     }
 
     /// Notes which keys a file may change.

@@ -19,7 +19,7 @@ use crate::policy::Policy;
 
 /// Feature `stream`.
 ///
-/// `timeout` bounds the opening and the wait for the first item, and [`idle_timeout`](Self::idle_timeout) each later wait.
+/// `timeout` bounds the opening, and then again the wait for the first item, and [`idle_timeout`](Self::idle_timeout) each later wait.
 /// Neither counts the time that the consumer takes. `deadline` bounds the whole stream. The deadline of whoever
 /// polls it applies only until its first item.
 ///

@@ -75,9 +75,10 @@ async fn answered(status: u16, headers: Vec<(&'static str, HeaderValue)>) -> Err
 async fn each_status_has_its_verdict_and_keeps_its_response() {
     for (status, verdict) in [
         (404, Verdict::healthy()),
-        (408, Verdict::healthy().retry()),
-        (429, Verdict::ignored().retry()),
-        (500, Verdict::failure()),
+        (408, Verdict::ignored().retry()),
+        (429, Verdict::throttled()),
+        (500, LOST),
+        (501, Verdict::failure()),
         (502, LOST),
         (503, LOST),
         (504, LOST),
@@ -98,8 +99,9 @@ async fn retry_after_is_seconds_or_a_date_and_anything_else_is_ignored() {
     };
     assert_eq!(verdict(&["2"]).await, LOST.retry_after(secs(2)));
     assert_eq!(verdict(&["1", "soon", "3"]).await, LOST.retry_after(secs(3)));
-    assert_eq!(verdict(&["99999999999999999999999"]).await, LOST.retry_after(Duration::MAX));
-    for ignored in ["", "-1", "1.5", "é", "Sun, 06 Nov 1994 08:49:37 GMT"] {
+    assert_eq!(verdict(&["1.5"]).await, LOST.retry_after(ms(1_500)));
+    let dates = ["Sun, 06 Nov 1994 08:49:37 GMT", "Fri, 31 Dec 9999 23:59:59 GMT"];
+    for ignored in ["", "-1", "é", "99999999999999999999999"].into_iter().chain(dates) {
         assert_eq!(verdict(&[ignored]).await, LOST, "{ignored}");
     }
 
@@ -183,7 +185,7 @@ async fn through_a_direct_client_a_post_retries_a_refused_connection_and_no_erro
     for (error, status, body) in [
         (refused, StatusCode::BAD_GATEWAY, "Bad Gateway"),
         (answered(503, vec![]).await, StatusCode::BAD_GATEWAY, "Bad Gateway"),
-        (answered(500, vec![]).await, StatusCode::INTERNAL_SERVER_ERROR, "Internal Server Error"),
+        (answered(501, vec![]).await, StatusCode::INTERNAL_SERVER_ERROR, "Internal Server Error"),
     ] {
         assert!(!format!("{error} {error:?}").contains("secret"));
         let response = error.into_response();
@@ -196,7 +198,8 @@ async fn through_a_direct_client_a_post_retries_a_refused_connection_and_no_erro
 async fn a_peer_s_answer_is_passed_on_as_retryable_only_if_it_was() {
     for (status, delay, passed_on) in [
         (404, None, 500),
-        (500, None, 500),
+        (500, None, 502),
+        (501, None, 500),
         (429, None, 502),
         (504, None, 504),
         (429, Some(30), 503),

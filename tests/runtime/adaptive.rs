@@ -225,3 +225,17 @@ async fn attempts_that_are_never_answered_do_not_keep_the_rest_out() {
     steady(&policy, secs(2), ms(5)).await;
     assert_eq!(steady(&policy, secs(1), ms(5)).await, 100);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_dependency_that_drifts_slower_with_no_queue_soon_serves_everyone_again() {
+    let policy = Policy::new().timeout(secs(1)).retries(3).breaker(fresh_name());
+    let mut calls = Vec::new();
+    for number in 0..8_000u64 {
+        let (policy, latency) = (policy.clone(), 20 + (number.saturating_sub(2_000) / 3).min(500));
+        calls.push(tokio::spawn(async move { policy.call(|| after(ms(latency), Ok(()))).await }));
+        sleep(ms(5)).await;
+    }
+    for call in calls.split_off(6_500) {
+        assert_eq!(call.await.unwrap(), Ok(()));
+    }
+}

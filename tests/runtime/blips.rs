@@ -161,3 +161,18 @@ async fn a_key_that_is_always_throttled_takes_no_retries_from_the_others() {
         assert_eq!(policy.clone().key(host).call(body).await.is_ok(), host == "good", "{index}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_one_line_takes_a_batch_through_a_short_blip_even_if_answers_are_slow() {
+    for (seed, answer) in (0..20).zip([ms(10), ms(200)].into_iter().cycle()) {
+        fastrand::seed(seed);
+        let attempts = Attempts::default();
+        let policy = Policy::new().timeout(secs(1)).retries(3).breaker(fresh_name());
+        let body = || match attempts.elapsed_ms() {
+            ..200 => after(ms(10), Err(DOWN)),
+            _ => after(answer, Ok(())),
+        };
+        let results = join_all((0..64).map(|_| policy.call(body))).await;
+        assert_eq!(results.iter().flatten().count(), 64, "seed {seed}");
+    }
+}

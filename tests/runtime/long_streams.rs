@@ -109,3 +109,23 @@ async fn a_stream_takes_anyhow_s_errors() {
     };
     assert_eq!(feed_policy().stream(open).try_collect::<Vec<_>>().await.unwrap(), [7]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_does_not_retry_after_a_nested_call_has_given_up() {
+    let (attempts, inner) = (Attempts::default(), Policy::new().retries(3));
+    let open = || async {
+        inner.call(|| attempts.fail(DOWN)).await?;
+        Ok(futures_util::stream::empty::<Result<(), Fault>>())
+    };
+    assert!(Policy::new().retries(3).stream(open).opened().await.is_err());
+    assert_eq!(attempts.count(), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_s_peer_is_not_told_the_deadline_of_whoever_opens_it() {
+    let open = || async { Ok(futures_util::stream::iter([Ok::<_, Fault>(deadline::remaining())])) };
+    let mut items = Policy::new().deadline(secs(60)).stream(open);
+    let first = deadline::within(secs(1), futures_util::StreamExt::next(&mut items)).await;
+    assert_eq!(first.unwrap(), Some(Ok(Some(secs(60)))));
+    assert!(Policy::new().idle_timeout(secs(0)).check().is_err());
+}

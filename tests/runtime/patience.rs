@@ -72,3 +72,25 @@ async fn persist_with_no_backoff_sleeps_while_it_is_refused() {
     }
     assert!(breaker.stats().total().refused() < 40);
 }
+
+#[tokio::test(start_paused = true)]
+async fn slow_answers_of_long_ago_do_not_keep_quick_calls_from_waiting() {
+    let breaker = owned(BreakerConfig::new().max_rate(100, secs(1)));
+    futures_util::future::join_all((0..100).map(|_| call(&breaker, secs(3), Ok(())))).await;
+    sleep(secs(3_600)).await;
+    let policy = Policy::new().deadline(ms(500)).breaker(&breaker);
+    let calls = (0..10).map(|_| policy.call(|| after(ms(5), Ok(()))));
+    assert_eq!(futures_util::future::join_all(calls).await, [const { Ok(()) }; 10]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_waiters_that_are_not_polled_cost_little_more_than_one() {
+    let (breaker, clock) = (owned(BreakerConfig::new().max_rate(50, secs(1))), Attempts::default());
+    call(&breaker, ms(0), Ok(())).await.unwrap();
+    let mut sleepers = Vec::new();
+    for _ in 0..8 {
+        sleepers.push(started(call(&breaker, ms(0), Ok(()))).await);
+    }
+    assert_eq!(call(&breaker, ms(0), Ok(())).await, Ok(()));
+    assert!(clock.elapsed_ms() < 1_500, "{}", clock.elapsed_ms());
+}

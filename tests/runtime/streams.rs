@@ -109,15 +109,16 @@ async fn one_at_a_time(policy: Policy, end: u32) -> (Vec<u32>, Vec<u64>) {
 
 #[tokio::test(start_paused = true)]
 async fn resume_backs_off_and_progress_restores_its_retries() {
-    let expected = (vec![0, 1, 2, 3], vec![0, 100, 200, 300, 400, 600]);
+    let expected = (vec![0, 1, 2, 3], vec![0, 100, 300, 700, 1_500, 3_100]);
     assert_eq!(one_at_a_time(policy(), 4).await, expected);
 }
 
 #[tokio::test(start_paused = true)]
-async fn resume_obeys_its_budget_and_idempotent_false() {
+async fn resume_waits_for_its_budget_and_obeys_idempotent_false() {
     let _guard = isolate();
     resilient::budget("few").configure(BudgetConfig::new().ratio(0.0).reserve(2)).unwrap();
-    assert_eq!(one_at_a_time(policy().budget("few"), 9).await.0, [0, 1, 2]);
+    assert_eq!(one_at_a_time(policy().budget("few"), 9).await.0, Vec::from_iter(0..9));
+    assert!(resilient::budget("few").stats().total_denied() > 0);
     assert_eq!(one_at_a_time(policy().idempotent(false), 9).await.0, [0]);
 }
 

@@ -42,6 +42,17 @@ struct Flow<'c, 'a, S> {
     has_items: bool,
 }
 
+impl<S> Flow<'_, '_, S> {
+    /// Dropping the stream is no wait, so what nested calls have just reported stays as it is.
+    fn close(&mut self) {
+        let attempt = &mut self.call.attempt;
+        let before = attempt.context.feedback();
+        attempt.run_user_code(|| self.stream.set(None));
+        let feedback = &mut attempt.context.report().feedback;
+        *feedback = feedback.with(before);
+    }
+}
+
 impl<S> Drop for Flow<'_, '_, S> {
     fn drop(&mut self) {
         self.call.attempt.abandon(self.stream.as_mut());
@@ -67,7 +78,7 @@ impl<'a> Call<'a> {
             let mut flow =
                 Flow { call: self, stream: Box::pin(None), opened: None, has_items: false };
             let output = flow.run(source, flowing).await;
-            flow.call.attempt.run_user_code(|| flow.stream.set(None));
+            flow.close();
             let (opened, has_items) = (flow.opened, flow.has_items);
             drop(flow);
             if has_items {
@@ -104,8 +115,8 @@ impl<'a> Call<'a> {
             self.follow_caller();
             let started = self.attempt.started;
             self.attempt.move_limit(self.until(started));
-            // A peer that was sent the timeout as its deadline would end the whole stream then.
-            self.attempt.context.deadline = self.deadline;
+            // A peer that was sent the timeout, or the caller's deadline, would end the whole stream then.
+            self.attempt.context.deadline = self.setup.own_deadline();
             self.attempt.poll(future.as_mut(), self.expiry(started), &mut timer, cx)
         })
         .await

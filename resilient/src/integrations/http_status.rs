@@ -11,6 +11,9 @@ use crate::outcome::verdict::Verdict;
 /// The milliseconds are the more exact, so they win.
 const DELAYS_IN_MS: [&str; 2] = ["retry-after-ms", "x-ms-retry-after-ms"];
 
+/// A longer delay is a mistake, and is ignored.
+const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
+
 pub(super) fn verdict(status: StatusCode, headers: &HeaderMap) -> Verdict {
     let verdict = match status.as_u16() {
         ..400 => return Verdict::healthy(),
@@ -58,14 +61,16 @@ fn delay(headers: &HeaderMap) -> Option<Duration> {
         let now =
             headers::texts(headers, DATE.as_str()).find_map(date).unwrap_or_else(SystemTime::now);
         let read = |text| time(text, 1.0).or_else(|| date(text)?.duration_since(now).ok());
-        headers::texts(headers, RETRY_AFTER.as_str()).filter_map(read).max()
+        headers::texts(headers, RETRY_AFTER.as_str())
+            .filter_map(read)
+            .filter(|it| *it < CENTURY)
+            .max()
     })
 }
 
-/// A decimal number of units. One of a century or more is a mistake, and is ignored.
+/// A decimal number of units.
 fn time(text: &str, seconds_in_unit: f64) -> Option<Duration> {
-    const CENTURY: f64 = 100.0 * 365.0 * 86_400.0;
     let is_decimal = text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
     let seconds = text.parse::<f64>().ok().filter(|_| is_decimal)? * seconds_in_unit;
-    (seconds < CENTURY).then(|| Duration::from_secs_f64(seconds))
+    Duration::try_from_secs_f64(seconds).ok().filter(|time| *time < CENTURY)
 }

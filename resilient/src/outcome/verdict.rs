@@ -1,5 +1,6 @@
 //! What a result means.
 
+use std::fmt;
 use std::time::Duration;
 
 use crate::base::time::{Nanos, nanos};
@@ -192,3 +193,14 @@ impl PartialEq for Verdict {
 }
 
 impl Eq for Verdict {}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self.health {
+            Health::Healthy => "healthy",
+            Health::Failure | Health::RecordedFailure => "failure",
+            Health::Ignored if self.is_throttled() => "throttled",
+            Health::Ignored => "ignored",
+        })
+    }
+}

@@ -26,6 +26,11 @@ impl Blip {
         self.failures >= FAILURES_IN_A_ROW
     }
 
+    /// Whether the newest result was a success.
+    pub(super) fn is_over(&self) -> bool {
+        self.failures == 0
+    }
+
     /// Whether a success would change anything.
     pub(super) fn wants_successes(&self) -> bool {
         self.failures > 0 || self.waiting > 0

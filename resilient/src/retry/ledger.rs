@@ -279,10 +279,11 @@ impl Ledger {
             released.as_mut().enable();
             let turn = {
                 let mut account = self.account_at(now);
-                account
-                    .blip
-                    .take_turn(now)
-                    .or_else(|next| account.withdraw(claim).then_some(()).ok_or(next))
+                // Where answers are slow, releasing two for each would leave most of a batch to expire.
+                let is_last_chance = now >= until && account.blip.is_over();
+                account.blip.take_turn(now).or_else(|next| {
+                    (account.withdraw(claim) || is_last_chance).then_some(()).ok_or(next)
+                })
             };
             match turn {
                 Err(next) if now < until => {

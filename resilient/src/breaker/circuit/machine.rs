@@ -20,7 +20,7 @@ use crate::outcome::error::Refusal;
 const REFUSALS_FOR_A_PROBE: u32 = 4;
 const LONGEST_PROBE_GAP: Nanos = 5 * SECOND;
 /// A retry that is waiting asks again and again, so this many of its asks count as one refusal.
-const ASKS_PER_REFUSAL: u32 = 64;
+const ASKS_PER_REFUSAL: u32 = 24;
 /// So many timeouts in a row, over a whole window, open a breaker that has too few calls for `min_calls`.
 const TIMEOUTS_WHEN_HUNG: u64 = 5;
 

@@ -45,8 +45,10 @@ struct InForce {
     last_admission: Tick,
     rounds: u32,
     has_seen_timeouts: bool,
-    /// The answers in a second while the queue grew. It is used once, to skip the climb to a new pace's limit.
+    /// The answers in a second while the queue grew. It skips the climb to a new pace's limit, until the
+    /// dependency shows that it can no longer do so many.
     throughput: f64,
+    has_new_pace: bool,
     descent: Option<Descent>,
 }
 
@@ -143,6 +145,7 @@ impl Adaptive {
             rounds: 0,
             has_seen_timeouts: false,
             throughput,
+            has_new_pace: false,
             descent: None,
         });
         self.ramp = None;
@@ -262,12 +265,18 @@ impl Adaptive {
         };
 
         let seen = Pace { calm_mean: pace.calm_mean, ..Pace::of(round) };
-        it.descent = (scale < 0.8 && round.late_share <= 0.5)
+        if it.has_new_pace
+            && (round.late_share > 0.0 || it.descent.is_some_and(|it| it.is_cured(seen)))
+        {
+            it.throughput = 0.0;
+        }
+        it.descent = (scale < 0.97 && round.late_share <= 0.5)
             .then(|| Descent::after(it.descent, seen, load, scale));
         if let Some((descent, new)) =
             it.descent.and_then(|descent| Some((descent, descent.new_pace(load)?)))
         {
-            let as_at_onset = std::mem::take(&mut it.throughput) * new.target(self.time_limit);
+            let as_at_onset = it.throughput * new.target(self.time_limit);
+            it.has_new_pace = true;
             (limit, self.pace, it.descent) =
                 (as_at_onset.max(descent.load).max(2.0 * load), Some(new), None);
         }

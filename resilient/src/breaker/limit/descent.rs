@@ -32,6 +32,11 @@ impl Descent {
         }
     }
 
+    /// Whether less load has made the dependency quicker.
+    pub(super) fn is_cured(self, seen: Pace) -> bool {
+        seen.low < 0.85 * self.level.low
+    }
+
     /// The dependency's new pace, if less load has not made it quicker.
     pub(super) fn new_pace(self, load: f64) -> Option<Pace> {
         let cannot_go_lower = load < 2.5 && (self.level_rounds >= 3 || self.cuts >= 3);

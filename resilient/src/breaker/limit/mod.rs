@@ -176,7 +176,7 @@ impl Limiter {
         let queue = &mut scheduler.queue;
         let mut wakers: Vec<_> = std::iter::from_fn(|| queue.pass_over_sleeper(now)).collect();
         if !wakers.is_empty() {
-            wakers.push(queue.call_first(None, now));
+            wakers.push(queue.call_after_sleeper(now));
         }
         let result = act(scheduler);
         drop(locked);

@@ -9,10 +9,21 @@ use crate::outcome::priority::Priority;
 pub(super) struct Recent {
     pub(super) mean: Nanos,
     deviation: Nanos,
+    latest: Tick,
 }
 
+/// After this long with no answer, what the last ones took says nothing of the next.
+const FORGOTTEN_AFTER: Nanos = 60 * SECOND;
+
 impl Recent {
-    pub(super) fn add(&mut self, ran: Nanos) {
+    pub(super) fn forget_if_old(&mut self, now: Tick) {
+        if now.since(self.latest) > FORGOTTEN_AFTER.max(self.mean.saturating_mul(4)) {
+            *self = Self::default();
+        }
+    }
+
+    pub(super) fn add(&mut self, ran: Nanos, now: Tick) {
+        self.latest = now;
         let mean = if self.mean == 0 { ran } else { self.mean };
         self.deviation = self.deviation - self.deviation / 8 + ran.abs_diff(mean) / 8;
         self.mean = mean - mean / 8 + ran / 8;

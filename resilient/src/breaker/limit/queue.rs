@@ -107,6 +107,11 @@ impl Queue {
         entry.waker.take()
     }
 
+    /// Like `call_first`. One sleeper is seldom alone, as in a `buffered` stream, so the next gets less time.
+    pub(super) fn call_after_sleeper(&mut self, now: Tick) -> Option<Waker> {
+        self.call_first(None, Tick(now.0.saturating_sub(PATIENCE - PATIENCE / 50)))
+    }
+
     pub(super) fn call_all(&mut self) -> Vec<Waker> {
         self.entries.values_mut().filter_map(|entry| entry.waker.take()).collect()
     }

@@ -182,6 +182,7 @@ impl Scheduler {
     /// count toward it until they end.
     pub(super) fn advance(&mut self, uncounted: u64, now: Tick) -> Option<Shift> {
         self.next_look = now.after(LOOK_AGAIN);
+        self.recent.forget_if_old(now);
         let load = self.slots.load(uncounted);
         self.adaptive.as_mut()?.advance(load, now).inspect(|_| self.start_over(now))
     }
@@ -465,7 +466,7 @@ impl Scheduler {
             (_, false) => {}
         }
         if sample.reply == Reply::Answered {
-            self.recent.add(sample.ran);
+            self.recent.add(sample.ran, now);
             self.next_batch = now.after(BATCH);
         }
         let adaptive = self.adaptive.as_mut()?;

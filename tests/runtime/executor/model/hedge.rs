@@ -2,7 +2,7 @@
 
 use resilient::Classify;
 
-use super::{Answer, Dropped, Effect, Returned, World};
+use super::{Answer, Dropped, Effect, Returned, World, delay_of};
 use crate::prelude::*;
 
 /// With nothing nested, an attempt's whole future is known when it starts.
@@ -77,6 +77,7 @@ impl World<'_> {
             None if runner.ends < deadline => self.record(depth, Verdict::failure()),
             None => self.record_cut(depth, runner.ends - runner.started),
         }
+        self.layers[depth].come_back_at = runner.ends + runner.verdict().map_or(0, delay_of);
         if !runner.verdict().is_some_and(|it| it.is_not_applied()) {
             self.layers[depth].effect = Effect::OfFailure;
         }

@@ -27,6 +27,8 @@ struct LayerState {
     retries_paid: u32,
     failures_in_a_row: u32,
     is_open: bool,
+    /// When the peer told the other attempt of a hedged pair to come back.
+    come_back_at: u64,
     /// For the running call: the layers below that failed after retrying, in this attempt and before.
     spent_now: [bool; 3],
     spent_earlier: [bool; 3],
@@ -195,6 +197,7 @@ impl World<'_> {
             let was_hung = layer.was_hung(self.now - started);
             let state = &mut self.layers[depth];
             let nested_effect = std::mem::take(&mut state.nested_effect);
+            let told = std::mem::take(&mut state.come_back_at).saturating_sub(self.now);
             let result = body
                 .as_ref()
                 .ok()
@@ -257,7 +260,8 @@ impl World<'_> {
             if layer.persist && self.now - started > layer.max_backoff {
                 waits = 0;
             }
-            let delay = if is_free && layer.persist { LONGEST_DELAY } else { delay_of(verdict) };
+            let delay =
+                if is_free && layer.persist { LONGEST_DELAY } else { delay_of(verdict).max(told) };
             let wait = (layer.backoff << waits).min(layer.max_backoff).max(delay);
             let has_budget = !is_free && !layer.persist;
             let obstacle = if is_cut_short {

@@ -117,7 +117,7 @@ fn the_fleet_s_share_stands_until_the_rate_changes() {
 #[test]
 fn under_a_shared_rate_a_call_waits_if_the_whole_rate_would_serve_it_in_time() {
     let mut scheduler = scheduler(ten_a_second().shared(true));
-    assert_eq!(ask(&mut scheduler, CALL, 49), wait_ms(5_000));
+    assert_eq!(ask(&mut scheduler, CALL, 49), wait_ms(1_000), "when it looks for a sleeper");
     assert_eq!(
         ask(&mut scheduler, CALL, 50),
         Decision::Refused(Refusal::NoToken { wait: 20 * SECOND })

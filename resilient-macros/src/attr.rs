@@ -25,6 +25,7 @@ const SYNONYMS: &[(&str, Key)] = &[
     ("notify", Key::OnRetry),
     ("factor", Key::BackoffFactor),
     ("multiplier", Key::BackoffFactor),
+    ("weight", Key::Cost),
     ("forever", Key::Persist),
 ];
 
@@ -43,6 +44,8 @@ const BREAKER_SETTINGS: &[&str] = &[
     "adaptive",
     "max_rate",
     "burst",
+    "max_cost",
+    "learn_quota",
     "max_wait",
     "shared",
 ];

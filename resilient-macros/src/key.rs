@@ -71,6 +71,8 @@ keys! {
     OnRetry:     "on_retry",     Code,     "|cause, wait| ..",    Retries, Own;
     Hedge:       "hedge",        Hedge,    "\"50ms\"",            Nothing, Own;
     Priority:    "priority",     Priority, "Priority::Low",       Nothing, Plan;
+    Cost:        "cost",         Count,    "tokens",              Breaker, Plan;
+    Tenant:      "tenant",       Anything, "team",                Nothing, Plan;
     Breaker:     "breaker",      Name,     "\"orders\"",          Nothing, Own;
     KeyedBy:     "key",          Anything, "host",                Breaker, Own;
     Budget:      "budget",       Budget,   "\"orders\"",          SecondAttempt, Own;

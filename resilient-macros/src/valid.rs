@@ -20,7 +20,7 @@ use crate::value::Value;
 pub(crate) fn check(keys: &Keys, fallbacks: &[Fallback], function: &Function, errors: &mut Errors) {
     check_keys(keys, errors);
     let does_something = keys.repeat_the_body()
-        || keys.has_any(&[Key::Timeout, Key::Deadline, Key::Breaker, Key::Priority])
+        || keys.has_any(&[Key::Timeout, Key::Deadline, Key::Breaker, Key::Priority, Key::Tenant])
         || keys.is(Key::Idempotent, false);
     if errors.is_empty() && !does_something && fallbacks.is_empty() {
         let message = "`#[resilient]` has nothing to do; add a key, as in `#[resilient(timeout = \"1s\", retries = 3, breaker = \"orders\")]`";

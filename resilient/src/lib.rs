@@ -35,7 +35,7 @@
 //! | keep a write from being repeated | [`write()`], [`idempotent`](macro@resilient#idempotent) |
 //! | say which errors count | [`Classify`], [`Verdict`], [`recognize()`] |
 //! | tune or override a breaker | [`breaker()`], [`BreakerConfig`] |
-//! | keep to a quota, or say which calls go first | [`BreakerConfig::max_rate`], [`Priority`] |
+//! | keep to a quota, or say which calls go first | [`BreakerConfig::max_rate`], [`BreakerConfig::max_cost`], [`Priority`] |
 //! | cap retries | [`budget()`], [`BudgetConfig`] |
 //! | set or read the time left | [`deadline`] |
 //! | learn the attempt's number, or get an idempotency key | [`attempt()`] |
@@ -107,6 +107,7 @@ pub use call::choice::AsBreaker;
 pub use config::Config;
 pub use context::attempt::{Attempt, attempt};
 pub use context::deadline;
+pub use context::usage::spent;
 pub use context::write::write;
 pub use fallback::report::{Report, report};
 #[cfg(feature = "stale")]

@@ -149,6 +149,13 @@ impl Policy {
         retry_nested(retry: bool);
         /// Who goes first under a breaker's limits. By default it is the caller's, or else `Normal`.
         priority(priority: Priority);
+        /// What each attempt reserves of the breaker's [`max_cost`](crate::BreakerConfig::max_cost). Default 1.
+        cost(cost: u64);
+    }
+
+    /// Who the call is for. Under a limit, tenants take turns. By default it is the caller's.
+    pub fn tenant(self, tenant: impl std::fmt::Display) -> Self {
+        Self { plan: self.plan.tenant(&tenant), ..self }
     }
 
     /// Its name in logs, errors, the snapshot and the metrics, and under `[policies]` in a file.

@@ -14,11 +14,11 @@ impl Expansion<'_> {
         let planned = keys.given.iter().filter(|given| given.key.spec().route == Route::Plan);
         let plan = planned.map(|given| {
             let (method, value) = (format_ident!("{}", given.key.name()), &given.value);
-            // So that a whole number will do.
-            if given.key == Key::BackoffFactor {
-                quote!(.#method(::core::convert::Into::into(#value)))
-            } else {
-                quote!(.#method(#value))
+            match given.key {
+                // So that a whole number will do.
+                Key::BackoffFactor => quote!(.#method(::core::convert::Into::into(#value))),
+                Key::Tenant => quote!(.#method(&(#value))),
+                _ => quote!(.#method(#value)),
             }
         });
         let implied = [

@@ -1,6 +1,7 @@
 //! Tools that know nothing of this product.
 
 pub(crate) mod counters;
+pub(crate) mod generations;
 pub(crate) mod guard;
 #[cfg(all(test, resilient_loom))]
 pub(crate) mod races;

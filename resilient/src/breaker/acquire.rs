@@ -17,6 +17,7 @@ use crate::base::timer::Timer;
 use crate::context;
 use crate::context::feedback::Feedback;
 use crate::context::parent::{self, Parent};
+use crate::outcome::caller::{Caller, Tenant};
 use crate::outcome::error::{Error, Refusal, Stop};
 use crate::outcome::priority::Priority;
 
@@ -24,6 +25,8 @@ use crate::outcome::priority::Priority;
 pub(crate) struct Request {
     pub(crate) purpose: Purpose,
     pub(crate) priority: Priority,
+    pub(crate) tenant: Tenant,
+    pub(crate) cost: u64,
     /// It waits no longer than this, and the attempt ends by then.
     pub(crate) deadline: Tick,
     /// The attempt's own limit: its `timeout`, or else its call's `deadline`.
@@ -96,9 +99,12 @@ impl Breaker {
     #[track_caller]
     pub fn try_acquire(&self) -> Result<Permit, Error> {
         self.check_spelling(Location::caller());
+        let Caller { priority, tenant } = context::inherited().1;
         let request = Request {
             purpose: Purpose::Immediate,
-            priority: context::inherited().1,
+            priority,
+            tenant,
+            cost: 1,
             deadline: Tick::NEVER,
             limit: Limit::NONE,
             is_patient: false,

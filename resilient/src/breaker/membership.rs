@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Breaker;
+pub(crate) use super::limit::scheduler::Arrivals;
 use crate::base::time::Tick;
 use crate::breaker::settings::Settings;
 use crate::breaker::state::{Mode, Reason, State};
@@ -20,7 +21,7 @@ pub(crate) struct Reading {
     pub(crate) failures_in_a_row: u64,
     pub(crate) injected_at: Option<Tick>,
     /// Since the start.
-    pub(crate) arrivals: u64,
+    pub(crate) arrivals: Arrivals,
     pub(crate) waiting: u64,
 }
 

@@ -187,6 +187,10 @@ impl Breaker {
         }
     }
 
+    pub(crate) fn has_quota(&self) -> bool {
+        self.0.limiter.has_quota()
+    }
+
     /// For a breaker that is open.
     pub(crate) fn open_until(&self, now: Tick) -> Tick {
         self.look(now, Machine::open_until).unwrap_or(Tick::NEVER)

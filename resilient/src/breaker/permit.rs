@@ -14,9 +14,10 @@ use super::limit::slots::Slot;
 use crate::base::guard::OnDrop;
 use crate::base::time::{Limit, MILLISECOND, Nanos, Tick};
 use crate::context::parent::Parent;
+use crate::context::usage::Usage;
 use crate::outcome::attempt::AttemptOutcome;
 use crate::outcome::priority::Priority;
-use crate::outcome::verdict::{Health, Verdict};
+use crate::outcome::verdict::Verdict;
 
 /// Permission for one attempt, from [`Breaker::try_acquire`].
 ///
@@ -29,7 +30,7 @@ impl Permit {
     /// Ends the attempt. Its latency is the time since the permit was acquired.
     pub fn record(mut self, verdict: Verdict) {
         let now = Tick::now();
-        self.0.obey_delay(verdict, now);
+        self.0.note_verdict(verdict, now);
         self.0.record(verdict.health.into(), now);
     }
 }
@@ -52,6 +53,8 @@ pub(crate) struct RawPermit<'a> {
     slot: Option<Slot>,
     /// Whether that slot is an open stream's, whose latency says nothing more.
     is_kept: bool,
+    /// Whether its verdict says that it took nothing from the peer's quota.
+    is_unspent: bool,
     stage: Stage,
     started: Tick,
     /// When the attempt has to end. Its call says so as it begins.
@@ -91,6 +94,7 @@ impl<'a> RawPermit<'a> {
             pass,
             slot,
             is_kept: false,
+            is_unspent: false,
             stage: Stage::Running,
             started: now,
             until: request.deadline,
@@ -139,6 +143,7 @@ impl<'a> RawPermit<'a> {
             shared: self.shared.take(),
             pass: self.pass,
             is_kept: self.is_kept,
+            is_unspent: self.is_unspent,
             slot: self.slot,
             started: self.started,
             until: self.until,
@@ -160,14 +165,12 @@ impl<'a> RawPermit<'a> {
         self.slot.is_some()
     }
 
-    /// Under `max_rate`, a peer's request to slow down applies to every caller.
-    pub(crate) fn obey_delay(&self, verdict: Verdict, now: Tick) {
-        let limiter = &self.breaker.0.limiter;
-        if verdict.health == Health::Ignored
-            && verdict.delay().is_some()
-            && limiter.wants_arrival(Tick(0))
-        {
-            limiter.pause(verdict.not_before, now);
+    /// Call it before `record`. Under a quota, a throttle applies to every caller.
+    pub(crate) fn note_verdict(&mut self, verdict: Verdict, now: Tick) {
+        // A stream that has given items has been served, whatever ends it.
+        self.is_unspent = (verdict.not_applied || verdict.is_throttled()) && !self.is_kept;
+        if let Some(slot) = self.slot.filter(|_| verdict.is_throttled()) {
+            self.breaker.0.limiter.note_throttle(slot, verdict.delay_nanos(), now);
         }
     }
 
@@ -298,7 +301,12 @@ impl<'a> RawPermit<'a> {
             return;
         }
         let sample = self.sample(outcome, now).filter(|_| !self.is_kept);
+        let mut usage =
+            self.shared.as_ref().map_or_else(Usage::default, |it| it.update_usage(std::mem::take));
+        usage.spent = usage.spent.or(self.is_unspent.then_some(0));
         let departure = Departure {
+            usage,
+            has_succeeded: outcome == AttemptOutcome::Succeeded,
             slot: self.slot,
             priority: self.priority,
             as_lender: shared.map(Parent::id),

@@ -80,8 +80,9 @@ impl Call<'_> {
             backoff.await;
             return true;
         };
+        let (claim, tenant) = (self.claim(Tick::now()), self.attempt.context.caller().tenant);
         let has_turn =
-            budget.ledger().wait_for_turn(self.claim(Tick::now()), backoff, self.waits_until).await;
+            budget.ledger().wait_for_turn(claim, tenant, backoff, self.waits_until).await;
         self.hold = Hold::Waiting { cost, is_paid: true };
         if !has_turn {
             self.end(halted(self.outcome, Halt::Budget, self.cost_so_far));

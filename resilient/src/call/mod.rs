@@ -96,10 +96,10 @@ pub struct Call<'a> {
 impl<'a> Call<'a> {
     #[inline(always)] // Built in place, and not copied into the future.
     pub fn new(setup: &'a Setup<'a>) -> Self {
-        let (callers, priority) = context::inherited();
+        let (callers, inherited) = context::inherited();
         let (own, scope) =
             (setup.own_deadline(), Scope::Attempt(setup.plan.visibility_of_writes()));
-        let context = Context::new(scope, Tick::NEVER, setup.plan.priority.unwrap_or(priority));
+        let context = Context::new(scope, Tick::NEVER, setup.plan.caller(inherited));
         Self {
             setup,
             breaker: setup.breaker.as_deref(),

@@ -13,6 +13,7 @@ use crate::breaker::Breaker;
 use crate::breaker::acquire::{Acquire, Purpose, Queued, Request};
 use crate::breaker::permit::RawPermit;
 use crate::outcome::call::CallOutcome;
+use crate::outcome::caller::Caller;
 use crate::outcome::error::{Refusal, Stop};
 use crate::retry::decision::Halt;
 
@@ -118,9 +119,12 @@ impl<'a> Call<'a> {
 
     #[inline]
     pub(super) fn request(&self, purpose: Purpose) -> Request {
+        let Caller { priority, tenant } = self.attempt.context.caller();
         Request {
             purpose,
-            priority: self.attempt.context.priority,
+            priority,
+            tenant,
+            cost: self.setup.plan.cost,
             deadline: self.deadline,
             limit: self.setup.plan.own_limit(),
             is_patient: false,

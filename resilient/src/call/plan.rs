@@ -1,9 +1,11 @@
 //! The settings of one call, as the attribute and `Policy` both build them.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use crate::base::time::{Limit, nanos};
 use crate::context::writes::Visibility;
+use crate::outcome::caller::{Caller, Tenant};
 use crate::outcome::priority::Priority;
 use crate::registry::tuning::Tuning;
 use crate::retry::decision::Retries;
@@ -14,7 +16,9 @@ pub struct Plan {
     pub(crate) timeout: Limit,
     pub(crate) deadline: Limit,
     pub(crate) retries: Retries,
-    pub(crate) priority: Option<Priority>,
+    pub(crate) cost: u64,
+    priority: Option<Priority>,
+    tenant: Tenant,
     is_hedged: bool,
     pub(crate) falls_back_on_deadline: bool,
 }
@@ -41,7 +45,9 @@ impl Plan {
         timeout: Limit::NONE,
         deadline: Limit::NONE,
         retries: Retries::NONE,
+        cost: 1,
         priority: None,
+        tenant: Tenant::NONE,
         is_hedged: false,
         falls_back_on_deadline: false,
     };
@@ -107,6 +113,18 @@ impl Plan {
     }
 
     #[inline]
+    pub fn cost(mut self, cost: u64) -> Self {
+        self.cost = cost;
+        self
+    }
+
+    #[inline]
+    pub fn tenant(mut self, name: &(impl Display + ?Sized)) -> Self {
+        self.tenant = Tenant::of(name);
+        self
+    }
+
+    #[inline]
     pub fn backoff_factor(mut self, factor: f64) -> Self {
         if !factor.is_nan() {
             self.retries.backoff.factor = (factor.clamp(1.0, 10.0) * 1_000.0).round() as u16;
@@ -154,6 +172,14 @@ impl Plan {
             jitter
         );
         self
+    }
+
+    #[inline]
+    pub(crate) fn caller(&self, inherited: Caller) -> Caller {
+        Caller {
+            priority: self.priority.unwrap_or(inherited.priority),
+            tenant: self.tenant.or(inherited.tenant),
+        }
     }
 
     #[inline]

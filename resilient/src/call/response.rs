@@ -52,7 +52,7 @@ impl ResponsePermit {
     pub(crate) fn end(&mut self, verdict: Verdict) {
         if let Some(mut permit) = self.permit.take() {
             let now = Tick::now();
-            permit.obey_delay(verdict, now);
+            permit.note_verdict(verdict, now);
             permit.record(judge(Seen::Error(verdict), self.limit, self.started, now).attempt, now);
         }
     }

@@ -7,6 +7,7 @@ use super::hold::Hold;
 use super::writes::HeldBack;
 use super::{Call, Output, log};
 use crate::base::time::{MILLISECOND, Nanos, SECOND, Tick};
+use crate::breaker::Breaker;
 use crate::breaker::stats::meter::Event;
 use crate::context::feedback::{Effect, When};
 use crate::context::{history, parent};
@@ -35,9 +36,11 @@ impl Call<'_> {
             && self.setup.budget().is_some_and(|budget| budget.ledger().note_failure());
         let (next, if_closed) =
             (decide(situation), decide(Situation { breaker_open: false, ..situation }));
+        let is_paced =
+            judgement.verdict.is_throttled() && self.breaker.is_some_and(Breaker::has_quota);
         self.start_patience(now);
         let next = match (next, if_closed) {
-            (Next::Retry(wait, Cost::Paid), _) if !self.pay_for_retry(now) => {
+            (Next::Retry(wait, Cost::Paid), _) if !is_paced && !self.pay_for_retry(now) => {
                 // A stream that is denied its reopening would end for good.
                 if (is_everything_failing || self.attempt.keeps_slot)
                     && self.try_hold(wait, Cost::Paid, now)
@@ -98,7 +101,8 @@ impl Call<'_> {
     }
 
     pub(super) fn pay(&self, claim: Claim, now: Tick) -> bool {
-        self.setup.budget().is_none_or(|budget| budget.ledger().try_withdraw(claim, now))
+        let tenant = self.attempt.context.caller().tenant;
+        self.setup.budget().is_none_or(|budget| budget.ledger().try_withdraw(claim, tenant, now))
     }
 
     pub(super) fn count_retry(&mut self, wait: Nanos, cost: Cost, now: Tick) {
@@ -128,6 +132,9 @@ impl Call<'_> {
         if !self.setup.plan.retries.persist {
             let Refusal::Open { cooldown_left } = refusal else { return false };
             return self.wait_for_breaker(cooldown_left, now);
+        }
+        if let Refusal::TooCostly { .. } = refusal {
+            return false;
         }
         // Should `retry_until` end the wait, an attempt's result is worth more than this.
         if self.retried == 0 {

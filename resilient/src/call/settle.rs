@@ -122,7 +122,10 @@ impl Call<'_> {
             _ => (seen, Tick::now()),
         };
         let mut judgement = judge(seen, limit, started, now);
-        self.attempt.permit.iter().for_each(|permit| permit.obey_delay(judgement.verdict, now));
+        self.attempt
+            .permit
+            .iter_mut()
+            .for_each(|permit| permit.note_verdict(judgement.verdict, now));
         let (come_back_at, peer_gave_up) = std::mem::take(&mut self.told);
         if judgement.verdict.asks_for_retry() {
             judgement.verdict.not_before =

@@ -91,6 +91,9 @@ fn read_settings(mut table: Table) -> Read<BreakerConfig> {
             Method::Rate(set) => {
                 table.set(key, Value::quota, config, |it, (n, per)| set(it, n, per))?
             }
+            Method::Cost(set) => {
+                table.set(key, Value::quota, config, |it, (n, per)| set(it, n, per))?
+            }
             Method::Slow(set) => {
                 let slow = table.take(key).map(read_slow_calls).transpose();
                 if let Some((over, rate)) = slow.map_err(|problem| format!("`{key}`: {problem}"))? {

@@ -99,7 +99,7 @@ impl Value {
     }
 
     /// So many in so long, as in "50/s" or "10/250ms".
-    pub(super) fn quota(&self) -> Result<(u32, Duration), &'static str> {
+    pub(super) fn quota<N: std::str::FromStr>(&self) -> Result<(N, Duration), &'static str> {
         const FIX: &str = "write a whole number, a slash and a time of at most a day, such as \"50/s\" or \"10/250ms\"";
         let (count, per) = self.text().split_once('/').ok_or(FIX)?;
         let one = if per.trim().starts_with(char::is_alphabetic) { "1" } else { "" };
@@ -138,7 +138,8 @@ fn advice(unknown: &str, value: &Value, known: &[&'static str]) -> String {
         ("ratio" | "reserve", None, _) => format!("`{unknown}` belongs to a name under `budgets`"),
         ("mode", ..) => "`mode` belongs to a name under `breakers`".into(),
         (
-            "idempotent" | "persist" | "retry_nested" | "breaker" | "budget" | "priority",
+            "idempotent" | "persist" | "retry_nested" | "breaker" | "budget" | "priority" | "cost"
+            | "tenant",
             None,
             _,
         ) => {

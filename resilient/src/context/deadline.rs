@@ -53,7 +53,7 @@ pub fn remaining() -> Option<Duration> {
 
 /// Carries the current call's context into a future that will run elsewhere, as with `tokio::spawn`.
 ///
-/// The deadline, the priority and the breaker's slot go down to the calls in it, and their
+/// The deadline, the priority, the tenant and the breaker's slot go down to the calls in it, and their
 /// [writes](macro@crate::resilient#idempotent) come back up. The future is not dropped at the deadline,
 /// but the calls in it obey it.
 ///
@@ -70,10 +70,11 @@ pub fn remaining() -> Option<Duration> {
 /// }
 /// ```
 pub fn inherit<F: Future>(future: F) -> impl Future<Output = F::Output> {
-    let (mut context, (deadline, priority)) = (Context::observer(), super::inherited());
+    let (mut context, (deadline, caller)) = (Context::observer(), super::inherited());
     let details = context.details();
     (details.parents, details.listeners) = (parent::all(), Listeners::here());
-    (details.history, context.priority) = (History::inherited(), priority);
+    details.history = History::inherited();
+    context.set_caller(caller);
     Carry { future: Some(future), deadline: Some(deadline), context }
 }
 
@@ -118,7 +119,7 @@ impl<F> Carry<F> {
         let (shown, this) = (self.shown(), self.project());
         this.context.deadline = shown;
         if this.context.scope == Scope::Transparent {
-            this.context.priority = super::inherited().1;
+            this.context.set_caller(super::inherited().1);
         }
         this.context.enter(|| code(this.future))
     }

@@ -77,7 +77,7 @@ impl Context {
 
     /// The context of an attempt that runs beside this one.
     pub(crate) fn for_hedge(&mut self) -> Self {
-        let mut hedge = Self::new(self.scope, self.deadline, self.priority);
+        let mut hedge = Self::new(self.scope, self.deadline, self.caller());
         let history = &mut self.details().history;
         history.identity.call_id.get_or_insert_with(new_call_id);
         hedge.details().history = history.clone();

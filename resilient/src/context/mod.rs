@@ -12,6 +12,7 @@ pub(crate) mod parent;
 pub(crate) mod report;
 mod spawned;
 mod stack;
+pub(crate) mod usage;
 pub(crate) mod write;
 pub(crate) mod writes;
 
@@ -29,6 +30,7 @@ use self::writes::Visibility;
 use crate::base::guard::OnDrop;
 use crate::base::time::Tick;
 use crate::base::timer::Timer;
+use crate::outcome::caller::{Caller, Tenant};
 use crate::outcome::priority::Priority;
 
 const MAX_SPARES: usize = 256;
@@ -39,7 +41,9 @@ pub(crate) struct Context {
     details: Pooled,
     /// The id of the breaker whose permit the attempt holds, or zero.
     pub(crate) breaker: u64,
-    pub(crate) priority: Priority,
+    // Apart, since a `Caller` would leave no room for `scope` in its padding.
+    priority: Priority,
+    tenant: Tenant,
     scope: Scope,
 }
 
@@ -144,11 +148,11 @@ fn with_details<R>(wanted: fn(Scope) -> bool, act: impl FnOnce(&mut Details) -> 
     })
 }
 
-/// The deadline and the priority that a call made here inherits.
+/// What a call made here inherits.
 #[inline]
-pub(crate) fn inherited() -> (Tick, Priority) {
-    let of = |context: &Context| (context.deadline, context.priority);
-    with_thread(|thread| thread.stack.last().map_or((Tick::NEVER, Priority::Normal), of))
+pub(crate) fn inherited() -> (Tick, Caller) {
+    let of = |context: &Context| (context.deadline, context.caller());
+    with_thread(|thread| thread.stack.last().map_or((Tick::NEVER, Caller::default()), of))
 }
 
 #[inline]
@@ -169,17 +173,29 @@ pub(crate) fn with_deadline<R>(deadline: Tick, code: impl FnOnce() -> R) -> R {
 
 impl Context {
     #[inline]
-    pub(crate) fn new(scope: Scope, deadline: Tick, priority: Priority) -> Self {
-        Self { deadline, priority, scope, breaker: 0, details: Pooled(None) }
+    pub(crate) fn new(scope: Scope, deadline: Tick, Caller { priority, tenant }: Caller) -> Self {
+        Self { deadline, priority, tenant, scope, breaker: 0, details: Pooled(None) }
+    }
+
+    #[inline]
+    pub(crate) fn caller(&self) -> Caller {
+        Caller { priority: self.priority, tenant: self.tenant }
+    }
+
+    #[inline]
+    fn set_caller(&mut self, caller: Caller) {
+        (self.priority, self.tenant) = (caller.priority, caller.tenant);
     }
 
     pub(crate) fn observer() -> Self {
-        Self::new(Scope::Observer, Tick::NEVER, Priority::Normal)
+        Self::new(Scope::Observer, Tick::NEVER, Caller::default())
     }
 
-    /// Like `enter`, for an observer, which passes its caller's deadline and priority on.
+    /// Like `enter`, for an observer, which passes on all that it inherits.
     pub(crate) fn observe<R>(&mut self, code: impl FnOnce() -> R) -> R {
-        (self.deadline, self.priority) = inherited();
+        let (deadline, caller) = inherited();
+        self.deadline = deadline;
+        self.set_caller(caller);
         self.enter(code)
     }
 

@@ -1,9 +1,10 @@
 //! An attempt's permit, as the calls nested in it on the same breaker see it.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, Mutex, PoisonError};
 
+use super::usage::Usage;
 use super::{Context, Spares, Thread, with_thread};
 
 #[derive(Debug, Default)]
@@ -18,6 +19,7 @@ pub(crate) struct Parent {
     has_nested_result: AtomicBool,
     /// The nested attempts that were counted as failures, and not retried.
     nested_failures: AtomicU32,
+    usage: Mutex<Usage>,
 }
 
 impl Parent {
@@ -33,6 +35,10 @@ impl Parent {
 
     pub(crate) fn end(&self) {
         self.has_ended.store(true, Relaxed);
+    }
+
+    pub(crate) fn update_usage<R>(&self, update: impl FnOnce(&mut Usage) -> R) -> R {
+        update(&mut self.usage.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     pub(crate) fn note_wait(&self) {
@@ -77,6 +83,16 @@ fn find(Thread { stack, spares, .. }: &mut Thread, breaker: u64) -> Option<Arc<P
             context.share_permit(None, spares);
         }
         context.parents().iter().find(|parent| parent.breaker == breaker).cloned()
+    })
+}
+
+/// The permit of the nearest enclosing attempt that has one.
+pub(super) fn nearest() -> Option<Arc<Parent>> {
+    with_thread(|Thread { stack, spares, .. }| {
+        stack.iter_mut().rev().find_map(|context| {
+            context.share_permit(None, spares);
+            context.shared_permit()
+        })
     })
 }
 

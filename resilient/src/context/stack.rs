@@ -32,7 +32,8 @@ impl Stack {
     pub(super) fn push(&mut self, context: &mut Context) {
         let entry = &mut self.entries[self.depth];
         (entry.deadline, entry.breaker) = (context.deadline, context.breaker);
-        (entry.priority, entry.scope) = (context.priority, context.scope);
+        (entry.priority, entry.tenant, entry.scope) =
+            (context.priority, context.tenant, context.scope);
         std::mem::swap(&mut entry.details, &mut context.details);
         self.depth += 1;
     }

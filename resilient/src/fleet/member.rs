@@ -9,6 +9,7 @@ use super::share::{Census, Demands, demand, share};
 use super::store::{Answer, Attendance};
 use crate::base::time::{MILLISECOND, Nanos, Tick, nanos};
 use crate::breaker::Breaker;
+use crate::breaker::membership::Arrivals;
 use crate::breaker::state::Mode;
 use crate::registry::Registry;
 
@@ -21,7 +22,9 @@ const MOST_OVERRIDES: usize = 1_000;
 struct Part {
     breaker: Breaker,
     opening: Opening,
-    arrivals: u64,
+    arrivals: Arrivals,
+    /// Of the calls in the last round that had any.
+    usual_cost: u64,
     /// In the report that is on its way, and in the last one that was counted.
     asking: Option<u64>,
     asked: Option<u64>,
@@ -70,15 +73,24 @@ impl Member {
                 breaker,
                 opening: Opening::default(),
                 arrivals: reading.arrivals,
+                usual_cost: 1,
                 asking: None,
                 asked: None,
             };
             let part = self.parts.entry(name.clone()).or_insert_with(new);
-            let arrived =
-                reading.arrivals - std::mem::replace(&mut part.arrivals, reading.arrivals);
-            part.asking = reading.settings.max_rate.map(|(turns, per)| {
-                demand(arrived, elapsed, reading.waiting, f64::from(turns) / per.as_secs_f64())
+            let before = std::mem::replace(&mut part.arrivals, reading.arrivals);
+            let calls = reading.arrivals.calls - before.calls;
+            let cost = reading.arrivals.cost.wrapping_sub(before.cost);
+            part.usual_cost = cost.checked_div(calls).unwrap_or(part.usual_cost);
+            let of_rate = reading.settings.max_rate.map(|(turns, per)| {
+                demand(calls, elapsed, reading.waiting, f64::from(turns) / per.as_secs_f64())
             });
+            let of_cost = reading.settings.max_cost.map(|(whole, per)| {
+                let waiting = reading.waiting.saturating_mul(part.usual_cost);
+                demand(cost, elapsed, waiting, whole as f64 / per.as_secs_f64())
+            });
+            // One share serves both quotas, which is all that the format has room for.
+            part.asking = of_rate.max(of_cost);
             let vote = part.opening.vote(&reading, now);
             let additions = [
                 (Sum::Demand, part.asking),

@@ -109,7 +109,7 @@ mod tests {
             failed: 0,
             failures_in_a_row: 0,
             injected_at: None,
-            arrivals: 0,
+            arrivals: Default::default(),
             waiting: 0,
         }
     }

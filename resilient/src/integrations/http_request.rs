@@ -8,11 +8,11 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use once_cell::sync::Lazy;
 
 use super::headers::{self, SHOULD_RETRY};
-use super::http_status;
+use super::{http_quota, http_status};
 use crate::context::feedback::{Feedback, When};
 use crate::context::keys::{KeyedRequest, Precedent};
 use crate::context::writes::{Failure, Kind, Write};
-use crate::context::{history, report};
+use crate::context::{history, report, usage};
 use crate::outcome::verdict::Verdict;
 
 static HASHER: Lazy<RandomState> = Lazy::new(RandomState::new);
@@ -89,6 +89,7 @@ impl Sending {
         url: &str,
         headers: &HeaderMap,
     ) -> Verdict {
+        usage::note_remaining(http_quota::remaining(headers));
         if verdict.peer_gave_up {
             // The verdict says so too, but the caller may wrap the error in one that hides its verdict.
             Feedback { gave_up: When::JustNow, ..Feedback::default() }.send();

@@ -56,16 +56,22 @@ fn has_no_quota_left(headers: &HeaderMap) -> bool {
 fn delay(headers: &HeaderMap) -> Option<Duration> {
     let in_ms = DELAYS_IN_MS.into_iter().flat_map(|name| headers::texts(headers, name));
     in_ms.filter_map(|text| time(text, 0.001)).max().or_else(|| {
-        let date = |text| httpdate::parse_http_date(text).ok();
-        // A date is on the server's clock, which may be far from ours.
-        let now =
-            headers::texts(headers, DATE.as_str()).find_map(date).unwrap_or_else(SystemTime::now);
+        let now = servers_time(headers);
         let read = |text| time(text, 1.0).or_else(|| date(text)?.duration_since(now).ok());
         headers::texts(headers, RETRY_AFTER.as_str())
             .filter_map(read)
             .filter(|it| *it < CENTURY)
             .max()
     })
+}
+
+fn date(text: &str) -> Option<SystemTime> {
+    httpdate::parse_http_date(text).ok()
+}
+
+/// A date in a response is on the server's clock, which may be far from ours.
+pub(super) fn servers_time(headers: &HeaderMap) -> SystemTime {
+    headers::texts(headers, DATE.as_str()).find_map(date).unwrap_or_else(SystemTime::now)
 }
 
 /// A decimal number of units.

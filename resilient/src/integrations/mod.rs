@@ -18,6 +18,8 @@ mod handler;
 ))]
 mod headers;
 #[cfg(any(feature = "reqwest-0_12", feature = "reqwest-0_13"))]
+mod http_quota;
+#[cfg(any(feature = "reqwest-0_12", feature = "reqwest-0_13"))]
 mod http_request;
 #[cfg(any(feature = "reqwest-0_12", feature = "reqwest-0_13"))]
 mod http_status;

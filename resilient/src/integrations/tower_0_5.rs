@@ -17,7 +17,7 @@ use std::task::{Context, Poll};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use self::sealed::{Idempotence, Judge, Keying};
+use self::sealed::{Idempotence, Judge, Keying, Reads};
 use crate::call::Call;
 use crate::call::keep::KeepAll;
 use crate::call::setup::Setup;
@@ -35,11 +35,13 @@ use crate::policy::Policy;
 /// Every request is taken for a write, unless [`idempotent`](Self::idempotent) says otherwise.
 #[derive(Clone)]
 #[must_use]
-pub struct PolicyLayer<C = ByError, K = NoKey, I = AllWrites> {
+pub struct PolicyLayer<C = ByError, K = NoKey, I = AllWrites, X = ()> {
     policy: Policy,
     classify: C,
     key: K,
     idempotent: I,
+    /// What else it reads from a request.
+    reads: X,
 }
 
 /// Without [`classify`](PolicyLayer::classify), a response is healthy and an error is asked for its
@@ -58,53 +60,74 @@ pub struct NoKey;
 #[non_exhaustive]
 pub struct AllWrites;
 
+/// What [`cost`](PolicyLayer::cost) was given.
+#[derive(Clone, Copy, Debug)]
+pub struct CostBy<F, X>(F, X);
+
+/// What [`tenant`](PolicyLayer::tenant) was given.
+#[derive(Clone, Copy, Debug)]
+pub struct TenantBy<F, X>(F, X);
+
 impl PolicyLayer {
     /// The inner service's error must be [`Classify`], unless you add [`classify`](Self::classify).
     pub fn new(policy: Policy) -> Self {
-        Self { policy, classify: ByError, key: NoKey, idempotent: AllWrites }
+        Self { policy, classify: ByError, key: NoKey, idempotent: AllWrites, reads: () }
     }
 }
 
-impl<C, K, I> PolicyLayer<C, K, I> {
+impl<C, K, I, X> PolicyLayer<C, K, I, X> {
     /// Judges each result. If the last response is unhealthy, the caller still gets it.
-    pub fn classify<F, T, E>(self, classify: F) -> PolicyLayer<F, K, I>
+    pub fn classify<F, T, E>(self, classify: F) -> PolicyLayer<F, K, I, X>
     where
         F: Fn(&Result<T, E>) -> Verdict,
     {
-        PolicyLayer { policy: self.policy, classify, key: self.key, idempotent: self.idempotent }
+        let Self { policy, key, idempotent, reads, .. } = self;
+        PolicyLayer { policy, classify, key, idempotent, reads }
     }
 
-    /// Gives each host, shard or tenant a [keyed breaker](crate::Breaker::for_key) of its own.
-    pub fn key<F, R, Key: Display>(self, key: F) -> PolicyLayer<C, F, I>
+    /// Gives each host or shard a [keyed breaker](crate::Breaker::for_key) of its own.
+    pub fn key<F, R, Key: Display>(self, key: F) -> PolicyLayer<C, F, I, X>
     where
         F: Fn(&R) -> Key,
     {
-        PolicyLayer {
-            policy: self.policy,
-            classify: self.classify,
-            key,
-            idempotent: self.idempotent,
-        }
+        let Self { policy, classify, idempotent, reads, .. } = self;
+        PolicyLayer { policy, classify, key, idempotent, reads }
     }
 
     /// Says which requests are safe to repeat or hedge. Any other is retried only if it was
     /// [not applied](Verdict::not_applied), by this layer or by a function above it.
-    pub fn idempotent<F, R>(self, idempotent: F) -> PolicyLayer<C, K, F>
+    pub fn idempotent<F, R>(self, idempotent: F) -> PolicyLayer<C, K, F, X>
     where
         F: Fn(&R) -> bool,
     {
-        PolicyLayer { policy: self.policy, classify: self.classify, key: self.key, idempotent }
+        let Self { policy, classify, key, reads, .. } = self;
+        PolicyLayer { policy, classify, key, idempotent, reads }
+    }
+
+    /// Gives each request its [cost](crate::BreakerConfig::max_cost), in place of the policy's.
+    pub fn cost<F: Fn(&R) -> u64, R>(self, cost: F) -> PolicyLayer<C, K, I, CostBy<F, X>> {
+        let Self { policy, classify, key, idempotent, reads } = self;
+        PolicyLayer { policy, classify, key, idempotent, reads: CostBy(cost, reads) }
+    }
+
+    /// Gives each request its [tenant](Policy::tenant), in place of the policy's.
+    pub fn tenant<F: Fn(&R) -> T, R, T: Display>(
+        self,
+        tenant: F,
+    ) -> PolicyLayer<C, K, I, TenantBy<F, X>> {
+        let Self { policy, classify, key, idempotent, reads } = self;
+        PolicyLayer { policy, classify, key, idempotent, reads: TenantBy(tenant, reads) }
     }
 }
 
-impl<C, K, I> fmt::Debug for PolicyLayer<C, K, I> {
+impl<C, K, I, X> fmt::Debug for PolicyLayer<C, K, I, X> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("PolicyLayer").field("policy", &self.policy).finish_non_exhaustive()
     }
 }
 
-impl<S, C: Clone, K: Clone, I: Clone> Layer<S> for PolicyLayer<C, K, I> {
-    type Service = PolicyService<S, C, K, I>;
+impl<S, C: Clone, K: Clone, I: Clone, X: Clone> Layer<S> for PolicyLayer<C, K, I, X> {
+    type Service = PolicyService<S, C, K, I, X>;
 
     fn layer(&self, inner: S) -> Self::Service {
         PolicyService { inner, layer: Arc::new(self.clone()) }
@@ -113,17 +136,18 @@ impl<S, C: Clone, K: Clone, I: Clone> Layer<S> for PolicyLayer<C, K, I> {
 
 /// The service that [`PolicyLayer`] makes.
 #[derive(Clone, Debug)]
-pub struct PolicyService<S, C = ByError, K = NoKey, I = AllWrites> {
+pub struct PolicyService<S, C = ByError, K = NoKey, I = AllWrites, X = ()> {
     inner: S,
-    layer: Arc<PolicyLayer<C, K, I>>,
+    layer: Arc<PolicyLayer<C, K, I, X>>,
 }
 
-impl<S, R, C, K, I> Service<R> for PolicyService<S, C, K, I>
+impl<S, R, C, K, I, X> Service<R> for PolicyService<S, C, K, I, X>
 where
     S: Service<R, Response: Send, Error: From<Error> + Send, Future: Send> + Clone + Send + 'static,
     R: Clone + Send + 'static,
     C: Judge<S::Response, S::Error> + Send + Sync + 'static,
     K: Keying<R> + Send + Sync + 'static,
+    X: Reads<R> + Send + Sync + 'static,
     I: Idempotence<R> + Send + Sync + 'static,
 {
     type Response = S::Response;
@@ -141,6 +165,7 @@ where
         Box::pin(async move {
             let mut setup = layer.policy.setup();
             layer.key.apply(&request, &mut setup);
+            layer.reads.apply(&request, &mut setup);
             let is_idempotent = layer.idempotent.holds_for(&request);
             let attempt = move || {
                 // Readiness does not pass to a clone, so the one that is readied is the one called.
@@ -176,6 +201,10 @@ mod sealed {
 
     pub trait Idempotence<R> {
         fn holds_for(&self, request: &R) -> bool;
+    }
+
+    pub trait Reads<R> {
+        fn apply(&self, request: &R, setup: &mut Setup<'_>);
     }
 
     pub trait Keying<R> {
@@ -214,5 +243,23 @@ impl<R> Keying<R> for NoKey {
 impl<R, Key: Display, F: Fn(&R) -> Key> Keying<R> for F {
     fn apply(&self, request: &R, setup: &mut Setup<'_>) {
         setup.use_key(&self(request));
+    }
+}
+
+impl<R> Reads<R> for () {
+    fn apply(&self, _: &R, _: &mut Setup<'_>) {}
+}
+
+impl<R, F: Fn(&R) -> u64, X: Reads<R>> Reads<R> for CostBy<F, X> {
+    fn apply(&self, request: &R, setup: &mut Setup<'_>) {
+        self.1.apply(request, setup);
+        setup.plan = setup.plan.cost(self.0(request));
+    }
+}
+
+impl<R, T: Display, F: Fn(&R) -> T, X: Reads<R>> Reads<R> for TenantBy<F, X> {
+    fn apply(&self, request: &R, setup: &mut Setup<'_>) {
+        self.1.apply(request, setup);
+        setup.plan = setup.plan.tenant(&self.0(request));
     }
 }

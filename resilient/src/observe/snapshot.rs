@@ -82,6 +82,7 @@ impl fmt::Display for Snapshot {
             "suggested timeout",
             "limit",
             "waiting",
+            "quota",
         ];
         table(f, "breaker", heads, self.breakers().map(|(name, stats)| (name, condition(stats))))?;
 
@@ -150,6 +151,12 @@ fn condition(stats: &Stats) -> Vec<String> {
             (None, keys) => format!("on {keys} keys"),
         },
         stats.waiting().to_string(),
+        match (stats.cost_left(), stats.learnt_rate()) {
+            (Some(left), Some(rate)) => format!("{left} left, {rate:.1}/s"),
+            (Some(left), None) => format!("{left} left"),
+            (None, Some(rate)) => format!("{rate:.1}/s"),
+            (None, None) => "-".into(),
+        },
     ]
 }
 
@@ -188,7 +195,7 @@ impl serde::Serialize for Stats {
             ("suggested_slow_threshold_seconds", self.suggested_slow_threshold()),
             ("suggested_timeout_seconds", self.suggested_timeout()),
         ];
-        let mut fields = serializer.serialize_struct("Stats", 11 + times.len())?;
+        let mut fields = serializer.serialize_struct("Stats", 13 + times.len())?;
         fields.serialize_field("state", &self.state())?;
         fields.serialize_field("mode", &self.mode())?;
         fields.serialize_field("reason", &transition.map(|(reason, _)| reason))?;
@@ -196,6 +203,8 @@ impl serde::Serialize for Stats {
         fields.serialize_field("waiting", &self.waiting())?;
         fields.serialize_field("limit", &self.limit())?;
         fields.serialize_field("limited_keys", &self.limited_keys())?;
+        fields.serialize_field("cost_left", &self.cost_left())?;
+        fields.serialize_field("learnt_rate", &self.learnt_rate())?;
         fields.serialize_field("keys", &self.keys())?;
         fields.serialize_field("open_keys", &self.open_keys())?;
         for (name, time) in times {

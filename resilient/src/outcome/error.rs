@@ -16,7 +16,7 @@ pub enum ErrorKind {
     DeadlineExceeded,
     /// The breaker is open, or half-open with every probe taken. The body did not run.
     Open,
-    /// The breaker's `max_concurrent`, `max_rate` or adaptive limit was reached. The body did not run.
+    /// The breaker's `max_concurrent`, quota or adaptive limit was reached. The body did not run.
     Busy,
     /// A [fault](crate::chaos) that was injected ended the last attempt.
     #[cfg(feature = "chaos")]
@@ -64,6 +64,13 @@ pub(crate) enum Refusal {
     NoToken {
         wait: Nanos,
     },
+    /// Under `max_cost`, or a quota that was learnt.
+    NoQuota {
+        wait: Nanos,
+    },
+    TooCostly {
+        max_cost: u64,
+    },
     /// `retry_until` ended the wait for a slot or a token.
     StoppedWaiting,
 }
@@ -72,10 +79,13 @@ impl Refusal {
     /// How long it will go on, if that is known.
     pub(crate) fn lasts(self) -> Option<Nanos> {
         match self {
-            Self::Open { cooldown_left: wait } | Self::NoToken { wait } => Some(wait),
+            Self::Open { cooldown_left: wait }
+            | Self::NoToken { wait }
+            | Self::NoQuota { wait } => Some(wait),
             Self::ForcedOpen
             | Self::Full { .. }
             | Self::Overloaded { .. }
+            | Self::TooCostly { .. }
             | Self::StoppedWaiting => None,
         }
     }
@@ -144,7 +154,7 @@ impl Error {
     }
 
     /// For [`ErrorKind::Open`], the cooldown left: zero while probes run, `None` if forced open.
-    /// For [`ErrorKind::Busy`] under `max_rate`, how long until the call would have had its turn.
+    /// For [`ErrorKind::Busy`] under a quota, how long until the call would have had its turn.
     pub fn retry_after(&self) -> Option<Duration> {
         let Stop::Refused(refusal) = self.stop else { return None };
         refusal.lasts().map(time)
@@ -185,6 +195,12 @@ impl fmt::Display for Refusal {
             Self::Full { max_concurrent } => write!(f, "busy: max_concurrent is {max_concurrent}"),
             Self::Overloaded { limit } => {
                 write!(f, "busy: the dependency is overloaded, and the adaptive limit is {limit}")
+            }
+            Self::NoQuota { wait } => {
+                write!(f, "busy: its quota has no room for {:.1?}", time(wait))
+            }
+            Self::TooCostly { max_cost } => {
+                write!(f, "busy: the call costs more than all of max_cost, which is {max_cost}")
             }
             Self::NoToken { wait } => {
                 write!(f, "busy: under max_rate, the next turn is in {:.1?}", time(wait))

@@ -2,6 +2,7 @@
 
 pub(crate) mod attempt;
 pub(crate) mod call;
+pub(crate) mod caller;
 pub(crate) mod cause;
 pub(crate) mod classify;
 pub(crate) mod config_error;

@@ -2,7 +2,7 @@
 
 /// How much a call matters, when a dependency can't take every call. Nested calls inherit it.
 ///
-/// Waiting calls go in order of priority, and then of arrival.
+/// Waiting calls go in order of priority. Within one, tenants take turns, and each one's calls go in order of arrival.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Priority {
     /// May use 80% of the slots, and at least one.

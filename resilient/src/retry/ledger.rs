@@ -8,10 +8,12 @@ use tokio::sync::Notify;
 use tokio::time::timeout_at;
 
 use super::blip::{Blip, RELEASED};
+use super::shares::Shares;
 use crate::base::counters::{Counters, Ring, Spread};
 use crate::base::guard::OnDrop;
 use crate::base::sync::{Mutex, MutexGuard};
 use crate::base::time::{SECOND, Tick};
+use crate::outcome::caller::Tenant;
 use crate::outcome::config_error::ConfigError;
 
 /// Over the last 10 s, retries may number `reserve + ratio × first attempts`.
@@ -129,16 +131,22 @@ struct Account {
     granted: u64,
     denied: u64,
     blip: Blip,
+    /// Boxed when a tenant first retries.
+    shares: Option<Box<Shares>>,
 }
 
 impl Account {
-    fn withdraw(&mut self, claim: Claim) -> bool {
+    fn withdraw(&mut self, claim: Claim, tenant: Tenant, now: Tick) -> bool {
         let is_failing = matches!(claim, Claim::Failing { .. });
         let (usage, config) = (self.window.sum(), self.config());
         let for_failing = u64::from(config.values().1) / 2 + config.earned_by(usage.failing_calls);
-        let allowed = usage.retries < config.allowance(usage) / if is_failing { 2 } else { 1 }
-            && (!is_failing || usage.failing_retries < for_failing);
+        let allowance = config.allowance(usage);
+        let mut shares = (tenant != Tenant::NONE).then(|| self.shares.get_or_insert_default());
+        let allowed = usage.retries < allowance / if is_failing { 2 } else { 1 }
+            && (!is_failing || usage.failing_retries < for_failing)
+            && shares.as_mut().is_none_or(|it| it.allow(tenant, usage.retries, allowance, now));
         if allowed {
+            shares.into_iter().for_each(|shares| shares.add(tenant));
             self.window.add(Usage {
                 retries: 1,
                 failing_retries: is_failing.into(),
@@ -187,6 +195,7 @@ impl Ledger {
                 granted: 0,
                 denied: 0,
                 blip: Blip::default(),
+                shares: None,
             }),
         }
     }
@@ -225,11 +234,11 @@ impl Ledger {
     }
 
     /// Checks and subtracts under one lock, so that racing callers cannot overdraw it.
-    pub(crate) fn try_withdraw(&self, claim: Claim, now: Tick) -> bool {
+    pub(crate) fn try_withdraw(&self, claim: Claim, tenant: Tenant, now: Tick) -> bool {
         let mut account = self.account_at(now);
         let failing_calls = (claim == Claim::Failing { is_first_retry: true }).into();
         account.window.add(Usage { failing_calls, ..Usage::default() });
-        let allowed = account.withdraw(claim);
+        let allowed = account.withdraw(claim, tenant, now);
         account.denied += u64::from(!allowed && claim != Claim::Optional);
         allowed
     }
@@ -267,6 +276,7 @@ impl Ledger {
     pub(crate) async fn wait_for_turn(
         &self,
         claim: Claim,
+        tenant: Tenant,
         backoff: impl Future,
         until: Tick,
     ) -> bool {
@@ -282,7 +292,9 @@ impl Ledger {
                 // Where answers are slow, releasing two for each would leave most of a batch to expire.
                 let is_last_chance = now >= until && account.blip.is_over();
                 account.blip.take_turn(now).or_else(|next| {
-                    (account.withdraw(claim) || is_last_chance).then_some(()).ok_or(next)
+                    (account.withdraw(claim, tenant, now) || is_last_chance)
+                        .then_some(())
+                        .ok_or(next)
                 })
             };
             match turn {

@@ -6,3 +6,4 @@ pub(crate) mod budget;
 pub(crate) mod decision;
 pub(crate) mod hedge;
 pub(crate) mod ledger;
+mod shares;

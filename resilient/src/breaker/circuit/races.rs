@@ -143,7 +143,7 @@ fn the_budget_is_not_overdrawn_and_loses_no_deposit() {
         budget.configure(BudgetConfig::new().reserve(0).ratio(0.5));
         let granted = both(&budget, |budget, thread| {
             budget.count_first_attempt(at(thread));
-            budget.try_withdraw(Claim::Whole, at(thread))
+            budget.try_withdraw(Claim::Whole, Default::default(), at(thread))
         });
         assert!(granted[0] != granted[1]);
         assert_eq!(budget.stats(at(1)).first_attempts(), 2);

@@ -1,6 +1,6 @@
 //! How many attempts a breaker lets run at once, how often, and who waits.
 //!
-//! An attempt needs a *slot*, one of those that may run at once, and under `max_rate` a *token*.
+//! An attempt needs a *slot*, one of those that may run at once, and under a quota a *token*.
 //! `scheduler` decides, with the help of the other files. This file shares it between threads.
 //!
 //! A waiter serves itself when it is polled, so nothing is ever handed to a future that may be dropped
@@ -16,17 +16,19 @@ mod overtaken;
 mod pace;
 mod patience;
 mod queue;
+mod quota;
 #[cfg(all(test, resilient_loom))]
 mod races;
-mod rate;
 pub(super) mod round;
 pub(super) mod scheduler;
 pub(super) mod slots;
+mod tenants;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 
 use self::adaptive::Shift;
+use self::quota::Quotas;
 use self::scheduler::{Decision, Departure, Left, Scheduler, Ticket};
 use self::slots::Slot;
 use super::acquire::Applicant;
@@ -75,6 +77,8 @@ pub(super) struct Load {
     pub(super) in_flight: u64,
     pub(super) waiting: u64,
     pub(super) limit: Option<u64>,
+    pub(super) cost_left: Option<u64>,
+    pub(super) learnt_rate: Option<f64>,
 }
 
 impl Limiter {
@@ -100,7 +104,7 @@ impl Limiter {
     ) -> Option<Shift> {
         let mut locked = self.scheduler.lock();
         let is_needed =
-            settings.max_concurrent.is_some() || settings.max_rate.is_some() || settings.adaptive;
+            settings.max_concurrent.is_some() || settings.has_quota() || settings.adaptive;
         let scheduler = if is_needed { locked.get_or_insert_default() } else { locked.as_mut()? };
         let had_limit = scheduler.limit().is_some();
         scheduler.configure(settings, mode, members, now);
@@ -131,14 +135,15 @@ impl Limiter {
     #[cfg(feature = "fleet")]
     pub(super) fn set_share(&self, share: f64, now: Tick) {
         if self.wants_arrival(Tick(0)) {
-            self.change(now, |scheduler| (scheduler.set_share(share, now), None));
+            self.change(now, |scheduler| {
+                (scheduler.quotas.iter_mut().for_each(|it| it.set_share(share, now)), None)
+            });
         }
     }
 
-    /// The calls that have ever asked for a slot or a token.
     #[cfg(feature = "fleet")]
-    pub(super) fn arrivals(&self) -> u64 {
-        self.scheduler.lock().as_ref().map_or(0, |scheduler| scheduler.arrivals())
+    pub(super) fn arrivals(&self) -> scheduler::Arrivals {
+        self.scheduler.lock().as_ref().map(|scheduler| scheduler.arrivals).unwrap_or_default()
     }
 
     /// `uncounted` is read under the lock, so that an attempt that ends meanwhile wakes this one.
@@ -157,7 +162,7 @@ impl Limiter {
                 return (Arrival::Granted(None), shift);
             }
             let ticket = scheduler.arrive(applicant, is_probe, uncounted, now);
-            let ahead = scheduler.queue.ahead_of_new(ticket.position.rank);
+            let ahead = scheduler.queue.ahead_of_new(ticket.position);
             let arrival = match scheduler.decide(&ticket, ahead, uncounted, now) {
                 Decision::Granted(slot) => Arrival::Granted(Some(slot)),
                 Decision::Refused(refusal) => Arrival::Refused(refusal),
@@ -178,7 +183,13 @@ impl Limiter {
         if !wakers.is_empty() {
             wakers.push(queue.call_after_sleeper(now));
         }
+        let first = |scheduler: &Scheduler| scheduler.queue.first(None).map(|(first, _)| first);
+        let before = first(scheduler);
         let result = act(scheduler);
+        // A grant charges a tenant, which may put another lane in front.
+        if before.is_some_and(|it| scheduler.queue.contains(it)) && first(scheduler) != before {
+            wakers.push(scheduler.queue.call_first(None, now));
+        }
         drop(locked);
         wakers.into_iter().flatten().for_each(Waker::wake);
         result
@@ -210,8 +221,17 @@ impl Limiter {
         })
     }
 
-    pub(super) fn pause(&self, length: Nanos, now: Tick) {
-        self.change(now, |scheduler| (scheduler.pause(length, now), None));
+    pub(super) fn note_throttle(&self, slot: Slot, delay: Nanos, now: Tick) {
+        let note = |quotas: &mut Box<Quotas>| quotas.note_throttle(slot, delay, now);
+        self.change(now, |scheduler| (scheduler.quotas.iter_mut().for_each(note), None));
+    }
+
+    fn read_quotas<R>(&self, read: impl FnOnce(&Quotas) -> R) -> Option<R> {
+        self.scheduler.lock().as_ref()?.quotas.as_deref().map(read)
+    }
+
+    pub(super) fn has_quota(&self) -> bool {
+        self.read_quotas(|_| ()).is_some()
     }
 
     pub(super) fn wake_all(&self) {
@@ -224,12 +244,14 @@ impl Limiter {
             in_flight: scheduler.slots_taken(),
             waiting: scheduler.queue.len() as u64,
             limit: scheduler.limit_at(now),
+            cost_left: scheduler.quotas.as_ref().and_then(|quotas| quotas.cost_left(now)),
+            learnt_rate: scheduler.quotas.as_ref().and_then(|quotas| quotas.learnt_rate(now)),
         })
     }
 
     /// Whether a new limiter would allow no more than this one.
     pub(super) fn is_at_rest(&self, now: Tick) -> bool {
-        self.scheduler.lock().as_ref().is_none_or(|scheduler| scheduler.is_at_rest(now))
+        self.read_quotas(|quotas| quotas.is_at_rest(now)).unwrap_or(true)
     }
 }
 

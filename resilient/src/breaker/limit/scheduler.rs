@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::adaptive::{Adaptive, Shift};
 use super::patience::{Futility, Recent};
 use super::queue::{PATIENCE, Position, Queue};
-use super::rate::{Quota, Rate};
+use super::quota::{Quotas, Turn};
 use super::round::{Reply, Sample};
 use super::slots::{Slot, Slots};
 use crate::base::time::{MILLISECOND, Nanos, SECOND, Tick, nanos};
@@ -17,10 +17,11 @@ use crate::breaker::circuit::tally::Attempts;
 use crate::breaker::settings::Settings;
 use crate::breaker::state::Mode;
 use crate::context::parent::Parent;
+use crate::context::usage::Usage;
 use crate::outcome::error::Refusal;
 use crate::outcome::priority::Priority;
 
-const DEFAULT_WAIT_FOR_TOKEN: Nanos = 5 * SECOND;
+const DEFAULT_WAIT: Nanos = 5 * SECOND;
 
 /// While no limit is in force, the controller gets a success this often, and the rest as a count.
 const BATCH: Nanos = MILLISECOND;
@@ -43,6 +44,8 @@ pub(super) struct Ticket {
     /// It came while the adaptive limit was all that could hold it back. Its wait stands in for one at
     /// the dependency, and so spends its `timeout`.
     pub(super) is_held: bool,
+    /// Another tenant had far more calls here when it came.
+    is_light: bool,
     pub(super) arrived: Tick,
     pub(super) position: Position,
 }
@@ -80,6 +83,8 @@ pub(crate) struct Departure {
     /// Its own id, if calls were nested in it.
     pub(crate) as_lender: Option<usize>,
     pub(crate) sample: Option<Sample>,
+    pub(crate) usage: Usage,
+    pub(crate) has_succeeded: bool,
     pub(crate) disposal: Disposal,
 }
 
@@ -99,6 +104,14 @@ pub(crate) struct Left {
     pub(crate) shift: Option<Shift>,
 }
 
+/// The calls that have ever asked for a slot or a token.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Arrivals {
+    pub(crate) calls: u64,
+    /// It wraps.
+    pub(crate) cost: u64,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Scheduler {
     mode: Mode,
@@ -106,16 +119,13 @@ pub(super) struct Scheduler {
     max_wait: Option<Nanos>,
     window: Nanos,
     adaptive: Option<Adaptive>,
-    rate: Option<Rate>,
-    /// The whole fleet's, of which `rate` has a share that can grow at any moment.
-    shared_quota: Option<Quota>,
-    /// The rate as it was before the newest slot took its token.
-    rate_before: Option<(Slot, Rate)>,
+    /// Boxed, since most breakers have none.
+    pub(super) quotas: Option<Box<Quotas>>,
     pub(super) queue: Queue,
     slots: Slots,
     recent: Recent,
     futility: Futility,
-    arrivals: u64,
+    pub(super) arrivals: Arrivals,
     next_look: Tick,
     high_seen: Option<Tick>,
     next_batch: Tick,
@@ -137,41 +147,14 @@ impl Scheduler {
         self.max_wait = settings.max_wait.map(nanos);
         self.window = settings.step().saturating_mul(10);
         self.adaptive = settings.adaptive.then(|| self.adaptive.take().unwrap_or_default());
-        let burst = settings.burst;
-        let whole = settings.max_rate.map(|(tokens, per)| Quota { tokens, per: nanos(per), burst });
+        self.quotas = settings.has_quota().then(|| self.quotas.take().unwrap_or_default());
         let members = members.filter(|_| settings.shared);
-        let before = std::mem::replace(&mut self.shared_quota, members.and(whole));
-        // The share that the fleet has given this process stands while the quota does.
-        if before.is_none() || before != self.shared_quota {
-            let even =
-                |whole: Quota| members.map_or(whole, |all| whole.share(1.0 / f64::from(all)));
-            self.set_quota(whole.map(even), now);
-        }
-    }
-
-    #[cfg(feature = "fleet")]
-    pub(super) fn set_share(&mut self, share: f64, now: Tick) {
-        if let Some(whole) = self.shared_quota {
-            self.set_quota(Some(whole.share(share)), now);
-        }
-    }
-
-    #[cfg(feature = "fleet")]
-    pub(super) fn arrivals(&self) -> u64 {
-        self.arrivals
-    }
-
-    fn set_quota(&mut self, quota: Option<Quota>, now: Tick) {
-        self.rate_before = None;
-        self.rate = quota.map(|quota| {
-            let mut rate = self.rate.unwrap_or(Rate::new(quota));
-            rate.change(quota, now);
-            rate
-        });
+        self.quotas.iter_mut().for_each(|quotas| quotas.configure(settings, members, now));
     }
 
     /// Forgets what it has learnt about the dependency.
     pub(super) fn reset(&mut self) -> Option<Shift> {
+        self.quotas.iter_mut().for_each(|quotas| quotas.forget_what_was_learnt());
         let forgotten = std::mem::take(self.adaptive.as_mut()?);
         (self.recent, self.futility) = Default::default();
         self.slots.overtaken.restart(Tick(0));
@@ -201,9 +184,14 @@ impl Scheduler {
         let lender = parent.as_ref().filter(|it| !it.has_ended()).map(|it| it.id());
         let is_new = lender.is_none() && request.purpose != Purpose::Reopening;
         let above = BY_RANK.iter().filter(|priority| **priority > request.priority).count();
-        self.arrivals += 1;
-        let position =
-            Position { rank: 2 * above + usize::from(is_new), arrival: self.arrivals, lender };
+        self.arrivals.calls += 1;
+        self.arrivals.cost = self.arrivals.cost.wrapping_add(self.weight(&request));
+        let (rank, tenant) = (2 * above + usize::from(is_new), request.tenant);
+        let position = Position { rank, tenant, arrival: self.arrivals.calls, lender };
+        // However many tenants there are, `max_concurrent` still bounds the queue.
+        let is_light = self.queue.greet(tenant)
+            && (self.quotas.is_some()
+                || self.max_concurrent.is_none_or(|max| (self.queue.len() as u64) < max));
 
         // `max_concurrent` counts those that the adaptive limit holds, and so bounds their queue.
         let admitted = self.slots.taken + uncounted + self.queue.len() as u64;
@@ -212,13 +200,12 @@ impl Scheduler {
                 || self
                     .max_concurrent
                     .is_none_or(|max| admitted < self.share_of(max, request.priority, now)))
-            && self.rate.is_none_or(|rate| rate.token_after(0, now) <= now);
+            && self.turn(&request, 0, now).at <= now;
         if let Some(limit) = self.limit() {
             self.futility.note_arrival(limit, self.recent.mean, now);
             // Under a long timeout, the first to give up would come long after the queue was hopeless.
             let wait =
-                self.recent.mean.saturating_mul(self.queue.ahead_of_new(position.rank) as u64)
-                    / limit;
+                self.recent.mean.saturating_mul(self.queue.ahead_of_new(position) as u64) / limit;
             if self.futility.is_lasting()
                 && self.is_long(wait)
                 && now.after(wait) > request.until(now)
@@ -226,7 +213,15 @@ impl Scheduler {
                 self.futility.note_in_vain(request.priority);
             }
         }
-        Ticket { request, parent, is_probe, is_held, arrived: now, position }
+        Ticket { request, parent, is_probe, is_held, is_light, arrived: now, position }
+    }
+
+    fn turn(&self, request: &Request, ahead: usize, now: Tick) -> Turn {
+        self.quotas.as_ref().map_or(Turn::now(now), |quotas| quotas.turn(request.cost, ahead, now))
+    }
+
+    fn weight(&self, request: &Request) -> u64 {
+        self.quotas.as_ref().map_or(1, |quotas| quotas.weight(request.cost))
     }
 
     /// `ahead` is how many go first, as far as is known.
@@ -251,9 +246,9 @@ impl Scheduler {
         }
         // With a slot in hand it competes only for a token, and not with those that have no slot.
         let is_unopposed = (has_slot || (is_exempt && ticket.is_held))
-            && (self.rate.is_none() || self.is_first_stuck(uncounted, now));
+            && (self.quotas.is_none() || self.is_first_stuck(uncounted, now));
         let ahead = if is_unopposed { 0 } else { ahead };
-        let token = self.rate.map_or(now, |rate| rate.token_after(ahead, now).max(now));
+        let Turn { at: token, at_best, refusal: no_token } = self.turn(&ticket.request, ahead, now);
         if self.mode == Mode::Observe {
             return Decision::Granted(self.grant(
                 ticket,
@@ -263,10 +258,19 @@ impl Scheduler {
             ));
         }
 
-        let no_token = Refusal::NoToken { wait: token.since(now) };
         // One that has waited for a token may also wait for a slot, or a full moment would empty the queue.
-        let is_paced = self.rate.is_some() && (token > now || ahead > 0 || now > ticket.arrived);
-        let until = self.waits_until(ticket, if is_paced { DEFAULT_WAIT_FOR_TOKEN } else { 0 });
+        let paced_by =
+            self.quotas.as_ref().filter(|_| token > now || ahead > 0 || now > ticket.arrived);
+        let by_default = match paced_by {
+            Some(quotas) if ahead == 0 || ticket.is_light => {
+                DEFAULT_WAIT.max(quotas.longest_wait())
+            }
+            Some(_) => DEFAULT_WAIT,
+            // So that refusals at `max_concurrent` fall on the tenant that has the slots.
+            None if ticket.is_light => DEFAULT_WAIT,
+            None => 0,
+        };
+        let until = self.waits_until(ticket, by_default);
         let look_again = match room {
             Ok(()) if has_slot => token.max(now.after(LOOK_AGAIN)),
             _ if ahead > 0 => lent_at.min(self.queue.next_look(now > ticket.arrived, now)),
@@ -285,15 +289,11 @@ impl Scheduler {
         };
         let decision = match room {
             _ if token > now && token > until => {
-                // The fleet may yet give this process a larger share.
-                let at_best =
-                    |whole: Quota| now.after(whole.interval().saturating_mul(ahead as u64));
-                let may_be_in_time = self.shared_quota.is_some_and(|it| at_best(it) < until);
-                wait_or(if may_be_in_time { until } else { now }, no_token)
+                wait_or(if at_best < until { until } else { now }, no_token)
             }
             _ if ahead > 0 || now >= deadline => wait_or(
                 until,
-                room.err().or(self.rate.map(|_| no_token)).unwrap_or(self.tightest()),
+                room.err().or(self.quotas.as_ref().map(|_| no_token)).unwrap_or(self.tightest()),
             ),
             _ if token > now => Decision::Wait(token),
             Err(refusal) => wait_or(until, refusal),
@@ -334,7 +334,7 @@ impl Scheduler {
             _ if ticket.position.lender.is_some() => max_wait,
             _ if !ticket.is_held => self.max_wait.unwrap_or(by_default),
             // Just long enough to keep the slots in use.
-            _ if end != Tick::NEVER && self.futility.holds_for(priority) => {
+            _ if end != Tick::NEVER && self.futility.holds_for(priority) && !ticket.is_light => {
                 max_wait.min(self.adaptive.as_ref().map_or(0, |adaptive| adaptive.aim() / 2))
             }
             _ => max_wait,
@@ -425,10 +425,10 @@ impl Scheduler {
             }
             None => self.slots.take(),
         };
-        if let (Some(rate), Some(wanted)) = (&mut self.rate, token_wanted) {
-            self.rate_before = Some((slot, *rate));
-            rate.take(wanted, now);
+        if let (Some(quotas), Some(wanted)) = (&mut self.quotas, token_wanted) {
+            quotas.take(slot, ticket.request.cost, wanted, now);
         }
+        self.queue.charge(slot, ticket.request.tenant, self.weight(&ticket.request));
         let load = self.slots.load(uncounted);
         self.adaptive.iter_mut().for_each(|adaptive| adaptive.note_admission(load, now));
         slot
@@ -442,11 +442,9 @@ impl Scheduler {
             None => self.slots.give_back(slot, as_lender),
         };
         let shift = self.learn(departure, uncounted, now);
-        // Once a later token is taken, this one is gone: two attempts would share a point of the grid.
-        let is_unused =
-            |(taker, _): &mut _| disposal == Disposal::GiveBackWithToken && Some(*taker) == slot;
-        if let Some((_, before)) = self.rate_before.take_if(is_unused) {
-            self.rate = Some(before);
+        if let Some(slot) = slot {
+            let correction = self.quotas.as_mut().map_or(0, |it| it.settle(slot, &departure, now));
+            self.queue.settle(slot, correction, kept.is_none());
         }
         Left { kept, lender, shift }
     }
@@ -483,13 +481,6 @@ impl Scheduler {
         self.slots.overtaken.restart(now);
     }
 
-    pub(super) fn pause(&mut self, length: Nanos, now: Tick) {
-        self.rate_before = None;
-        if let Some(rate) = &mut self.rate {
-            rate.pause(length, now);
-        }
-    }
-
     pub(super) fn limit(&self) -> Option<u64> {
         self.adaptive.as_ref()?.limit()
     }
@@ -500,7 +491,7 @@ impl Scheduler {
     }
 
     pub(super) fn is_limiting(&self) -> bool {
-        self.max_concurrent.is_some() || self.rate.is_some() || self.limit().is_some()
+        self.max_concurrent.is_some() || self.quotas.is_some() || self.limit().is_some()
     }
 
     /// From when it wants to hear of a new attempt, and of a success that has no slot.
@@ -514,10 +505,6 @@ impl Scheduler {
 
     pub(super) fn slots_taken(&self) -> u64 {
         self.slots.taken
-    }
-
-    pub(super) fn is_at_rest(&self, now: Tick) -> bool {
-        self.rate.is_none_or(|rate| rate.is_at_rest(now))
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! An attempt lends its slot to one nested attempt at a time, and a borrowed slot is not counted again.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU64;
 
 use super::overtaken::Overtaken;
@@ -26,10 +26,10 @@ struct Loan {
 pub(super) struct Slots {
     pub(super) taken: u64,
     /// The slots that streams keep after their first item. They are no load on the dependency's queue.
-    kept: HashSet<Slot>,
+    kept: BTreeSet<Slot>,
     /// By lender, and the other way round.
-    loans: HashMap<usize, Loan>,
-    lenders: HashMap<Slot, usize>,
+    loans: BTreeMap<usize, Loan>,
+    lenders: BTreeMap<Slot, usize>,
     pub(super) overtaken: Overtaken,
     admissions: u64,
 }

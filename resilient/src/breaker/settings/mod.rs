@@ -91,6 +91,7 @@ pub(crate) enum Method {
     Time(fn(BreakerConfig, Duration) -> BreakerConfig),
     Flag(fn(BreakerConfig, bool) -> BreakerConfig),
     Rate(fn(BreakerConfig, u32, Duration) -> BreakerConfig),
+    Cost(fn(BreakerConfig, u64, Duration) -> BreakerConfig),
     Slow(fn(BreakerConfig, Duration, f64) -> BreakerConfig),
     /// `no_key()`, which a file writes as `key = "off"`.
     Off(fn(BreakerConfig) -> BreakerConfig),
@@ -113,6 +114,10 @@ impl Settings {
     /// A higher `min_calls` asks for a breaker that is slow to open.
     pub(crate) fn opens_when_hung(&self) -> bool {
         !self.classic_defaults && self.min_calls <= MIN_CALLS
+    }
+
+    pub(crate) fn has_quota(&self) -> bool {
+        self.max_rate.is_some() || self.max_cost.is_some() || self.learn_quota
     }
 
     pub(crate) fn cooldown_after(&self, failed_probes: u32) -> Nanos {

@@ -213,18 +213,40 @@ settings! {
         /// Under `max_rate`, this many attempts may go at once after a quiet spell. Default 1.
         Count burst(attempts: u32) => attempts,
     }
+    max_cost: Option<(u64, Duration)> {
+        default: |_| None,
+        check: |name, quota, _, _| quota.map_or(Ok(()), |(cost, per)| {
+            let is_valid = cost > 0 && (MILLISECOND..=YEAR).contains(&per);
+            let range = "at least 1, in a time from 1ms to a year";
+            ConfigError::unless(is_valid, name, format_args!("{cost}/{per:?}"), range)
+        }),
+        /// The attempts of any span of `per` cost at most this much together. Off by default.
+        ///
+        /// Each reserves its [`cost`](macro@crate::resilient#cost-tenant), and [`spent`](crate::spent) corrects that.
+        Cost max_cost(cost: u64, per: Duration) => Some((cost, per)),
+        /// Turns off a [`max_cost`](Self::max_cost) that `[defaults]` has.
+        Off no_max_cost() => None,
+    }
+    learn_quota: bool {
+        default: |_| false,
+        check: |_, _, _, _| Ok(()),
+        /// Says that this breaker, or each of its keys, stands for one quota of unknown size. Default `false`.
+        ///
+        /// Throttles then teach it a rate that all callers keep to, and it obeys what headers say is remaining.
+        Flag learn_quota(learn: bool) => learn,
+    }
     max_wait: Option<Duration> {
         default: |_| None,
         check: |_, _, _, _| Ok(()),
         /// The longest that a call waits before it gets [`Busy`](crate::ErrorKind::Busy). By default it
-        /// waits up to 5 s under `max_rate`, and not at all under `max_concurrent`. Under the adaptive limit, or
+        /// waits up to 5 s under a quota, and not at all under `max_concurrent`. Under the adaptive limit, or
         /// nested in another call on the same breaker, it waits while it has time left for its attempt.
         Time max_wait(wait: Duration) => Some(wait),
     }
     shared: bool {
         default: |_| false,
         check: |_, _, _, _| Ok(()),
-        /// Makes `max_rate` the whole fleet's, and opens it when most of the fleet has. Default `false`.
+        /// Makes `max_rate` and `max_cost` the whole fleet's, and opens it when most of the fleet has. Default `false`.
         ///
         /// It is for a named breaker, and does nothing until the process joins a fleet (feature `fleet`).
         Flag shared(shared: bool) => shared,

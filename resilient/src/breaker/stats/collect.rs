@@ -17,7 +17,7 @@ impl Breaker {
         let (state, mode, last_change, mut results) = self.look(now, |machine| {
             (machine.state(), machine.mode(), machine.last_change, machine.results())
         });
-        let Load { mut in_flight, mut waiting, limit } = self.load(now);
+        let Load { mut in_flight, mut waiting, limit, cost_left, learnt_rate } = self.load(now);
         let (mut keys, mut open_keys, mut limited_keys) = (0, 0, 0);
         let all_keys = self.0.keys.read().all();
         for key in all_keys {
@@ -43,6 +43,8 @@ impl Breaker {
             waiting,
             limit,
             limited_keys,
+            cost_left,
+            learnt_rate,
             latency: reading.latency,
             keys,
             open_keys,

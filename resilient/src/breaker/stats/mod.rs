@@ -92,6 +92,8 @@ pub struct Stats {
     pub(crate) waiting: u64,
     pub(crate) limit: Option<u64>,
     pub(crate) limited_keys: u64,
+    pub(crate) cost_left: Option<u64>,
+    pub(crate) learnt_rate: Option<f64>,
     pub(crate) latency: Option<Percentiles>,
     pub(crate) keys: u64,
     pub(crate) open_keys: u64,
@@ -145,6 +147,17 @@ impl Stats {
     /// How many of its keyed breakers have an adaptive limit now.
     pub fn limited_keys(&self) -> u64 {
         self.limited_keys
+    }
+
+    /// What is left of [`max_cost`](crate::BreakerConfig::max_cost) in this process. Each key has its own.
+    pub fn cost_left(&self) -> Option<u64> {
+        self.cost_left
+    }
+
+    /// The cost in a second that [`learn_quota`](crate::BreakerConfig::learn_quota) keeps to, while it has
+    /// learnt one. Each key has its own.
+    pub fn learnt_rate(&self) -> Option<f64> {
+        self.learnt_rate
     }
 
     /// The median latency of recent healthy attempts, within 7%. A single key has none.

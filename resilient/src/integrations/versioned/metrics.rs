@@ -18,6 +18,8 @@ use crate::observe::snapshot::snapshot;
 /// | `resilient_breaker_in_flight` | `breaker` | attempts running |
 /// | `resilient_breaker_waiting` | `breaker` | calls waiting for a place or a turn |
 /// | `resilient_breaker_limit` | `breaker` | the adaptive limit, or 0 while there is none |
+/// | `resilient_breaker_cost_left` | `breaker` | what is left of `max_cost`, if it has one |
+/// | `resilient_breaker_learnt_rate` | `breaker` | the cost in a second that `learn_quota` keeps to, or 0 while there is none |
 /// | `resilient_breaker_keys`, `resilient_breaker_open_keys`, `resilient_breaker_limited_keys` | `breaker` | keyed breakers, those not closed, and those with an adaptive limit |
 /// | `resilient_breaker_latency_p50_seconds`, `resilient_breaker_latency_p99_seconds` | `breaker` | of recent healthy attempts |
 /// | `resilient_budget_available_retries` | `budget` | retries that it would grant now |
@@ -70,6 +72,16 @@ pub fn publish() {
                 "resilient_breaker_limited_keys",
                 "Keyed breakers with an adaptive limit",
                 Some(stats.limited_keys() as f64),
+            ),
+            (
+                "resilient_breaker_cost_left",
+                "What is left of max_cost",
+                stats.cost_left().map(|left| left as f64),
+            ),
+            (
+                "resilient_breaker_learnt_rate",
+                "The learnt cost per second, or 0 for none",
+                Some(stats.learnt_rate().unwrap_or(0.0)),
             ),
             ("resilient_breaker_keys", "Keyed breakers held", Some(stats.keys() as f64)),
             (

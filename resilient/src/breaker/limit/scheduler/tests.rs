@@ -106,7 +106,7 @@ fn a_shared_rate_starts_at_an_even_part() {
 fn the_fleet_s_share_stands_until_the_rate_changes() {
     for (tokens, interval) in [(10, 125), (20, 200)] {
         let mut scheduler = scheduler(ten_a_second().shared(true));
-        scheduler.set_share(0.8, Tick(0));
+        scheduler.quotas.as_mut().unwrap().set_share(0.8, Tick(0));
         let again = ten_a_second().shared(true).max_rate(tokens, Duration::from_secs(1)).probes(9);
         scheduler.configure(&again.shown.settings(), Mode::Automatic, Some(4), Tick(0));
         granted(&mut scheduler, CALL);

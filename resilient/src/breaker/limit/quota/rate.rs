@@ -7,9 +7,9 @@ use crate::base::time::{MILLISECOND, Nanos, SECOND, Tick};
 
 /// Timers fire late. A waiter that is this late still takes its point of the grid, or a rate above one
 /// token in each millisecond could never be reached.
-const CATCH_UP: Nanos = 10 * MILLISECOND;
+pub(super) const CATCH_UP: Nanos = 10 * MILLISECOND;
 
-const LONGEST_PAUSE: Nanos = 60 * SECOND;
+pub(super) const LONGEST_PAUSE: Nanos = 60 * SECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Quota {

@@ -47,6 +47,12 @@ async fn keys(count: usize) {
     (0..count).for_each(|key| feed(&breaker.for_key(key), "S"));
 }
 
+async fn tenants(policy: &Policy, count: usize) {
+    for tenant in 0..count {
+        policy.clone().tenant(tenant).call(|| async { Ok::<_, Fault>(()) }).await.unwrap();
+    }
+}
+
 async fn nested_failures(count: usize) {
     let inner = Policy::new().retries(1).backoff(secs(0));
     inner.call(|| async { Ok::<_, Fault>(()) }).await.unwrap();
@@ -72,6 +78,12 @@ async fn memory_is_small_grows_linearly_and_goes_with_its_owner() {
             .await;
     println!("an unused breaker takes {} bytes", unused / 1_000);
     assert!(unused < 1_000 * 4_000);
+
+    let quota = BreakerConfig::new().max_cost(u64::MAX, secs(60));
+    let policy = Policy::new().breaker(&Breaker::new("tenants", quota).unwrap());
+    let (_, kept) = bytes(tenants(&policy, 100_000)).await;
+    println!("100,000 tenants leave {kept} bytes");
+    assert!(kept < 100_000);
 
     fetch(1).await.unwrap();
     assert_eq!(bytes(fetch(1)).await.0, 0, "a known key");

@@ -116,3 +116,38 @@ async fn a_wrong_argument_is_refused_with_its_cause() {
     drop(fleet);
     assert!(Fleet::join(url, "other", 1).is_ok());
 }
+
+#[tokio::test]
+#[ignore = "needs Redis: use .ci/run"]
+async fn two_members_share_a_quota_of_cost_by_what_they_ask_for() {
+    let url = Redis::start("redis-server");
+    let member = |cost: u64, gap: u64| {
+        let url = url.url();
+        let run = async move {
+            let (_guard, start) = (isolate(), Instant::now());
+            let _fleet = Fleet::join(url, "shop", 2).unwrap();
+            configured("model", BreakerConfig::new().max_cost(10_000, secs(1)).shared(true));
+            let (policy, mut spent) = (Policy::new().breaker("model").cost(cost), 0);
+            while start.elapsed() < secs(8) {
+                let calls = (0..20 / gap)
+                    .map(|_| policy.call(|| async { io::Result::Ok(start.elapsed()) }));
+                let (ended, ()) =
+                    tokio::join!(futures_util::future::join_all(calls), sleep(ms(gap)));
+                spent += cost
+                    * ended.iter().flatten().filter(|at| (3..8).contains(&at.as_secs())).count()
+                        as u64;
+            }
+            spent
+        };
+        std::thread::spawn(|| {
+            tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()
+                .unwrap()
+                .block_on(run)
+        })
+    };
+    let [heavy, light] = [member(200, 1), member(20, 20)].map(|it| it.join().unwrap());
+    println!("{heavy} and {light} of 50,000");
+    assert!((45_000..=52_500).contains(&(heavy + light)) && light > 2_500 && heavy > 35_000);
+}

@@ -32,6 +32,7 @@ mod pgbouncer;
 mod postgres;
 #[cfg(all(feature = "pools", unix))]
 mod postgres_verdicts;
+mod quotas;
 #[cfg(all(feature = "redis", unix))]
 mod redis;
 #[cfg(feature = "operate")]

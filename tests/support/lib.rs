@@ -184,6 +184,8 @@ mod manual {
     #[cfg(feature = "pools")]
     #[doc = include_str!("../../docs/pools.md")]
     mod pools {}
+    #[doc = include_str!("../../docs/quotas.md")]
+    mod quotas {}
     #[cfg(feature = "grpc")]
     #[doc = include_str!("../../docs/services.md")]
     mod services {}

@@ -1,6 +1,7 @@
 //! A simulated dependency in every kind of trouble, and callers that arrive whatever it does.
 
 mod dependency;
+pub mod quota;
 mod record;
 mod scenarios;
 mod targets;

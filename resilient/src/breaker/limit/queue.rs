@@ -84,6 +84,11 @@ impl Queue {
         above + own.saturating_mul(lanes as usize).max(is_behind.into()).min(calls as usize)
     }
 
+    /// Whether every waiter has this rank and tenant.
+    pub(super) fn is_one_lane(&self, Position { rank, tenant, .. }: Position) -> bool {
+        self.lanes.keys().eq([&(rank, tenant)])
+    }
+
     pub(super) fn is_first(&self, position: Position) -> bool {
         self.first(None).is_none_or(|(first, _)| position == first)
     }

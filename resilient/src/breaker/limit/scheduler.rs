@@ -247,7 +247,7 @@ impl Scheduler {
         // With a slot in hand it competes only for a token, and not with those that have no slot.
         let is_unopposed = (has_slot || (is_exempt && ticket.is_held))
             && (self.quotas.is_none() || self.is_first_stuck(uncounted, now));
-        let ahead = if is_unopposed { 0 } else { ahead };
+        let ahead = if is_unopposed || (room.is_ok() && self.can_pass(ticket, now)) { 0 } else { ahead };
         let Turn { at: token, at_best, refusal: no_token } = self.turn(&ticket.request, ahead, now);
         if self.mode == Mode::Observe {
             return Decision::Granted(self.grant(
@@ -299,10 +299,19 @@ impl Scheduler {
             Err(refusal) => wait_or(until, refusal),
             Ok(()) => Decision::Granted(self.grant(ticket, Some(ticket.arrived), uncounted, now)),
         };
-        if let Decision::Refused(_) = decision {
-            self.give_up(ticket, now);
+        match (decision, &mut self.quotas) {
+            (Decision::Refused(_), _) => self.give_up(ticket, now),
+            (Decision::Wait(_), Some(quotas)) if ahead == 0 => quotas.note_first(ticket.position.arrival, ticket.request.cost),
+            _ => {}
         }
         decision
+    }
+
+    /// The room that a large call is waiting to add to would otherwise stand idle.
+    fn can_pass(&self, ticket: &Ticket, now: Tick) -> bool {
+        self.quotas.as_ref().zip(self.queue.first(None)).is_some_and(|(quotas, (first, _))| {
+            self.queue.is_one_lane(ticket.position) && quotas.can_pass(first.arrival, ticket.request.cost, now)
+        })
     }
 
     /// A waiter has been refused, or dropped.

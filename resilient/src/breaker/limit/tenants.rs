@@ -34,9 +34,9 @@ impl Tenants {
         self.account(tenant).had.max(self.level)
     }
 
-    /// Whether another tenant has over twice as many calls here.
+    /// Whether it has under two thirds as many calls here as another tenant.
     pub(super) fn is_light(&self, tenant: Tenant) -> bool {
-        self.by_calls.last().is_some_and(|(most, _)| 2 * self.account(tenant).calls < *most)
+        self.by_calls.last().is_some_and(|(most, _)| 3 * self.account(tenant).calls < 2 * most)
     }
 
     fn change(&mut self, tenant: Tenant, change: impl FnOnce(&mut Account)) {

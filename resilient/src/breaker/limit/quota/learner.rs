@@ -22,6 +22,10 @@ const QUIET_SPELL: Nanos = 120 * SECOND;
 const FIRST_PAUSE: Nanos = 125 * MILLISECOND;
 const LONGEST_GUESS: Nanos = 4 * SECOND;
 
+/// After pauses this long, the quota is counted over a long window, which may be a minute.
+const LONG_BLOCK: Nanos = 2 * SECOND;
+const LONG_CLIMB_SECONDS: f64 = 180.0;
+
 /// The first rate is what was sent in a span of at least a second and so many attempts.
 const SPAN_ATTEMPTS: u32 = 8;
 
@@ -38,6 +42,7 @@ struct Learnt {
     /// The rate that was last throttled, and how far it has climbed: at 1 it is back there.
     ceiling: f64,
     climb: f64,
+    climb_seconds: f64,
     /// Attempts up to this one were sent before the last throttle was heard, and are no news.
     heard_at: Slot,
     /// The next pause, or zero if an attempt has succeeded since the last throttle.
@@ -50,6 +55,8 @@ pub(super) struct Learner {
     /// The older, and the newer.
     spans: [Span; 2],
     newest: Option<Slot>,
+    /// What has succeeded since the end of the last long block.
+    served: Span,
     learnt: Option<Learnt>,
 }
 
@@ -67,7 +74,7 @@ impl Learner {
         let [older, newer] = &mut self.spans;
         let fresh = Span { began: now, ..Span::default() };
         if now.since(newer.began) >= QUIET_SPELL {
-            (*older, *newer) = (fresh, fresh);
+            (*older, *newer, self.served) = (fresh, fresh, fresh);
         } else if now.since(newer.began) >= SECOND && newer.attempts >= SPAN_ATTEMPTS {
             (*older, *newer) = (*newer, fresh);
         }
@@ -88,12 +95,19 @@ impl Learner {
     }
 
     pub(super) fn note_success(&mut self, slot: Slot, cost: u64, had_waited: bool, now: Tick) {
+        self.served.cost += cost as f64;
         let Some(it) = self.learnt.as_mut().filter(|it| slot > it.heard_at) else { return };
-        it.pause = 0;
+        if std::mem::take(&mut it.pause) >= LONG_BLOCK {
+            // The window let a burst through, so only the mean over all of it shows the quota.
+            let served = std::mem::replace(&mut self.served, Span { began: now, ..Span::default() });
+            let mean = served.cost.max(1.0) * SECOND as f64 / now.since(served.began).max(SECOND) as f64;
+            (it.ceiling, it.climb_seconds) = (it.ceiling.min(mean).max(it.ceiling / 100.0), LONG_CLIMB_SECONDS);
+            it.pacer.change(CUT * it.ceiling, now);
+        }
         // A rate that holds nobody back has not been tried.
         if had_waited {
             let seconds = cost as f64 / it.pacer.per_second();
-            it.climb = (it.climb + (seconds / CLIMB_SECONDS).min(1.0 / CLIMB_SUCCESSES))
+            it.climb = (it.climb + (seconds / it.climb_seconds).min(1.0 / CLIMB_SUCCESSES))
                 .min(LONGEST_CLIMB);
             it.pacer.change(it.ceiling * CUT.powf((1.0 - it.climb).powi(3)), now);
         }
@@ -122,6 +136,7 @@ impl Learner {
             pacer,
             ceiling,
             climb: 0.0,
+            climb_seconds: before.map_or(CLIMB_SECONDS, |it| it.climb_seconds),
             heard_at,
             pause: FIRST_PAUSE,
             last_needed: now,

@@ -70,6 +70,8 @@ pub(super) struct Quotas {
     reserved: u128,
     taken: [u128; 2],
     usual_cost: f64,
+    /// The arrival and the cost of the last call to wait at the front of the queue.
+    first: (u64, u64),
 }
 
 impl Quotas {
@@ -167,6 +169,21 @@ impl Quotas {
             .filter_map(|(it, cost)| Some(it.as_ref()?.room_at(cost, now)));
         let at = said.chain(learnt).fold(self.paused_until, Tick::max);
         turn.after(at, at, no_quota(at))
+    }
+
+    /// Notes what the first in the queue is waiting to fit in.
+    pub(super) fn note_first(&mut self, arrival: u64, cost: u64) {
+        self.first = (arrival, cost);
+    }
+
+    /// Whether an attempt can go now, and leave the first in the queue its turn as it was.
+    pub(super) fn can_pass(&self, first: u64, cost: u64, now: Tick) -> bool {
+        let (arrival, first_cost) = self.first;
+        let window = self.window.as_ref().filter(|_| arrival == first && self.turn(cost, 0, now).at <= now);
+        window.zip(first_cost.checked_add(cost)).is_some_and(|(window, both)| {
+            let at = window.room_at(first_cost, 0, now);
+            at > now && both <= window.max_cost && window.room_at(both, 0, now) <= at
+        })
     }
 
     /// How long a call may have to wait until its cost fits, up to a minute or so.

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use axum::Router;
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
@@ -42,15 +42,12 @@ async fn complete(
     let open = move || {
         let request = client.post(&model);
         async {
-            let answer = send(request).await?.bytes_stream().map_err(Error::from).boxed();
-            Ok::<_, Error>(stream::try_unfold((answer, 0), async |(mut answer, tokens)| {
-                let Some(text) = answer.try_next().await? else {
-                    resilient::spent(tokens);
-                    return Ok(None);
-                };
-                let tokens = tokens + text.len() as u64;
-                Ok(Some((text, (answer, tokens))))
-            }))
+            let mut tokens = 0;
+            let count = move |text: &Bytes| {
+                tokens += text.len() as u64;
+                resilient::spent(tokens);
+            };
+            Ok::<_, Error>(send(request).await?.bytes_stream().map_err(Error::from).inspect_ok(count))
         }
     };
     Ok(Body::from_stream(policy.tenant(tenant).cost(MOST_TOKENS).stream(open).opened().await?))

@@ -54,9 +54,10 @@ async fn the_estimate_stands_unless_it_is_corrected_or_nothing_was_done() {
 async fn spent_is_heard_from_a_stream_a_nested_call_and_a_task() {
     let (breaker, ok) = (hundred(), Ok::<_, Fault>);
     let policy = Policy::new().breaker(&breaker).cost(50);
-    let items =
+    let mut items =
         policy.stream(|| async { Ok(stream::iter([1, 2, 3]).inspect(|n| spent(*n)).map(ok)) });
-    assert_eq!((items.count().await, left(&breaker)), (3, 97));
+    assert_eq!((items.next().await, left(&breaker)), (Some(Ok(1)), 50));
+    assert_eq!((items.count().await, left(&breaker)), (2, 97));
     let (inner, say) = (Policy::new().timeout(secs(1)), || async {
         spent(7);
         ok(0)
@@ -100,7 +101,8 @@ async fn small_calls_do_not_starve_a_large_one() {
     let small = join_all((0..4_000).map(|number| later(ms(50 * number), 1)));
     let large = join_all((1..=8).map(|number| later(ms(23_010 * number), 90)));
     let (small, large) = tokio::join!(small, large);
-    let [small, large] = [small, large].map(|all| all.iter().filter(|it| **it).count() as f64 / all.len() as f64);
+    let [small, large] =
+        [small, large].map(|all| all.iter().filter(|it| **it).count() as f64 / all.len() as f64);
     assert!(small > 0.2 && large >= small, "{small} and {large}");
 }
 
@@ -180,4 +182,34 @@ async fn a_paced_retry_takes_no_budget_and_the_rate_is_forgotten() {
     assert_eq!((attempts.count(), breaker.stats().learnt_rate().is_some()), (3, true));
     sleep(secs(121)).await;
     assert_eq!(breaker.stats().learnt_rate(), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_is_refused_behind_another_is_told_when_there_will_be_room() {
+    let breaker = owned(BreakerConfig::new().max_cost(100, secs(60)).max_rate(1, secs(1)));
+    spend(&breaker, 100, None, Ok(())).await.unwrap();
+    let policy = Policy::new().breaker(&breaker);
+    let call = || policy.call_with(|_| Verdict::healthy(), || async { Ok::<_, ()>(()) });
+    let (Ok(()), Err(resilient::Cause::Stopped(error))) = tokio::join!(call(), call()) else { panic!() };
+    assert_eq!(error.retry_after().unwrap().as_secs(), 55);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_is_overtaken_at_the_front_goes_on_waiting() {
+    let breaker = hundred();
+    spend(&breaker, 90, None, Ok(())).await.unwrap();
+    let urgent = async {
+        sleep(secs(7)).await;
+        let policy = Policy::new().breaker(&breaker).cost(20).priority(resilient::Priority::High);
+        policy.call(|| after(ms(0), Ok(()))).await
+    };
+    assert_eq!(tokio::join!(spend(&breaker, 50, None, Ok(())), urgent), (Ok(()), Ok(())));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shorter_span_holds_from_when_it_is_set() {
+    let breaker = owned(BreakerConfig::new().max_cost(100, secs(86_400)));
+    spend(&breaker, 100, None, Ok(())).await.unwrap();
+    breaker.configure(BreakerConfig::new().max_cost(100, secs(10))).unwrap();
+    assert_eq!(spend(&breaker, 100, None, Ok(())).await, Ok(()));
 }

@@ -303,6 +303,11 @@ impl<'a> RawPermit<'a> {
         let sample = self.sample(outcome, now).filter(|_| !self.is_kept);
         let mut usage =
             self.shared.as_ref().map_or_else(Usage::default, |it| it.update_usage(std::mem::take));
+        if disposal == Disposal::Keep && outcome == AttemptOutcome::Succeeded {
+            // A stream's count so far is no correction, since it goes on spending.
+            let so_far = usage.spent.take();
+            self.shared.iter().for_each(|it| it.update_usage(|usage| usage.spent = so_far));
+        }
         usage.spent = usage.spent.or(self.is_unspent.then_some(0));
         let departure = Departure {
             usage,

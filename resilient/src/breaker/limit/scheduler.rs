@@ -4,6 +4,7 @@
 //! admitted work can always go on.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::adaptive::{Adaptive, Shift};
 use super::patience::{Futility, Recent};
@@ -35,7 +36,7 @@ const LONGEST_LOAN: Nanos = 60 * SECOND;
 const BY_RANK: [Priority; 3] = [Priority::High, Priority::Normal, Priority::Low];
 
 /// A request that the scheduler has seen.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(super) struct Ticket {
     request: Request,
     parent: Option<Arc<Parent>>,
@@ -46,11 +47,18 @@ pub(super) struct Ticket {
     pub(super) is_held: bool,
     /// Another tenant had far more calls here when it came.
     is_light: bool,
+    /// Atomic only so that a waiter is `Sync`.
+    has_been_first: AtomicBool,
     pub(super) arrived: Tick,
     pub(super) position: Position,
 }
 
 impl Ticket {
+    /// Gives whether it is, or ever was, at the front of the queue.
+    fn note_place(&self, ahead: usize) -> bool {
+        self.has_been_first.fetch_or(ahead == 0, Relaxed) || ahead == 0
+    }
+
     /// An attempt that has ended has no slot to lend.
     fn lender(&self) -> Option<usize> {
         self.position.lender.filter(|_| self.parent.iter().all(|it| !it.has_ended()))
@@ -213,7 +221,7 @@ impl Scheduler {
                 self.futility.note_in_vain(request.priority);
             }
         }
-        Ticket { request, parent, is_probe, is_held, is_light, arrived: now, position }
+        Ticket { request, parent, is_probe, is_held, is_light, has_been_first: false.into(), arrived: now, position }
     }
 
     fn turn(&self, request: &Request, ahead: usize, now: Tick) -> Turn {
@@ -247,7 +255,8 @@ impl Scheduler {
         // With a slot in hand it competes only for a token, and not with those that have no slot.
         let is_unopposed = (has_slot || (is_exempt && ticket.is_held))
             && (self.quotas.is_none() || self.is_first_stuck(uncounted, now));
-        let ahead = if is_unopposed || (room.is_ok() && self.can_pass(ticket, now)) { 0 } else { ahead };
+        let ahead =
+            if is_unopposed || (room.is_ok() && self.can_pass(ticket, now)) { 0 } else { ahead };
         let Turn { at: token, at_best, refusal: no_token } = self.turn(&ticket.request, ahead, now);
         if self.mode == Mode::Observe {
             return Decision::Granted(self.grant(
@@ -262,9 +271,7 @@ impl Scheduler {
         let paced_by =
             self.quotas.as_ref().filter(|_| token > now || ahead > 0 || now > ticket.arrived);
         let by_default = match paced_by {
-            Some(quotas) if ahead == 0 || ticket.is_light => {
-                DEFAULT_WAIT.max(quotas.longest_wait())
-            }
+            Some(quotas) if ticket.is_light || ticket.note_place(ahead) => DEFAULT_WAIT + quotas.longest_wait(),
             Some(_) => DEFAULT_WAIT,
             // So that refusals at `max_concurrent` fall on the tenant that has the slots.
             None if ticket.is_light => DEFAULT_WAIT,
@@ -301,7 +308,9 @@ impl Scheduler {
         };
         match (decision, &mut self.quotas) {
             (Decision::Refused(_), _) => self.give_up(ticket, now),
-            (Decision::Wait(_), Some(quotas)) if ahead == 0 => quotas.note_first(ticket.position.arrival, ticket.request.cost),
+            (Decision::Wait(_), Some(quotas)) if ahead == 0 => {
+                quotas.note_first(ticket.position.arrival, ticket.request.cost)
+            }
             _ => {}
         }
         decision
@@ -310,7 +319,8 @@ impl Scheduler {
     /// The room that a large call is waiting to add to would otherwise stand idle.
     fn can_pass(&self, ticket: &Ticket, now: Tick) -> bool {
         self.quotas.as_ref().zip(self.queue.first(None)).is_some_and(|(quotas, (first, _))| {
-            self.queue.is_one_lane(ticket.position) && quotas.can_pass(first.arrival, ticket.request.cost, now)
+            self.queue.is_one_lane(ticket.position)
+                && quotas.can_pass(first.arrival, ticket.request.cost, now)
         })
     }
 

@@ -24,7 +24,7 @@ const LONGEST_GUESS: Nanos = 4 * SECOND;
 
 /// After pauses this long, the quota is counted over a long window, which may be a minute.
 const LONG_BLOCK: Nanos = 2 * SECOND;
-const LONG_CLIMB_SECONDS: f64 = 180.0;
+const LONG_CLIMB_SECONDS: f64 = 90.0;
 
 /// The first rate is what was sent in a span of at least a second and so many attempts.
 const SPAN_ATTEMPTS: u32 = 8;
@@ -99,9 +99,14 @@ impl Learner {
         let Some(it) = self.learnt.as_mut().filter(|it| slot > it.heard_at) else { return };
         if std::mem::take(&mut it.pause) >= LONG_BLOCK {
             // The window let a burst through, so only the mean over all of it shows the quota.
-            let served = std::mem::replace(&mut self.served, Span { began: now, ..Span::default() });
-            let mean = served.cost.max(1.0) * SECOND as f64 / now.since(served.began).max(SECOND) as f64;
-            (it.ceiling, it.climb_seconds) = (it.ceiling.min(mean).max(it.ceiling / 100.0), LONG_CLIMB_SECONDS);
+            let served =
+                std::mem::replace(&mut self.served, Span { began: now, ..Span::default() });
+            let lasted = now.since(served.began).max(SECOND);
+            if lasted <= QUIET_SPELL {
+                let mean = served.cost.max(1.0) * SECOND as f64 / lasted as f64;
+                it.ceiling = mean.clamp(it.ceiling / 100.0, it.ceiling);
+            }
+            it.climb_seconds = LONG_CLIMB_SECONDS;
             it.pacer.change(CUT * it.ceiling, now);
         }
         // A rate that holds nobody back has not been tried.

@@ -87,7 +87,7 @@ impl Quotas {
 
         self.window = settings.max_cost.map(|(max_cost, per)| {
             let mut window = self.window.take().unwrap_or_default();
-            (window.max_cost, window.per) = (max_cost, nanos(per));
+            window.configure(max_cost, nanos(per), now);
             window
         });
         self.shared_cost = settings.max_cost.zip(even).map(|((max_cost, per), even)| {
@@ -168,7 +168,11 @@ impl Quotas {
             .zip([1, cost])
             .filter_map(|(it, cost)| Some(it.as_ref()?.room_at(cost, now)));
         let at = said.chain(learnt).fold(self.paused_until, Tick::max);
-        turn.after(at, at, no_quota(at))
+        turn = turn.after(at, at, no_quota(at));
+        // One that is refused behind the first is told when there will be room for both.
+        let room = |window: &Window| window.room_at(self.first.1.saturating_add(cost).min(window.max_cost), 0, now);
+        let later = self.window.as_ref().filter(|_| ahead > 0).map(room).filter(|at| *at > turn.at);
+        Turn { refusal: later.map_or(turn.refusal, no_quota), ..turn }
     }
 
     /// Notes what the first in the queue is waiting to fit in.
@@ -179,7 +183,8 @@ impl Quotas {
     /// Whether an attempt can go now, and leave the first in the queue its turn as it was.
     pub(super) fn can_pass(&self, first: u64, cost: u64, now: Tick) -> bool {
         let (arrival, first_cost) = self.first;
-        let window = self.window.as_ref().filter(|_| arrival == first && self.turn(cost, 0, now).at <= now);
+        let window =
+            self.window.as_ref().filter(|_| arrival == first && self.turn(cost, 0, now).at <= now);
         window.zip(first_cost.checked_add(cost)).is_some_and(|(window, both)| {
             let at = window.room_at(first_cost, 0, now);
             at > now && both <= window.max_cost && window.room_at(both, 0, now) <= at

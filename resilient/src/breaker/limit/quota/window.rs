@@ -10,13 +10,20 @@ const ENTRIES: u64 = 512;
 #[derive(Debug, Default)]
 pub(super) struct Window {
     pub(super) max_cost: u64,
-    pub(super) per: Nanos,
+    per: Nanos,
     /// Oldest first. An entry has the cost of the attempts that started by its time, and after the last one's.
     entries: VecDeque<(Tick, u128)>,
     total: u128,
 }
 
 impl Window {
+    pub(super) fn configure(&mut self, max_cost: u64, per: Nanos, now: Tick) {
+        (self.max_cost, self.per) = (max_cost, per);
+        // Under a longer `per`, the newest entry may have been open for longer than a step now is.
+        let latest = now.after(self.step());
+        self.entries.back_mut().into_iter().for_each(|(at, _)| *at = latest.min(*at));
+    }
+
     fn step(&self) -> Nanos {
         self.per / ENTRIES
     }

@@ -47,7 +47,9 @@ async fn complete(
                 tokens += text.len() as u64;
                 resilient::spent(tokens);
             };
-            Ok::<_, Error>(send(request).await?.bytes_stream().map_err(Error::from).inspect_ok(count))
+            Ok::<_, Error>(
+                send(request).await?.bytes_stream().map_err(Error::from).inspect_ok(count),
+            )
         }
     };
     Ok(Body::from_stream(policy.tenant(tenant).cost(MOST_TOKENS).stream(open).opened().await?))

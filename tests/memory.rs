@@ -80,7 +80,7 @@ async fn memory_is_small_grows_linearly_and_goes_with_its_owner() {
     assert!(unused < 1_000 * 4_000);
 
     let quota = BreakerConfig::new().max_cost(u64::MAX, secs(60));
-    let policy = Policy::new().breaker(&Breaker::new("tenants", quota).unwrap());
+    let policy = Policy::new().breaker(Breaker::new("tenants", quota).unwrap());
     let (_, kept) = bytes(tenants(&policy, 100_000)).await;
     println!("100,000 tenants leave {kept} bytes");
     assert!(kept < 100_000);

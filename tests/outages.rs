@@ -96,3 +96,31 @@ mod hedging {
         costs_under_three_points(|_| true).await;
     }
 }
+
+mod replicas {
+    use super::simulation::replicas::{Case, TROUBLES, run_resilient};
+
+    async fn check(sizes: &[usize], clients: usize) {
+        let mut missed = Vec::new();
+        for (&replicas, trouble) in sizes.iter().flat_map(|size| TROUBLES.map(|it| (size, it))) {
+            let case = Case { trouble, replicas, clients };
+            let figures = run_resilient(case, 1).await;
+            println!("{case:?} {figures:.4?}");
+            missed.extend(
+                (!figures.meet_the_targets_for(trouble)).then(|| format!("{case:?} {figures:.4?}")),
+            );
+        }
+        assert!(missed.is_empty(), "{missed:#?}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn with_one_client() {
+        check(&[2, 5, 50], 1).await;
+    }
+
+    #[tokio::test(start_paused = true)]
+    #[ignore = "slow: use .ci/run"]
+    async fn with_twenty_clients() {
+        check(&[2, 5, 50], 20).await;
+    }
+}

@@ -36,6 +36,7 @@
 //! | say which errors count | [`Classify`], [`Verdict`], [`recognize()`] |
 //! | tune or override a breaker | [`breaker()`], [`BreakerConfig`] |
 //! | keep to a quota, or say which calls go first | [`BreakerConfig::max_rate`], [`BreakerConfig::max_cost`], [`Priority`] |
+//! | choose among several hosts | [`Replicas`] |
 //! | cap retries | [`budget()`], [`BudgetConfig`] |
 //! | set or read the time left | [`deadline`] |
 //! | learn the attempt's number, or get an idempotency key | [`attempt()`] |
@@ -86,6 +87,7 @@ mod fallback;
 pub mod fleet;
 mod observe;
 mod policy;
+mod replicas;
 #[cfg(feature = "stream")]
 mod stream;
 #[cfg(feature = "testing")]
@@ -140,6 +142,7 @@ pub use outcome::recognize::recognize;
 pub use outcome::verdict::Verdict;
 pub use policy::Policy;
 pub use registry::{breaker, budget};
+pub use replicas::{Replica, Replicas};
 pub use retry::budget::Budget;
 pub use retry::hedge::Hedge;
 pub use retry::ledger::{BudgetConfig, BudgetStats};

@@ -123,7 +123,7 @@ async fn two_members_share_a_quota_of_cost_by_what_they_ask_for() {
     let url = Redis::start("redis-server");
     let member = |cost: u64, gap: u64| {
         let url = url.url();
-        let run = async move {
+        let run = async move || {
             let (_guard, start) = (isolate(), Instant::now());
             let _fleet = Fleet::join(url, "shop", 2).unwrap();
             configured("model", BreakerConfig::new().max_cost(10_000, secs(1)).shared(true));
@@ -139,12 +139,12 @@ async fn two_members_share_a_quota_of_cost_by_what_they_ask_for() {
             }
             spent
         };
-        std::thread::spawn(|| {
+        std::thread::spawn(move || {
             tokio::runtime::Builder::new_current_thread()
                 .enable_all()
                 .build()
                 .unwrap()
-                .block_on(run)
+                .block_on(run())
         })
     };
     let [heavy, light] = [member(200, 1), member(20, 20)].map(|it| it.join().unwrap());

@@ -117,33 +117,63 @@ mod idempotency_key {
     }
 }
 
-mod fail_over {
-    recipe!("Fail over to a replica");
+#[cfg(feature = "pools")]
+mod read_replicas {
+    use resilient::Replicas;
+    use sqlx::AnyPool;
 
-    async fn get(host: &str) -> io::Result<u32> {
-        if host == "db-1" { Err(ErrorKind::ConnectionRefused.into()) } else { Ok(7) }
+    recipe!("Read replicas with sqlx");
+
+    #[tokio::test]
+    async fn every_read_is_served_while_one_replica_is_dead() {
+        sqlx::any::install_default_drivers();
+        let dead = format!("postgres://127.0.0.1:{}/shop", resilient_workspace::free_port());
+        let readers = readers([&dead, "sqlite::memory:"], "sqlite::memory:").unwrap();
+        for _ in 0..100 {
+            assert_eq!(answer(&readers).await.unwrap(), 42);
+        }
+        assert_eq!(readers.available(), 2);
     }
+}
 
-    async fn append_to(host: &'static str, entry: &str) -> io::Result<&'static str> {
-        match (host, entry) {
-            ("primary", "refused") => Err(ErrorKind::ConnectionRefused.into()),
-            ("primary", _) => std::future::pending().await,
-            _ => Ok(host),
+#[cfg(feature = "grpc")]
+mod grpc_replicas {
+    use resilient::Replicas;
+    use tonic::Status;
+    use tonic::transport::server::TcpIncoming;
+    use tonic::transport::{Channel, Server, Uri};
+    use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
+
+    recipe!("Replicas of a gRPC service");
+
+    #[tokio::test]
+    async fn every_call_is_served_while_one_replica_is_dead() {
+        let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let ports = [resilient_workspace::free_port(), incoming.local_addr().unwrap().port()];
+        let (_reporter, health) = tonic_health::server::health_reporter();
+        tokio::spawn(Server::builder().serve_with_incoming(health, incoming));
+        let channels =
+            channels(ports.map(|port| format!("http://127.0.0.1:{port}").parse().unwrap()).into());
+        for _ in 0..100 {
+            assert_eq!(check(&channels).await.unwrap(), 1);
         }
     }
+}
+
+mod dns {
+    use std::net::SocketAddr;
+
+    use resilient::Replicas;
+
+    recipe!("Replicas from DNS");
 
     #[tokio::test(start_paused = true)]
-    async fn every_read_is_served_before_and_after_the_breaker_opens() {
-        for _ in 0..300 {
-            assert_eq!(read().await.unwrap(), 7);
+    async fn a_look_up_replaces_the_members_and_a_failed_one_keeps_them() {
+        let hosts = Replicas::new("search", [("old", SocketAddr::from(([127, 0, 0, 1], 1)))]);
+        for name in ["127.0.0.1:2", "no port"] {
+            tokio::time::timeout(secs(60), follow_dns(name, hosts.clone())).await.unwrap_err();
+            assert_eq!(hosts.pick().unwrap().name(), "127.0.0.1:2");
         }
-        assert_eq!(resilient::breaker("replicas").for_key("db-1").state(), resilient::State::Open);
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_write_moves_on_only_if_it_was_not_applied() {
-        assert_eq!(append("refused").await.unwrap(), "standby");
-        assert_eq!(append("hangs").await.unwrap_err().kind(), ErrorKind::TimedOut);
     }
 }
 

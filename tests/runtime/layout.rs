@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 /// Each may import only from those before it.
-const ORDER: [&str; 17] = [
+const ORDER: [&str; 18] = [
     "base",
     "outcome",
     "context",
@@ -13,6 +13,7 @@ const ORDER: [&str; 17] = [
     "call",
     "fallback",
     "policy",
+    "replicas",
     "stream",
     "observe",
     "config",

@@ -30,6 +30,7 @@ mod quotas;
 mod rates;
 mod recognizing;
 mod recovery;
+mod replicas;
 mod retries;
 mod settings;
 mod slow_successes;

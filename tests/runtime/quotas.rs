@@ -103,7 +103,7 @@ async fn small_calls_do_not_starve_a_large_one() {
     let (small, large) = tokio::join!(small, large);
     let [small, large] =
         [small, large].map(|all| all.iter().filter(|it| **it).count() as f64 / all.len() as f64);
-    assert!(small > 0.2 && large >= small, "{small} and {large}");
+    assert!(small >= 0.25 && large >= 0.25, "{small} and {large}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -190,7 +190,9 @@ async fn a_call_that_is_refused_behind_another_is_told_when_there_will_be_room()
     spend(&breaker, 100, None, Ok(())).await.unwrap();
     let policy = Policy::new().breaker(&breaker);
     let call = || policy.call_with(|_| Verdict::healthy(), || async { Ok::<_, ()>(()) });
-    let (Ok(()), Err(resilient::Cause::Stopped(error))) = tokio::join!(call(), call()) else { panic!() };
+    let (Ok(()), Err(resilient::Cause::Stopped(error))) = tokio::join!(call(), call()) else {
+        panic!()
+    };
     assert_eq!(error.retry_after().unwrap().as_secs(), 55);
 }
 

@@ -42,7 +42,7 @@ async fn quiet_tenants_are_served_beside_a_noisy_one_under_each_limit() {
         (new(), 20),
     ] {
         let (policy, workers) =
-            (Policy::new().timeout(secs(2)).breaker(&owned(config)), Semaphore::new(workers));
+            (Policy::new().timeout(secs(2)).breaker(owned(config)), Semaphore::new(workers));
         let attempt = async || {
             let _worker = workers.acquire().await;
             after(ms(200), Ok(())).await

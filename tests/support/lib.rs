@@ -186,6 +186,8 @@ mod manual {
     mod pools {}
     #[doc = include_str!("../../docs/quotas.md")]
     mod quotas {}
+    #[doc = include_str!("../../docs/replicas.md")]
+    mod replicas {}
     #[cfg(feature = "grpc")]
     #[doc = include_str!("../../docs/services.md")]
     mod services {}

@@ -108,6 +108,7 @@ impl Attempt<'_> {
     /// Returns whether the attempt that it is nested in was told of a failure.
     pub(super) fn record(&mut self, outcome: AttemptOutcome, now: Tick) -> bool {
         self.link_nested();
+        self.context.end_picks(outcome);
         match &mut self.permit {
             Some(it) if self.keeps_slot && it.has_slot() => it.record_and_keep_slot(outcome, now),
             Some(permit) => permit.record(outcome, now),
@@ -121,6 +122,7 @@ impl Drop for Attempt<'_> {
     fn drop(&mut self) {
         if self.context.has_details() {
             self.link_nested();
+            self.context.end_picks(AttemptOutcome::CutShort);
             self.context.hand_up_spent();
         }
     }

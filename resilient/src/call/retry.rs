@@ -21,7 +21,13 @@ use crate::retry::ledger::Claim;
 
 impl Call<'_> {
     pub(super) fn retry_or_end(&mut self, judgement: &Judgement, ran: Nanos, now: Tick) -> Next {
-        let retries = &self.setup.plan.retries;
+        let retries = &mut { self.setup.plan.retries };
+        // Another replica needs no time to recover from this one's failure.
+        if self.attempt.context.has_untried_replica() {
+            retries.backoff =
+                Backoff { first: 0, max: Some(retries.backoff.cap()), ..retries.backoff };
+        }
+        let retries = &*retries;
         // A connection that held for a long time has not been failing all along.
         if retries.persist && ran > retries.backoff.cap() {
             self.earlier_waits = 0;

@@ -5,6 +5,7 @@ use super::{Call, Output, Stage, log};
 use crate::base::time::{MILLISECOND, Tick};
 use crate::context::feedback::{Effect, When};
 use crate::context::{self, history};
+use crate::outcome::attempt::AttemptOutcome;
 use crate::outcome::call::{CallOutcome, OutcomeKind};
 use crate::outcome::error::Stop;
 use crate::outcome::verdict::Verdict;
@@ -95,6 +96,7 @@ impl Call<'_> {
             self.stage = Stage::Ended;
             self.feedback = self.feedback.with(self.attempt.context.feedback()).handled();
             self.attempt.link_nested();
+            self.attempt.context.end_picks(AttemptOutcome::Succeeded);
             // First, since nested calls on the same budget may have failed.
             self.attempt.context.hand_up_spent();
         }

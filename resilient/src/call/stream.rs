@@ -135,6 +135,7 @@ impl<'a> Call<'a> {
     fn note_first_item(&mut self, flowing: &'a Setup<'a>) {
         (self.retried, self.cost_so_far, self.setup) = (0, Cost::Free, flowing);
         (self.deadline, self.is_own_deadline) = (flowing.own_deadline(), true);
+        self.attempt.context.report_to_picks(AttemptOutcome::Succeeded);
         self.record_success_and_keep_slot();
     }
 

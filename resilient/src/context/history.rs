@@ -3,6 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 
 use super::keys::{KeyedRequest, SentKeys};
+use super::picks::Tried;
 use super::writes::{Kind, Visibility, Write};
 use super::{Context, Scope, with_details, with_thread};
 
@@ -41,6 +42,7 @@ pub(super) struct History {
     identity: Identity,
     call_id_use: IdUse,
     keys: SentKeys,
+    pub(super) tried: Tried,
     /// The `earlier_attempts` of the last hedge beside it, which the next attempt counts on from.
     last_hedge: u32,
 }
@@ -67,9 +69,10 @@ impl History {
 
 impl Context {
     pub(crate) fn note_retry(&mut self, must_repeat_keys: bool) {
-        let History { spent_now, spent_earlier, identity, keys, last_hedge, .. } =
+        let History { spent_now, spent_earlier, identity, keys, last_hedge, tried, .. } =
             &mut self.details().history;
         keys.next_attempt(must_repeat_keys);
+        tried.next_attempt();
         spent_now.drain(..).for_each(|retrier| keep(spent_earlier, retrier));
         identity.earlier_attempts = identity.earlier_attempts.max(*last_hedge).saturating_add(1);
         identity.is_hedge = false;
@@ -93,7 +96,8 @@ impl Context {
 
     /// Takes in the history of an attempt that ran beside this one.
     pub(crate) fn merge(&mut self, other: &mut Self) {
-        let spent = &mut self.details().history.spent_now;
+        let History { spent_now: spent, tried, .. } = &mut self.details().history;
+        tried.merge(&other.details().history.tried);
         other.details().history.spent_now.drain(..).for_each(|retrier| keep(spent, retrier));
     }
 

@@ -9,6 +9,7 @@ pub(crate) mod feedback;
 pub(crate) mod history;
 pub(crate) mod keys;
 pub(crate) mod parent;
+pub(crate) mod picks;
 pub(crate) mod report;
 mod spawned;
 mod stack;
@@ -23,6 +24,7 @@ use std::task::{self, Poll, ready};
 
 use self::history::History;
 use self::parent::Parent;
+use self::picks::Pick;
 use self::report::Report;
 use self::spawned::Listeners;
 use self::stack::Stack;
@@ -65,6 +67,7 @@ struct Details {
     parents: Vec<Arc<Parent>>,
     /// In an inherited context, the callers that it reports to.
     listeners: Listeners,
+    picks: Vec<Arc<dyn Pick>>,
 }
 
 /// The box is reused, so that a warm call allocates nothing.

@@ -55,6 +55,8 @@ pub(crate) enum Refusal {
         cooldown_left: Nanos,
     },
     ForcedOpen,
+    /// A set of replicas is empty.
+    NoReplicas,
     Full {
         max_concurrent: u64,
     },
@@ -83,6 +85,7 @@ impl Refusal {
             | Self::NoToken { wait }
             | Self::NoQuota { wait } => Some(wait),
             Self::ForcedOpen
+            | Self::NoReplicas
             | Self::Full { .. }
             | Self::Overloaded { .. }
             | Self::TooCostly { .. }
@@ -108,7 +111,9 @@ impl Stop {
         match self {
             Self::Timeout(_) => ErrorKind::Timeout,
             Self::OwnDeadline(_) | Self::CallersDeadline => ErrorKind::DeadlineExceeded,
-            Self::Refused(Refusal::Open { .. } | Refusal::ForcedOpen) => ErrorKind::Open,
+            Self::Refused(Refusal::Open { .. } | Refusal::ForcedOpen | Refusal::NoReplicas) => {
+                ErrorKind::Open
+            }
             Self::Refused(_) => ErrorKind::Busy,
             #[cfg(feature = "chaos")]
             Self::Injected => ErrorKind::Injected,
@@ -188,6 +193,7 @@ impl fmt::Display for Refusal {
         match *self {
             Self::StoppedWaiting => write!(f, "busy, and the call stopped waiting"),
             Self::ForcedOpen => write!(f, "forced open"),
+            Self::NoReplicas => write!(f, "open: its set of replicas is empty"),
             Self::Open { cooldown_left: 0 } => write!(f, "open while its probes run"),
             Self::Open { cooldown_left } => {
                 write!(f, "open for another {:.1?}", time(cooldown_left))

@@ -3,6 +3,7 @@
 mod dependency;
 pub mod quota;
 mod record;
+pub mod replicas;
 mod scenarios;
 mod targets;
 

@@ -221,7 +221,16 @@ impl Scheduler {
                 self.futility.note_in_vain(request.priority);
             }
         }
-        Ticket { request, parent, is_probe, is_held, is_light, has_been_first: false.into(), arrived: now, position }
+        Ticket {
+            request,
+            parent,
+            is_probe,
+            is_held,
+            is_light,
+            has_been_first: false.into(),
+            arrived: now,
+            position,
+        }
     }
 
     fn turn(&self, request: &Request, ahead: usize, now: Tick) -> Turn {
@@ -271,7 +280,9 @@ impl Scheduler {
         let paced_by =
             self.quotas.as_ref().filter(|_| token > now || ahead > 0 || now > ticket.arrived);
         let by_default = match paced_by {
-            Some(quotas) if ticket.is_light || ticket.note_place(ahead) => DEFAULT_WAIT + quotas.longest_wait(),
+            Some(quotas) if ticket.is_light || ticket.note_place(ahead) => {
+                DEFAULT_WAIT + quotas.longest_wait()
+            }
             Some(_) => DEFAULT_WAIT,
             // So that refusals at `max_concurrent` fall on the tenant that has the slots.
             None if ticket.is_light => DEFAULT_WAIT,

@@ -87,5 +87,5 @@ fn the_fleet_hears_of_each_arrival_and_its_share_spaces_the_tokens() {
     assert!(
         matches!(waiter.poll(Waker::noop(), none_uncounted, NOW), Decision::Wait(at) if at == turn)
     );
-    assert_eq!(limiter.arrivals(), 2);
+    assert_eq!(limiter.arrivals().calls, 2);
 }

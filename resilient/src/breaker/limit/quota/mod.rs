@@ -170,7 +170,9 @@ impl Quotas {
         let at = said.chain(learnt).fold(self.paused_until, Tick::max);
         turn = turn.after(at, at, no_quota(at));
         // One that is refused behind the first is told when there will be room for both.
-        let room = |window: &Window| window.room_at(self.first.1.saturating_add(cost).min(window.max_cost), 0, now);
+        let room = |window: &Window| {
+            window.room_at(self.first.1.saturating_add(cost).min(window.max_cost), 0, now)
+        };
         let later = self.window.as_ref().filter(|_| ahead > 0).map(room).filter(|at| *at > turn.at);
         Turn { refusal: later.map_or(turn.refusal, no_quota), ..turn }
     }

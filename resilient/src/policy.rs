@@ -200,7 +200,7 @@ impl Policy {
             retries: given(self.retries.is_some()),
             persist: given(self.plan.retries.persist),
             backoff: self.backoff.map_or(Given::No, Given::As),
-            max_backoff: self.plan.retries.backoff.max.map_or(Given::No, Given::As),
+            max_backoff: self.plan.retries.backoff.max.get().map_or(Given::No, Given::As),
             hedge: self.hedge.map_or(Given::No, Given::from),
             breaker: given(self.breaker.is_some()),
         };

@@ -69,7 +69,8 @@ impl<F: Future> Race<'_, '_, F> {
     fn is_ended_by(&mut self, seen: Seen) -> bool {
         if self.other.is_some() && !seen.is_healthy() {
             let (Judgement { verdict, .. }, now) = self.call.record(seen);
-            self.call.told = (now.after(verdict.delay_nanos()), verdict.peer_gave_up);
+            (self.call.come_back_at, self.call.has_peer_given_up) =
+                (now.after(verdict.delay_nanos()), verdict.peer_gave_up);
             self.call.carry_on();
             self.trade_places();
             self.outrun();
@@ -113,7 +114,7 @@ impl<'a> Call<'a> {
         settle: impl Fn(&mut Self, Output<T, E>, Seen) -> Step<T, E>,
         mut is_too_late: impl FnMut(&mut Context<'_>) -> bool,
     ) -> Step<T, E> {
-        let hedge = self.setup.tuned_hedge.unwrap_or(hedge);
+        let hedge = self.setup.tuned_hedge.as_deref().copied().unwrap_or(hedge);
         let mut due = self.hedge_due(hedge, self.attempt.started);
         let first = Body::start(&mut self.attempt, &mut body);
         let mut race = Race { call: self, body: first, other: None };

@@ -88,7 +88,8 @@ pub struct Call<'a> {
     /// Whether the attempt that it is nested in, on the same breaker, was told of its last failure.
     has_failed_its_parent: bool,
     /// What the peer told an attempt that failed beside the present one: when to come back, and not to.
-    told: (Tick, bool),
+    come_back_at: Tick,
+    has_peer_given_up: bool,
     /// What it will report.
     feedback: Feedback,
 }
@@ -115,7 +116,8 @@ impl<'a> Call<'a> {
             stage: Stage::Running,
             has_outrun_its_hedge: false,
             has_failed_its_parent: false,
-            told: (Tick(0), false),
+            come_back_at: Tick(0),
+            has_peer_given_up: false,
             feedback: Feedback::default(),
         }
     }

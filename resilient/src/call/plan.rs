@@ -78,7 +78,7 @@ impl Plan {
 
     #[inline]
     pub fn max_backoff(mut self, max: Duration) -> Self {
-        self.retries.backoff.max = Some(nanos(max));
+        self.retries.backoff.max = limit_of(max);
         self
     }
 

@@ -6,7 +6,7 @@ use super::decide::{Judgement, Next, halted, next};
 use super::hold::Hold;
 use super::writes::HeldBack;
 use super::{Call, Output, log};
-use crate::base::time::{MILLISECOND, Nanos, SECOND, Tick};
+use crate::base::time::{Limit, MILLISECOND, Nanos, SECOND, Tick};
 use crate::breaker::Breaker;
 use crate::breaker::stats::meter::Event;
 use crate::context::feedback::{Effect, When};
@@ -25,7 +25,7 @@ impl Call<'_> {
         // Another replica needs no time to recover from this one's failure.
         if self.attempt.context.has_untried_replica() {
             retries.backoff =
-                Backoff { first: 0, max: Some(retries.backoff.cap()), ..retries.backoff };
+                Backoff { first: 0, max: Limit::of(retries.backoff.cap()), ..retries.backoff };
         }
         let retries = &*retries;
         // A connection that held for a long time has not been failing all along.
@@ -149,7 +149,7 @@ impl Call<'_> {
         let mut retries = self.setup.plan.retries;
         // A refusal takes no time, so with no backoff this would spin.
         if retries.backoff.first.min(retries.backoff.cap()) < MILLISECOND {
-            retries.backoff = Backoff { max: Some(SECOND), ..Backoff::DEFAULT };
+            retries.backoff = Backoff { max: Limit::of(SECOND), ..Backoff::DEFAULT };
         }
         let wait = retries.wait_at_least(refusal.lasts().unwrap_or(0), self.situation(now));
         wait.map(|wait| self.start_waiting(wait, now)).is_ok()

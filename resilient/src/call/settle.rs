@@ -128,7 +128,8 @@ impl Call<'_> {
             .permit
             .iter_mut()
             .for_each(|permit| permit.note_verdict(judgement.verdict, now));
-        let (come_back_at, peer_gave_up) = std::mem::take(&mut self.told);
+        let come_back_at = std::mem::take(&mut self.come_back_at);
+        let peer_gave_up = std::mem::take(&mut self.has_peer_given_up);
         if judgement.verdict.asks_for_retry() {
             judgement.verdict.not_before =
                 judgement.verdict.not_before.max(come_back_at.since(now));

@@ -18,8 +18,8 @@ pub struct Setup<'a> {
     pub(crate) site: &'a Site,
     pub(crate) function: FunctionRef<'a>,
     pub(crate) plan: Plan,
-    /// In place of the one that the code gives.
-    pub(crate) tuned_hedge: Option<Hedge>,
+    /// In place of the one that the code gives. The box keeps every call's future small.
+    pub(crate) tuned_hedge: Option<Box<Hedge>>,
     pub(crate) breaker: Option<Cow<'a, Breaker>>,
     budget_name: Option<&'static str>,
     pub(crate) started: Tick,
@@ -74,7 +74,7 @@ impl<'a> Setup<'a> {
     #[cold]
     fn apply_tuning(&mut self) {
         let tuning = self.function.tuning().within(&self.site.declared);
-        (self.plan, self.tuned_hedge) = (self.plan.tuned(tuning), tuning.hedge);
+        (self.plan, self.tuned_hedge) = (self.plan.tuned(tuning), tuning.hedge.map(Box::new));
     }
 
     /// For a function whose keys and fallbacks never make it return an error of ours.

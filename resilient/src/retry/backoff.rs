@@ -1,11 +1,11 @@
 //! How long to wait. Pure: the random number is an argument.
 
-use crate::base::time::{MILLISECOND, Nanos, SECOND};
+use crate::base::time::{Limit, MILLISECOND, Nanos, SECOND};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Backoff {
     pub(crate) first: Nanos,
-    pub(crate) max: Option<Nanos>,
+    pub(crate) max: Limit,
     pub(crate) jitter: bool,
     /// In thousandths, which take no room beside `jitter`.
     pub(crate) factor: u16,
@@ -13,10 +13,10 @@ pub(crate) struct Backoff {
 
 impl Backoff {
     pub(crate) const DEFAULT: Self =
-        Self { first: 100 * MILLISECOND, max: None, jitter: true, factor: 2_000 };
+        Self { first: 100 * MILLISECOND, max: Limit::NONE, jitter: true, factor: 2_000 };
 
     pub(crate) fn cap(&self) -> Nanos {
-        self.max.unwrap_or(self.first.max(10 * SECOND))
+        self.max.get().unwrap_or(self.first.max(10 * SECOND))
     }
 
     /// Jitter applies after the cap, so that callers at the cap do not come back in waves.

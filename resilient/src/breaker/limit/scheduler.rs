@@ -528,7 +528,8 @@ impl Scheduler {
     pub(super) fn wants_news_from(&self) -> (Tick, Tick) {
         match self.adaptive {
             _ if self.is_limiting() => (Tick(0), Tick(0)),
-            Some(_) => (self.next_look, self.next_batch),
+            // Zero is for a limit, under which even a success that took no time wants to be heard of.
+            Some(_) => (self.next_look, self.next_batch.max(Tick(1))),
             None => (Tick::NEVER, Tick::NEVER),
         }
     }

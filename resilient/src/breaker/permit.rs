@@ -131,6 +131,14 @@ impl<'a> RawPermit<'a> {
         self
     }
 
+    /// Its result then tells the limiter, and can't open the circuit.
+    #[cfg(any(feature = "axum-0_8", feature = "tonic-0_14"))]
+    pub(crate) fn spare_the_circuit(&mut self) {
+        if self.pass.role == Role::Call {
+            self.pass.role = Role::Bystander;
+        }
+    }
+
     pub(crate) fn waited(&self) -> Nanos {
         Nanos::from(self.waited_ms) * MILLISECOND
     }

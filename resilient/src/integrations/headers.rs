@@ -1,9 +1,26 @@
-//! The headers that carry deadlines and "do not retry". Their values come from strangers.
+//! The headers that carry deadlines, priorities and "do not retry". Their values come from strangers.
 
 #[cfg(any(feature = "axum-0_8", feature = "reqwest-0_12", feature = "reqwest-0_13"))]
 pub(super) const TIMEOUT_MS: &str = "x-envoy-expected-rq-timeout-ms";
 #[cfg(any(feature = "axum-0_8", feature = "reqwest-0_12", feature = "reqwest-0_13"))]
 pub(super) const SHOULD_RETRY: &str = "x-should-retry";
+
+/// On the response to a request that was shed.
+#[cfg(any(feature = "axum-0_8", feature = "reqwest-0_12", feature = "reqwest-0_13"))]
+pub(super) const NOT_APPLIED: &str = "x-resilient-not-applied";
+pub(super) const PRIORITY: &str = "x-resilient-priority";
+
+/// The header's value for the running call, unless that is `Normal`.
+#[cfg(any(feature = "reqwest-0_12", feature = "reqwest-0_13", feature = "tonic-0_14"))]
+pub(super) fn priority() -> Option<&'static str> {
+    use crate::outcome::priority::Priority;
+
+    match crate::context::inherited().1.priority {
+        Priority::Low => Some("low"),
+        Priority::Normal => None,
+        Priority::High => Some("high"),
+    }
+}
 
 /// Every value of a header that is text.
 pub(super) fn texts<'a>(
@@ -25,7 +42,10 @@ pub(super) fn whole_units(time: std::time::Duration, unit: std::time::Duration) 
 }
 
 #[cfg(any(feature = "reqwest-0_12", feature = "reqwest-0_13"))]
-pub(super) fn send_time_left(headers: &mut http::HeaderMap) {
+pub(super) fn send_context(headers: &mut http::HeaderMap) {
+    if let Some(priority) = priority() {
+        headers.insert(PRIORITY, http::HeaderValue::from_static(priority));
+    }
     if let Some(left) = crate::context::deadline::remaining() {
         headers.insert(TIMEOUT_MS, whole_units(left, std::time::Duration::from_millis(1)).into());
     }

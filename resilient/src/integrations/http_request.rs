@@ -7,7 +7,7 @@ use http::header::{IF_MATCH, IF_NONE_MATCH, IF_UNMODIFIED_SINCE};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use once_cell::sync::Lazy;
 
-use super::headers::{self, SHOULD_RETRY};
+use super::headers::{self, NOT_APPLIED, SHOULD_RETRY};
 use super::{http_quota, http_status};
 use crate::context::feedback::{Feedback, When};
 use crate::context::keys::{KeyedRequest, Precedent};
@@ -97,6 +97,10 @@ impl Sending {
         // After a redirect, the response is to another request, and the write has been applied.
         let is_refused = status.as_u16() >= 400 && self.write.is_some() && hash_of(url) == self.url;
         let Some(write) = self.write.filter(|_| is_refused) else { return verdict };
+        if status == StatusCode::SERVICE_UNAVAILABLE && headers.contains_key(NOT_APPLIED) {
+            write.take_back();
+            return verdict.not_applied();
+        }
         let may_retry =
             headers::texts(headers, SHOULD_RETRY).any(|it| it.eq_ignore_ascii_case("true"));
         if (status == StatusCode::TOO_MANY_REQUESTS || may_retry) && !verdict.peer_gave_up {

@@ -39,6 +39,8 @@ pub mod reqwest_0_13;
 pub mod reqwest_middleware_0_5;
 #[cfg(any(feature = "axum-0_8", feature = "tonic-0_14"))]
 mod server;
+#[cfg(any(feature = "axum-0_8", feature = "tonic-0_14"))]
+mod shed;
 #[cfg(any(feature = "sqlx-0_8", feature = "sqlx-0_9", feature = "tokio-postgres-0_7"))]
 mod sqlstate;
 #[cfg(feature = "sqlx-0_8")]

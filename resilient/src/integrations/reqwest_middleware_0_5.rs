@@ -104,7 +104,7 @@ impl Middleware for PolicyMiddleware {
         let attempt = || {
             let mut request = (first.take().or_else(|| original.as_ref()?.try_clone()))
                 .expect("a request that can't be cloned has only one attempt");
-            headers::send_time_left(request.headers_mut());
+            headers::send_context(request.headers_mut());
             send(request, extensions.clone(), next.clone(), &*self.classify)
         };
         let classify = |result: &Result<Answer, Error>| match result {

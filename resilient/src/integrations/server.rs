@@ -1,13 +1,18 @@
 //! What the HTTP and gRPC server layers share.
 
+use std::future::poll_fn;
 use std::time::Duration;
 
 use super::handler::Handler;
+use super::headers::{self, PRIORITY};
 use crate::base::time::{MILLISECOND, Nanos, nanos};
+use crate::context;
 use crate::context::deadline::Within;
 use crate::context::feedback::When;
 use crate::fallback::report::Reporting;
+use crate::outcome::caller::Caller;
 use crate::outcome::error::Error;
+use crate::outcome::priority::Priority;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Limits {
@@ -34,13 +39,17 @@ impl Limits {
     pub(super) async fn serve<F: Future + Send + 'static>(
         self,
         callers: Option<Duration>,
+        caller: Caller,
         handler: F,
     ) -> Served<F::Output> {
         let callers = callers.map_or(Nanos::MAX, nanos);
         let margin = self.margin.min(callers / 2);
         let shown = (callers - margin).min(self.limit);
         let dropped = (callers - margin / 2).min(self.limit);
-        let handler = Handler::new(handler, self.limit);
+        let mut handler = Box::pin(handler);
+        let for_caller =
+            poll_fn(move |cx| context::with_caller(caller, || handler.as_mut().poll(cx)));
+        let handler = Handler::new(for_caller, self.limit);
         let (output, report) = Reporting::new(Within::new(shown, dropped - shown, handler)).await;
         Served { output, nested_gave_up: report.feedback.gave_up != When::Never }
     }
@@ -49,4 +58,18 @@ impl Limits {
 /// How long a refused caller should stay away. A second, where no cooldown says.
 pub(super) fn retry_delay(refusal: &Error) -> Duration {
     refusal.retry_after().filter(|left| !left.is_zero()).unwrap_or(Duration::from_secs(1))
+}
+
+/// The priority that a caller has sent, if it is trusted.
+pub(super) fn sent_priority(headers: &http::HeaderMap, is_trusted: bool) -> Option<Priority> {
+    match &*headers::texts(headers, PRIORITY).next().filter(|_| is_trusted)?.to_ascii_lowercase() {
+        "low" => Some(Priority::Low),
+        "high" => Some(Priority::High),
+        _ => None,
+    }
+}
+
+/// How long a caller that was shed should stay away. It varies, so that they don't all come back at once.
+pub(super) fn shed_delay() -> Duration {
+    Duration::from_millis(fastrand::u64(500..=1_500))
 }

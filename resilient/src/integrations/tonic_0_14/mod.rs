@@ -7,9 +7,11 @@ mod replay;
 mod reply;
 mod send;
 mod server;
+mod shed;
 mod status;
 mod timeout;
 
+pub use self::shed::{ShedLayer, Shedding};
 pub use client::{Client, ClientLayer};
 pub use server::{Server, ServerLayer};
 pub use timeout::propagate;

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 
 use bytes::Bytes;
 use http::request::Parts;
-use http::{Request, Response};
+use http::{HeaderValue, Request, Response};
 use tonic::Status;
 use tonic::body::Body;
 use tower_service::Service;
@@ -13,6 +13,7 @@ use super::replay::Replay;
 use super::status::was_never_seen;
 use super::timeout::{PREVIOUS_ATTEMPTS, TIMEOUT, time_left};
 use crate::context::{history, write};
+use crate::integrations::headers;
 
 pub(super) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -71,6 +72,9 @@ fn request(head: &Parts, replay: &Replay) -> Request<Body> {
     let mut request = Request::from_parts(head.clone(), replay.body());
     if let Some(left) = time_left(request.headers()) {
         request.headers_mut().insert(TIMEOUT, left);
+    }
+    if let Some(priority) = headers::priority() {
+        request.headers_mut().insert(headers::PRIORITY, HeaderValue::from_static(priority));
     }
     if let earlier @ 1.. = history::earlier_attempts() {
         request.headers_mut().insert(PREVIOUS_ATTEMPTS, earlier.into());

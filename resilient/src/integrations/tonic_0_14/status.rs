@@ -17,6 +17,10 @@ known!(Status, ConnectError);
 
 pub(super) const PUSHBACK: &str = "grpc-retry-pushback-ms";
 
+/// On the response to a call that was shed. tonic removes this header from any `Status` that a handler
+/// returns, so the mark is never relayed, even by a server that has no layer of ours.
+pub(super) const NOT_APPLIED: (&str, &str) = ("grpc-message-type", "resilient.NotApplied");
+
 /// A refusal is `UNAVAILABLE` with a pushback delay, and the rest `DEADLINE_EXCEEDED`. The message
 /// names nothing internal. The original is the status's `source`, which is not sent.
 impl From<Error> for Status {
@@ -112,6 +116,11 @@ impl Classify for Status {
             _ if is_broken_off(self) => Verdict::failure().retry(),
             Code::DeadlineExceeded => Verdict::PEER_EXPIRED,
             _ if is_from_tonics_timer(self) => Verdict::PEER_EXPIRED,
+            Code::Unavailable
+                if self.metadata().get(NOT_APPLIED.0).is_some_and(|it| it == NOT_APPLIED.1) =>
+            {
+                Verdict::failure().retry().not_applied()
+            }
             Code::Unavailable => Verdict::failure().retry(),
             // A status that came from the peer has no source. These are the transport's.
             Code::Unknown | Code::Internal | Code::Cancelled if self.source().is_some() => {

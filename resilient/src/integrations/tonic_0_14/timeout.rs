@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use http::HeaderMap;
 use tonic::Status;
+use tonic::metadata::MetadataValue;
 
 use crate::context::{deadline, history};
 use crate::integrations::headers;
@@ -32,13 +33,16 @@ pub(super) fn timeout_in(headers: &HeaderMap) -> Option<Duration> {
     headers::texts(headers, TIMEOUT).filter_map(parse).min()
 }
 
-/// An interceptor that sends the time left as `grpc-timeout`, unless the request has a shorter one. On a
+/// An interceptor that sends the time left as `grpc-timeout`, unless the request has a shorter one, and the priority. On a
 /// retry it also sends `grpc-previous-rpc-attempts`.
 ///
 /// Give it to a generated client, as in `OrdersClient::with_interceptor(channel, propagate)`.
 pub fn propagate(mut request: tonic::Request<()>) -> Result<tonic::Request<()>, Status> {
     if let Some(value) = time_left(request.metadata().as_ref()) {
         request.metadata_mut().insert(TIMEOUT, value);
+    }
+    if let Some(priority) = headers::priority() {
+        request.metadata_mut().insert(headers::PRIORITY, MetadataValue::from_static(priority));
     }
     if let earlier @ 1.. = history::earlier_attempts() {
         request.metadata_mut().insert(PREVIOUS_ATTEMPTS, earlier.into());

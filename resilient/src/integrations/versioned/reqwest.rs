@@ -75,7 +75,7 @@ async fn execute(
     redirects: Redirects,
 ) -> Result<Response, Error> {
     let mut request = request.map_err(Error::unsent)?;
-    headers::send_time_left(request.headers_mut());
+    headers::send_context(request.headers_mut());
     let sending = Sending::begin(request.method(), request.url().as_str(), request.headers())?;
     let response = match client.execute(request).await {
         Ok(response) => response,

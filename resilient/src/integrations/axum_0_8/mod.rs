@@ -3,19 +3,26 @@
 //! This feature also makes [`Error`] a response: 503 with `Retry-After` for a refusal, and 504 for
 //! a timeout or a deadline. The body names nothing internal.
 
+mod shed;
+
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use axum_core::response::{IntoResponse, Response};
 use http::header::RETRY_AFTER;
-use http::{HeaderValue, Request, StatusCode};
+use http::{HeaderMap, HeaderValue, Request, StatusCode};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::headers::{self, SHOULD_RETRY, TIMEOUT_MS};
-use super::server::{Limits, Served, retry_delay};
+pub use self::shed::{ShedLayer, Shedding};
+use super::headers::{self, NOT_APPLIED, SHOULD_RETRY, TIMEOUT_MS};
+use super::server::{Limits, Served, retry_delay, sent_priority};
+use super::shed::Gate;
+use crate::call::choice::AsBreaker;
+use crate::outcome::caller::Caller;
 use crate::outcome::error::{Error, ErrorKind};
+use crate::outcome::priority::Priority;
 
 /// Runs each handler under a deadline, and answers 504 when it passes.
 ///
@@ -36,7 +43,7 @@ impl ServerLayer {
         Self { limits: Limits::new(limit), trusts_callers: false }
     }
 
-    /// Takes a shorter deadline from the caller's `x-envoy-expected-rq-timeout-ms`, and sends
+    /// Takes a shorter deadline from the caller's `x-envoy-expected-rq-timeout-ms` and a priority from its `x-resilient-priority`, and sends
     /// `x-should-retry: false` on a failed response whose handler had a call give up.
     ///
     /// Use it where the callers are your own services.
@@ -48,6 +55,49 @@ impl ServerLayer {
     /// Default 20 ms, and never more than half of the caller's time.
     pub fn margin(self, margin: Duration) -> Self {
         Self { limits: self.limits.margin(margin), ..self }
+    }
+
+    /// Also puts requests under this breaker's limits, so that the server answers what it can of an overload, and refuses
+    /// the rest before their handlers run. It takes a name, or a `&Breaker`. Errors never open that breaker.
+    pub fn shed(self, breaker: impl AsBreaker) -> ShedLayer {
+        ShedLayer { server: self, gate: Gate::new(breaker.choice().into_breaker()) }
+    }
+
+    fn priority_in(self, headers: &HeaderMap) -> Option<Priority> {
+        sent_priority(headers, self.trusts_callers)
+    }
+
+    fn time_in(self, headers: &HeaderMap) -> Option<Duration> {
+        // Zero means no limit.
+        let sent = headers::texts(headers, TIMEOUT_MS)
+            .flat_map(|joined| joined.split(','))
+            .filter_map(|value| headers::number(value.trim()))
+            .filter(|ms| *ms > 0)
+            .min();
+        sent.filter(|_| self.trusts_callers).map(Duration::from_millis)
+    }
+
+    fn serve<E>(
+        self,
+        callers_time: Option<Duration>,
+        caller: Caller,
+        handler: impl Future<Output = Result<Response, E>> + Send + 'static,
+    ) -> Pin<Box<dyn Future<Output = Result<Response, E>> + Send>> {
+        let serving = self.limits.serve(callers_time, caller, handler);
+        Box::pin(async move {
+            let Served { output, nested_gave_up } = serving.await;
+            let mut response = output.unwrap_or_else(|expired| Ok(expired.into_response()))?;
+            let failed = response.status().is_client_error() || response.status().is_server_error();
+            if self.trusts_callers && nested_gave_up && failed {
+                mark_as_given_up(&mut response);
+            }
+            // A peer's mark says nothing of what this handler has done.
+            response.headers_mut().remove(NOT_APPLIED);
+            if response.extensions_mut().remove::<WasShed>().is_some() {
+                response.headers_mut().insert(NOT_APPLIED, HeaderValue::from_static("true"));
+            }
+            Ok(response)
+        })
     }
 }
 
@@ -79,28 +129,18 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let ServerLayer { limits, trusts_callers } = self.layer;
-        // Zero means no limit.
-        let sent = headers::texts(request.headers(), TIMEOUT_MS)
-            .flat_map(|joined| joined.split(','))
-            .filter_map(|value| headers::number(value.trim()))
-            .filter(|ms| *ms > 0)
-            .min();
-        let serving = limits.serve(
-            sent.filter(|_| trusts_callers).map(Duration::from_millis),
-            self.inner.call(request),
-        );
-        Box::pin(async move {
-            let Served { output, nested_gave_up } = serving.await;
-            let mut response = output.unwrap_or_else(|expired| Ok(expired.into_response()))?;
-            let failed = response.status().is_client_error() || response.status().is_server_error();
-            if trusts_callers && nested_gave_up && failed {
-                mark_as_given_up(&mut response);
-            }
-            Ok(response)
-        })
+        let (layer, headers) = (self.layer, request.headers());
+        let caller = Caller {
+            priority: layer.priority_in(headers).unwrap_or_default(),
+            ..Caller::default()
+        };
+        layer.serve(layer.time_in(headers), caller, self.inner.call(request))
     }
 }
+
+/// On this server's own refusal.
+#[derive(Clone)]
+struct WasShed;
 
 /// On a response whose `Retry-After` is a peer's, not this service's own.
 #[derive(Clone)]

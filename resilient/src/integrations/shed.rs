@@ -1,0 +1,173 @@
+//! Puts a server's own requests under a breaker's limits, for HTTP and gRPC alike.
+
+use std::fmt::{self, Display};
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use http::request::Parts;
+use http_body::{Body, Frame, SizeHint};
+
+use crate::base::time::{Limit, Tick};
+use crate::breaker::Breaker;
+use crate::breaker::acquire::{Acquire, Purpose, Request};
+use crate::breaker::permit::RawPermit;
+use crate::context;
+use crate::outcome::attempt::AttemptOutcome;
+use crate::outcome::caller::{Caller, Tenant};
+use crate::outcome::priority::Priority;
+
+type Reader<T> = Option<Arc<dyn Fn(&Parts) -> T + Send + Sync>>;
+
+/// The breaker, and how to read a request.
+#[derive(Clone)]
+pub(super) struct Gate {
+    breaker: Breaker,
+    priority: Reader<Priority>,
+    tenant: Reader<Tenant>,
+}
+
+impl Gate {
+    pub(super) fn new(breaker: Breaker) -> Self {
+        Self { breaker, priority: None, tenant: None }
+    }
+
+    pub(super) fn priority(
+        self,
+        read: impl Fn(&Parts) -> Priority + Send + Sync + 'static,
+    ) -> Self {
+        Self { priority: Some(Arc::new(read)), ..self }
+    }
+
+    pub(super) fn tenant<T: Display>(
+        self,
+        read: impl Fn(&Parts) -> T + Send + Sync + 'static,
+    ) -> Self {
+        Self { tenant: Some(Arc::new(move |parts| Tenant::of(&read(parts)))), ..self }
+    }
+
+    /// The priority that a trusted caller has `sent` wins, since it knows what the request is for.
+    pub(super) fn caller(&self, parts: &Parts, sent: Option<Priority>) -> Caller {
+        Caller {
+            priority: sent.or_else(|| Some(self.priority.as_ref()?(parts))).unwrap_or_default(),
+            tenant: self.tenant.as_ref().map_or(Tenant::NONE, |read| read(parts)),
+        }
+    }
+
+    /// Waits for a slot, for the caller and within the deadline of the present context. `None` is a refusal.
+    pub(super) fn admit(&self) -> impl Future<Output = Option<Admitted>> + Send + use<> {
+        let breaker = self.breaker.clone();
+        async move {
+            let (deadline, Caller { priority, tenant }) = context::inherited();
+            let (purpose, limit) = (Purpose::Opening, Limit::NONE);
+            let request =
+                Request { purpose, priority, tenant, cost: 1, deadline, limit, is_patient: false };
+            let mut granted = None;
+            let mut permit = match breaker.acquire(request, Tick::now(), &mut granted) {
+                Acquire::Granted => granted?,
+                Acquire::Refused(_) => return None,
+                Acquire::Queued(mut queued) => poll_fn(|cx| queued.poll(cx)).await.ok()?,
+            }
+            .into_owned();
+            permit.spare_the_circuit();
+            // A runtime that is short of CPU has its queue ahead of the handler, where no limit would see it.
+            // Going once to the back of that queue makes it part of the request's latency, and of the load.
+            tokio::task::yield_now().await;
+            Some(Admitted(permit))
+        }
+    }
+}
+
+impl fmt::Debug for Gate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.breaker.fmt(f)
+    }
+}
+
+/// A request's slot. Dropping it cuts the request short.
+pub(super) struct Admitted(RawPermit<'static>);
+
+impl Admitted {
+    /// The whole response is ready. A failure is often quick, so its latency says nothing of the load.
+    pub(super) fn end(mut self, has_failed: bool) {
+        self.0.record(
+            if has_failed { AttemptOutcome::Ignored } else { AttemptOutcome::Succeeded },
+            Tick::now(),
+        );
+    }
+
+    pub(super) fn hold<B>(self, body: B) -> Holding<B> {
+        Holding { body, permit: Some(self.0), has_begun: false }
+    }
+}
+
+/// A body that keeps its request's slot, as a stream does: toward the adaptive limit until its first frame, and toward
+/// `max_concurrent` until it ends.
+pub(super) struct Holding<B> {
+    body: B,
+    permit: Option<RawPermit<'static>>,
+    has_begun: bool,
+}
+
+impl<B: Body + Unpin> Body for Holding<B> {
+    type Data = B::Data;
+    type Error = B::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
+        let Self { body, permit, has_begun } = &mut *self;
+        let frame = ready!(Pin::new(body).poll_frame(cx));
+        if let (Some(permit), false) = (permit.as_mut(), std::mem::replace(has_begun, true)) {
+            permit.record_and_keep_slot(AttemptOutcome::Succeeded, Tick::now());
+        }
+        permit.take_if(|_| !matches!(frame, Some(Ok(_))));
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+/// The methods that both kinds of `ShedLayer` have. Each has the fields `server` and `gate`.
+macro_rules! shed_methods {
+    () => {
+        /// Reads each request's priority. One that a trusted caller sends wins. The handler's calls inherit it.
+        pub fn priority(
+            self,
+            read: impl Fn(&http::request::Parts) -> $crate::outcome::priority::Priority
+            + Send
+            + Sync
+            + 'static,
+        ) -> Self {
+            Self { gate: self.gate.priority(read), ..self }
+        }
+
+        /// Reads each request's tenant, so that refusals fall on the heaviest. The handler's calls inherit it.
+        pub fn tenant<T: std::fmt::Display>(
+            self,
+            read: impl Fn(&http::request::Parts) -> T + Send + Sync + 'static,
+        ) -> Self {
+            Self { gate: self.gate.tenant(read), ..self }
+        }
+
+        /// See [`ServerLayer::trust_callers`].
+        pub fn trust_callers(self) -> Self {
+            Self { server: self.server.trust_callers(), ..self }
+        }
+
+        /// See [`ServerLayer::margin`].
+        pub fn margin(self, margin: std::time::Duration) -> Self {
+            Self { server: self.server.margin(margin), ..self }
+        }
+    };
+}
+
+pub(super) use shed_methods;

@@ -161,3 +161,25 @@ async fn a_stream_resumes_on_another_replica_and_a_dropped_call_leaves_no_load()
         drop(started(policy.call(hang)).await);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_long_tail_sends_nothing_to_the_standby() {
+    let (hosts, policy) = (named("abc").standby([('s', 's')]), Policy::new());
+    for number in 0..2_000 {
+        let latency = ms(if number % 20 == 19 { 500 } else { 10 });
+        assert_ne!(ask(&policy, &hosts, async |_| after(latency, Ok(())).await).await.0, "s");
+    }
+    assert_eq!(hosts.available(), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_failure_does_not_sideline_a_replica_of_a_quiet_service() {
+    let (hosts, policy, mut asked) = (named("abc"), Policy::new(), String::new());
+    traffic(&hosts, "").await;
+    let failed = ask(&policy, &hosts, async |_| Err(DOWN)).await.0;
+    for _ in 0..90 {
+        sleep(secs(10)).await;
+        asked += &ask(&policy, &hosts, async |_| after(ms(5), Ok(())).await).await.0;
+    }
+    assert!(asked.matches(&failed).count() > 15, "{asked}");
+}

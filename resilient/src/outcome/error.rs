@@ -181,6 +181,9 @@ impl fmt::Display for Error {
             Stop::Refused(Refusal::StoppedWaiting) if self.breaker.is_none() => {
                 write!(f, "the call stopped waiting")
             }
+            Stop::Refused(Refusal::NoReplicas) => {
+                write!(f, "the set of replicas {:?} is empty", self.breaker().unwrap_or_default())
+            }
             Stop::Refused(refusal) => {
                 write!(f, "breaker {:?} is {refusal}", self.breaker().unwrap_or_default())
             }
@@ -193,7 +196,7 @@ impl fmt::Display for Refusal {
         match *self {
             Self::StoppedWaiting => write!(f, "busy, and the call stopped waiting"),
             Self::ForcedOpen => write!(f, "forced open"),
-            Self::NoReplicas => write!(f, "open: its set of replicas is empty"),
+            Self::NoReplicas => write!(f, "empty"),
             Self::Open { cooldown_left: 0 } => write!(f, "open while its probes run"),
             Self::Open { cooldown_left } => {
                 write!(f, "open for another {:.1?}", time(cooldown_left))

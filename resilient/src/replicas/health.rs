@@ -12,6 +12,9 @@ const FAILURE: f64 = 4.0;
 /// What one answer counts for in its latency.
 const WEIGHT: f64 = 0.4;
 
+/// However few the picks, a latency is forgotten after this long.
+const FADES_IN: Nanos = 30 * SECOND;
+
 /// One that is new or back starts at a tenth of its load, and has all of it after this long.
 const WARM_UP: Nanos = 10 * SECOND;
 
@@ -55,11 +58,9 @@ impl Health {
     /// Lower is better. A high latency fades by `fading` for each pick that passes it over, so that one slow
     /// moment does not starve it.
     pub(super) fn score(&self, usual: f64, pick: u64, fading: f64, now: Tick) -> f64 {
-        let trust = if self.latency == 0.0 {
-            0.0
-        } else {
-            (1.0 - (pick - self.last_pick) as f64 * fading).max(0.0)
-        };
+        let faded = ((pick - self.last_pick) as f64 * fading)
+            .max(now.since(self.picked) as f64 / FADES_IN as f64);
+        let trust = if self.latency == 0.0 { 0.0 } else { (1.0 - faded).max(0.0) };
         let latency = trust * self.latency + (1.0 - trust) * 0.8 * usual;
         latency.max(self.silence(now)) * (f64::from(self.in_flight) + 1.0)
     }
@@ -77,7 +78,9 @@ impl Health {
         let toward = |sample: f64| latency + WEIGHT * (sample - latency);
         let (latency, failures) = match outcome {
             AttemptOutcome::Succeeded => {
-                (self.latency, self.failures, self.heard) = (toward(ran).max(1.0), 0, now);
+                // What a failure scored was no measurement, so an answer replaces it.
+                let latency = if self.failures > 0 { ran } else { toward(ran) };
+                (self.latency, self.failures, self.heard) = (latency.max(1.0), 0, now);
                 return;
             }
             AttemptOutcome::TimedOut if is_silent => (latency, FAILURES_TO_OPEN),

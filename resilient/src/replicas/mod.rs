@@ -118,7 +118,7 @@ impl<T> Replicas<T> {
         self.pick_with(Some(stable_hash(&key.to_string())))
     }
 
-    /// How many members and standbys are not known to be bad, for a readiness check. After 10 s with no pick
+    /// How many members and standbys are not known to be failing, for a readiness check. After 10 s with no pick
     /// it counts them all, so that a process that was taken out of service gets the traffic to find out.
     pub fn available(&self) -> usize {
         self.set.pool.lock().available(Tick::now())

@@ -19,7 +19,7 @@ const PICKS_FOR_A_SAMPLE: u32 = 200;
 /// A failure of a closed replica counts as this many picks: the open ones may be no worse.
 const PICKS_FOR_A_FAILURE: u32 = 40;
 /// A quiet service samples after this long, and this many picks.
-const QUIET: (Nanos, u32) = (10 * SECOND, 10);
+const QUIET: (Nanos, u32) = (10 * SECOND, 25);
 /// One replica is sampled no more often than this.
 const REST: Nanos = 500 * MILLISECOND;
 
@@ -46,6 +46,8 @@ pub(super) struct Member {
 struct Tier {
     closed: Vec<usize>,
     size: usize,
+    /// Those that are open for failing, and not only for being slow.
+    failing: usize,
     /// The latency of most answers. Zero until there has been one.
     usual: f64,
 }
@@ -105,6 +107,7 @@ impl Pool {
         for (index, member) in self.members.iter_mut().enumerate() {
             let tier = &mut self.tiers[usize::from(member.is_standby)];
             tier.size += 1;
+            tier.failing += usize::from(member.health.is_failing());
             member.place = member.place.map(|_| tier.closed.len());
             match member.place {
                 Some(_) => tier.closed.push(index),
@@ -116,7 +119,8 @@ impl Pool {
 
     /// With no traffic nothing is sampled, so after a while none is known to be bad.
     pub(super) fn available(&self, now: Tick) -> usize {
-        self.members.len() - if now.since(self.last_pick) < QUIET.0 { self.open.len() } else { 0 }
+        let failing: usize = self.tiers.iter().map(|tier| tier.failing).sum();
+        self.members.len() - if now.since(self.last_pick) < QUIET.0 { failing } else { 0 }
     }
 
     /// `hint` is where it was, unless the members have changed since.
@@ -149,11 +153,12 @@ impl Pool {
     }
 
     fn choose(&mut self, key: Option<u64>, tried: &[u64], now: Tick) -> Option<usize> {
-        // Standbys take the share of the primaries that are open. For a key, that is decided by the key.
+        // Standbys take the share of the primaries that are failing. For a key, that is decided by the key.
         let [primaries, standbys] = &self.tiers;
         let draw = |rng: &mut Rng| key.map_or_else(|| rng.f64(), |key| fraction(mix(key)));
         let spills = standbys.size > 0
-            && draw(&mut self.rng) * primaries.size as f64 >= primaries.closed.len() as f64;
+            && draw(&mut self.rng) * primaries.size as f64
+                >= (primaries.size - primaries.failing) as f64;
         let closed = [spills, !spills].into_iter().find_map(|is_standby| match key {
             Some(key) => self.owner(is_standby.into(), key, tried, now),
             None => self.best(is_standby.into(), tried, now),
@@ -230,7 +235,9 @@ impl Pool {
             tier.usual = ran.max(1.0);
         }
         let usual = tier.usual();
+        tier.failing -= usize::from(member.health.is_failing());
         member.health.learn(outcome, started, usual, now);
+        tier.failing += usize::from(member.health.is_failing());
         let Some(place) = member.place else {
             if !has_answered || !Health::is_quick_enough(ran, usual) {
                 return None;

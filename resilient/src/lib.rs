@@ -57,7 +57,7 @@
 //! | `testing` | `testing::isolate` |
 //! | `metrics-0_24`, `metrics-0_25` | `publish`, in the module of that name |
 //! | `sqlx-0_8`, `sqlx-0_9`, `deadpool-0_13`, `bb8-0_9`, `tokio-postgres-0_7`, `redis-1` | verdicts for their errors |
-//! | `axum-0_8`, `reqwest-0_12`, `reqwest-0_13`, `tonic-0_14` | deadlines and "do not retry" between services |
+//! | `axum-0_8`, `reqwest-0_12`, `reqwest-0_13`, `tonic-0_14` | deadlines, priorities and "do not retry" between services; shedding a server's overload |
 //! | `tower-0_5`, `reqwest-middleware-0_5`, `tonic-0_14` | a `Policy` for a whole client |
 
 #![forbid(unsafe_code)]

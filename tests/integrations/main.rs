@@ -38,6 +38,7 @@ mod redis;
 #[cfg(feature = "operate")]
 mod reload;
 mod reqwest_versions;
+mod shedding;
 #[cfg(feature = "pools")]
 mod sqlite;
 #[cfg(feature = "older")]

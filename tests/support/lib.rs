@@ -188,6 +188,8 @@ mod manual {
     mod quotas {}
     #[doc = include_str!("../../docs/replicas.md")]
     mod replicas {}
+    #[doc = include_str!("../../docs/shedding.md")]
+    mod shedding {}
     #[cfg(feature = "grpc")]
     #[doc = include_str!("../../docs/services.md")]
     mod services {}

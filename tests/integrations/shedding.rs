@@ -1,0 +1,220 @@
+//! A server that sheds its own overload. benches/src/bin/shed.rs has real servers, and handlers that compute.
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::Path;
+use axum::http::{HeaderMap, Request, StatusCode};
+use axum::response::Response;
+use axum::routing::{get, post};
+use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
+use resilient::axum_0_8::ServerLayer;
+use resilient::reqwest_0_13::{Error, send};
+use resilient::{Breaker, Priority};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout};
+use tower::ServiceExt;
+
+use crate::http::{client, serve};
+use crate::prelude::*;
+
+const PRIORITY: &str = "x-resilient-priority";
+const NOT_APPLIED: &str = "x-resilient-not-applied";
+
+fn layer() -> ServerLayer {
+    ServerLayer::new(secs(10))
+}
+
+fn only(slots: u32) -> Breaker {
+    Breaker::new("inbound", BreakerConfig::new().max_concurrent(slots)).unwrap()
+}
+
+async fn ask(app: &Router, path: &str, priority: &str) -> Response {
+    let request = Request::get(path).header(PRIORITY, priority).body(Body::empty()).unwrap();
+    app.clone().oneshot(request).await.unwrap()
+}
+
+/// A pool of four, whose work goes on when its caller has gone. At 20 ms it can do 200 a second.
+fn pooled(layer: ServerLayer) -> Router {
+    let pool = Arc::new(Semaphore::new(4));
+    let query = move |Path(length): Path<u64>| async move {
+        let work = async move {
+            let _connection = pool.acquire().await;
+            sleep(ms(length)).await;
+        };
+        tokio::spawn(work).await.unwrap();
+    };
+    Router::new().route("/{length}", get(query)).layer(layer.shed(fresh_name()))
+}
+
+/// Each call is its time, its length and its priority. Gives the latency of each that is answered within a second.
+async fn load(app: &Router, calls: &[(Duration, u64, &'static str)]) -> Vec<Option<Duration>> {
+    let spawn = |&(due, length, priority): &(Duration, u64, &'static str)| {
+        let app = app.clone();
+        tokio::spawn(async move {
+            sleep(due).await;
+            let (start, answer) = (
+                Instant::now(),
+                timeout(secs(1), ask(&app, &format!("/{length}"), priority)).await,
+            );
+            answer.is_ok_and(|it| it.status() == StatusCode::OK).then(|| start.elapsed())
+        })
+    };
+    join_all(calls.iter().map(spawn)).await.into_iter().map(Result::unwrap).collect()
+}
+
+/// Gives the share of the `high` calls that are answered, out of three times the capacity.
+async fn overloaded(layer: ServerLayer) -> f64 {
+    let (app, steady) = (pooled(layer), |gap: Duration, count| {
+        Vec::from_iter(
+            (0..count)
+                .map(|index: u32| (gap * index, 20, if index % 10 == 0 { "high" } else { "" })),
+        )
+    });
+    load(&app, &steady(ms(10), 200)).await;
+    let results = load(&app, &steady(secs(1) / 600, 6_000)).await;
+    let mut latencies = Vec::from_iter(results.iter().flatten());
+    latencies.sort();
+    assert!(
+        latencies.len() >= 1_700 && *latencies[latencies.len() / 2] <= ms(100),
+        "{}",
+        latencies.len()
+    );
+    assert!(load(&app, &steady(ms(10), 400)).await[200..].iter().all(Option::is_some));
+    results.iter().step_by(10).flatten().count() as f64 / 600.0
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_overloaded_server_answers_what_it_can_and_only_a_trusted_caller_s_priority_counts() {
+    let [trusted, stranger] =
+        [overloaded(layer().trust_callers()).await, overloaded(layer()).await];
+    assert!(trusted >= 0.99 && stranger < 0.5, "{trusted} and {stranger}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn bursts_over_routes_that_differ_a_hundredfold_are_all_answered() {
+    let calls = Vec::from_iter(
+        (0..3_000).map(|index| (ms(500 * (index / 78)), if index % 20 == 0 { 300 } else { 3 }, "")),
+    );
+    assert_eq!(load(&pooled(layer()), &calls).await.iter().flatten().count(), calls.len());
+}
+
+#[tokio::test(start_paused = true)]
+async fn neither_errors_nor_timeouts_open_its_breaker() {
+    let breaker = Breaker::new("inbound", BreakerConfig::classic()).unwrap();
+    let routes = Router::new().route("/fails", get(async || StatusCode::INTERNAL_SERVER_ERROR));
+    let app = routes.route("/hangs", get(|| sleep(secs(99)))).layer(layer().shed(&breaker));
+    for (path, status) in [("/fails", 500), ("/hangs", 504)] {
+        for _ in 0..50 {
+            assert_eq!(ask(&app, path, "").await.status(), status);
+        }
+    }
+    assert_eq!((breaker.state(), breaker.stats().in_flight()), (State::Closed, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_streamed_response_holds_its_slot_and_a_refusal_says_when_to_come_back() {
+    let events = async || Body::from_stream(stream::iter(["a", "b"].map(std::io::Result::Ok)));
+    let app = Router::new().fallback(events).layer(layer().shed(only(1)));
+    let mut body = ask(&app, "/", "").await.into_body().into_data_stream();
+    body.next().await.unwrap().unwrap();
+    let mut delays = std::collections::BTreeSet::new();
+    for _ in 0..40 {
+        let refusal = ask(&app, "/", "").await;
+        assert!(refusal.status() == 503 && refusal.headers().contains_key(NOT_APPLIED));
+        delays.insert(refusal.headers()["retry-after"].clone());
+    }
+    assert_eq!((delays.len(), body.count().await), (2, 1));
+    assert_eq!(ask(&app, "/", "").await.status(), 200);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_light_tenant_waits_where_the_heavy_one_is_refused() {
+    let shed = layer().shed(only(2)).tenant(|parts| parts.uri.path().to_owned());
+    let app = Router::new().fallback(|| sleep(ms(10))).layer(shed);
+    let answers = join_all(["/a", "/a", "/a", "/b"].map(|path| ask(&app, path, ""))).await;
+    assert_eq!(Vec::from_iter(answers.iter().map(Response::status)), [200, 200, 503, 200]);
+}
+
+#[tokio::test]
+async fn a_shed_post_is_retried_and_runs_once_and_its_mark_is_not_relayed() {
+    let (breaker, runs) = (only(1), Arc::new(AtomicUsize::new(0)));
+    let (counted, held) = (runs.clone(), breaker.try_acquire().unwrap());
+    let pay = move || async move { _ = counted.fetch_add(1, Relaxed) };
+    let url = serve(Router::new().route("/", post(pay)).layer(layer().shed(&breaker))).await;
+
+    let target = url.clone();
+    let proxy = move || async move {
+        let response = client().post(target).send().await.unwrap();
+        assert!(response.headers().contains_key(NOT_APPLIED));
+        (response.status(), response.headers().clone(), response.text().await.unwrap())
+    };
+    let relayed = send(client().post(serve(Router::new().fallback(proxy).layer(layer())).await))
+        .await
+        .unwrap_err();
+    assert!(relayed.status().unwrap() == 503 && !relayed.classify().is_not_applied());
+
+    let held = std::sync::Mutex::new(Some(held));
+    let policy = Policy::new()
+        .retries(3)
+        .idempotent(false)
+        .on_retry(move |_, _| drop(held.lock().unwrap().take()));
+    policy.call(|| send(client().post(&url))).await.unwrap();
+    assert_eq!((runs.load(Relaxed), breaker.stats().total().refused()), (1, 2));
+}
+
+#[tokio::test]
+async fn through_three_services_low_requests_are_dropped_and_retries_do_not_multiply() {
+    let breaker = only(5);
+    // Four slots of five are all that `low` requests may have.
+    let _held = Vec::from_iter((0..4).map(|_| breaker.try_acquire().unwrap()));
+    let echo = async |headers: HeaderMap| {
+        headers.get(PRIORITY).map_or("normal".into(), |it| it.to_str().unwrap().to_owned())
+    };
+    let mut url =
+        serve(Router::new().fallback(echo).layer(layer().shed(&breaker).trust_callers())).await;
+    let fetch = async |policy: Policy, url: String| {
+        let get = || async { Ok::<_, Error>(send(client().get(&url)).await?.text().await?) };
+        policy.retries(1).call(get).await
+    };
+    for _ in 0..2 {
+        let hop = move || fetch(Policy::new(), url);
+        url = serve(Router::new().fallback(hop).layer(layer().shed(fresh_name()).trust_callers()))
+            .await;
+    }
+    assert_eq!(fetch(Policy::new(), url.clone()).await.unwrap(), "normal");
+    assert_eq!(fetch(Policy::new().priority(Priority::High), url.clone()).await.unwrap(), "high");
+    fetch(Policy::new().priority(Priority::Low), url).await.unwrap_err();
+    assert_eq!(breaker.stats().total().refused(), 2);
+}
+
+#[cfg(feature = "grpc")]
+#[tokio::test]
+async fn a_tonic_server_sheds_by_priority_and_its_mark_is_not_relayed() {
+    use resilient::tonic_0_14::{ClientLayer, ServerLayer};
+    use tonic::transport::server::TcpIncoming;
+    use tonic::transport::{Channel, Server};
+    use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
+    use tower::Layer;
+
+    let (breaker, incoming) = (only(5), TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap());
+    let _held = Vec::from_iter((0..4).map(|_| breaker.try_acquire().unwrap()));
+    let channel = Channel::from_shared(format!("http://{}", incoming.local_addr().unwrap()))
+        .unwrap()
+        .connect_lazy();
+    let (_reporter, health) = tonic_health::server::health_reporter();
+    let shed = ServerLayer::new(secs(10)).shed(&breaker).trust_callers();
+    tokio::spawn(Server::builder().layer(shed).add_service(health).serve_with_incoming(incoming));
+    let check = async |priority| {
+        let layer = ClientLayer::new(Policy::new().retries(1).priority(priority));
+        HealthClient::new(layer.layer(channel.clone())).check(HealthCheckRequest::default()).await
+    };
+
+    let status = check(Priority::Low).await.unwrap_err();
+    assert!(status.classify().is_not_applied() && status.classify().delay() >= Some(ms(500)));
+    assert_eq!(breaker.stats().total().refused(), 2, "even a write is retried");
+    let relayed = tonic::Status::from_header_map(status.into_http::<()>().headers()).unwrap();
+    assert!(!relayed.classify().is_not_applied());
+    check(Priority::Normal).await.unwrap();
+    eventually("its slot is free", async || breaker.stats().in_flight() == 4).await;
+}

@@ -59,7 +59,7 @@ impl Health {
     /// moment does not starve it.
     pub(super) fn score(&self, usual: f64, pick: u64, fading: f64, now: Tick) -> f64 {
         let faded = ((pick - self.last_pick) as f64 * fading)
-            .max(now.since(self.picked) as f64 / FADES_IN as f64);
+            .max(now.since(self.picked) as f64 * (1.0 / FADES_IN as f64));
         let trust = if self.latency == 0.0 { 0.0 } else { (1.0 - faded).max(0.0) };
         let latency = trust * self.latency + (1.0 - trust) * 0.8 * usual;
         latency.max(self.silence(now)) * (f64::from(self.in_flight) + 1.0)

@@ -178,7 +178,7 @@ impl Pool {
         let (closed, usual) = (&tiers[tier].closed, tiers[tier].usual());
         let (is_small, fading) =
             (closed.len() <= SMALL, 1.0 / (TURNS_TO_FORGET * closed.len() as f64));
-        let (mut best, mut compared) = (None, 0);
+        let (mut best, mut compared, jitter) = (None, 0, rng.u64(..));
         for draw in 0..closed.len().min(SMALL) {
             let index = closed[if is_small { draw } else { rng.usize(..closed.len()) }];
             let Member { id, health, .. } = &members[index];
@@ -189,7 +189,8 @@ impl Pool {
             let is_doubtful =
                 health.is_suspect(usual, now) || (warmth < 1.0 && rng.f64() >= warmth);
             // The jitter keeps many clients from all choosing the same one.
-            let score = health.score(usual, *picks, fading, now) * (1.0 + 0.3 * rng.f64());
+            let score = health.score(usual, *picks, fading, now)
+                * f64::from(200 + (jitter >> (6 * draw)) as u32 % 64);
             if best.is_none_or(|(so_far, _)| (is_doubtful, score) < so_far) {
                 best = Some(((is_doubtful, score), index));
             }

@@ -218,3 +218,20 @@ async fn a_tonic_server_sheds_by_priority_and_its_mark_is_not_relayed() {
     check(Priority::Normal).await.unwrap();
     eventually("its slot is free", async || breaker.stats().in_flight() == 4).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_waits_long_to_be_polled_starts_the_limit() {
+    for (lag, is_limited) in [(ms(5), false), (ms(50), true)] {
+        let breaker = Breaker::new("inbound", BreakerConfig::new()).unwrap();
+        let app = Router::new().fallback(|| sleep(ms(5))).layer(layer().shed(&breaker));
+        for _ in 0..50 {
+            ask(&app, "/", "").await;
+        }
+        let waiting = started(ask(&app, "/", "")).await;
+        sleep(lag).await;
+        assert_eq!(
+            (waiting.await.status(), breaker.stats().limit().is_some()),
+            (StatusCode::OK, is_limited)
+        );
+    }
+}

@@ -53,15 +53,27 @@ fn app(protection: &str, computes: bool) -> Router {
     let router = Router::new().route("/{length}", get(work));
     let refused = || StatusCode::SERVICE_UNAVAILABLE.into_response();
     let router = match protection {
-        "resilient" => router.layer(ServerLayer::new(Duration::from_secs(10)).shed("inbound").trust_callers()),
+        "resilient" => {
+            router.layer(ServerLayer::new(Duration::from_secs(10)).shed("inbound").trust_callers())
+        }
         "little-loadshedder" => {
-            let answer = move |it| if let LoadShedResponse::<Response>::Inner(it) = it { it } else { refused() };
-            let shedding = ServiceBuilder::new().map_response(answer).layer(LoadShedLayer::new(0.1, 4 * usual));
-            Router::new().fallback_service(shedding.map_err(|never: Infallible| never).service(router))
+            let answer = move |it| {
+                if let LoadShedResponse::<Response>::Inner(it) = it { it } else { refused() }
+            };
+            let shedding = ServiceBuilder::new()
+                .map_response(answer)
+                .layer(LoadShedLayer::new(0.1, 4 * usual));
+            Router::new()
+                .fallback_service(shedding.map_err(|never: Infallible| never).service(router))
         }
         "load_shed" => {
-            let handled = ServiceBuilder::new().layer(HandleErrorLayer::new(move |_: BoxError| async move { refused() }));
-            router.layer(handled.load_shed().layer(GlobalConcurrencyLimitLayer::new(3 * if computes { 1 } else { POOL })))
+            let handled = ServiceBuilder::new()
+                .layer(HandleErrorLayer::new(move |_: BoxError| async move { refused() }));
+            router.layer(
+                handled
+                    .load_shed()
+                    .layer(GlobalConcurrencyLimitLayer::new(3 * if computes { 1 } else { POOL })),
+            )
         }
         _ => router,
     };
@@ -92,7 +104,11 @@ fn call(due: f64, length: Option<f64>) -> Call {
 
 fn load(protection: &str, handler: &str, mut calls: Vec<Call>) -> Vec<Call> {
     let program = std::env::current_exe().unwrap();
-    let mut server = Command::new(program).args(["serve", protection, handler]).stdout(Stdio::piped()).spawn().unwrap();
+    let mut server = Command::new(program)
+        .args(["serve", protection, handler])
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
     let url = BufReader::new(server.stdout.take().unwrap()).lines().next().unwrap().unwrap();
     calls.sort_by(|a, b| a.due.total_cmp(&b.due));
     let ended = multi_thread(1).block_on(async {
@@ -102,7 +118,10 @@ fn load(protection: &str, handler: &str, mut calls: Vec<Call>) -> Vec<Call> {
             sleep_until((start + Duration::from_secs_f64(call.due)).into()).await;
             let path = call.length.map_or("health".into(), |length| length.to_string());
             let priority = if call.is_high { "high" } else { "normal" };
-            let (request, sent) = (client.get(format!("{url}/{path}")).header("x-resilient-priority", priority), Instant::now());
+            let (request, sent) = (
+                client.get(format!("{url}/{path}")).header("x-resilient-priority", priority),
+                Instant::now(),
+            );
             running.spawn(async move {
                 let Ok(response) = request.send().await else { return call };
                 let is_ok = response.status() == StatusCode::OK;
@@ -130,17 +149,34 @@ fn answered<'a>(calls: impl Iterator<Item = &'a Call> + Clone) -> f64 {
 fn row(protection: &str, handler: &str) {
     let (overload, end) = (PHASES[0]..PHASES[0] + PHASES[1], PHASES.iter().sum());
     let gap = |due: &f64| 1.0 / CAPACITY / if overload.contains(due) { 3.0 } else { 0.5 };
-    let arrivals = std::iter::successors(Some(0.0), |due| Some(due + gap(due))).take_while(|due| *due < end);
-    let work = arrivals.enumerate().map(|(index, due)| Call { is_high: index % 10 == 0, ..call(due, Some(1.0)) });
-    let checks = (0..500).map(|index| call(overload.start + f64::from(index) * PHASES[1] / 500.0, None));
-    let (work, checks): (Vec<_>, Vec<_>) = load(protection, handler, work.chain(checks).collect()).into_iter().partition(|it| it.length.is_some());
+    let arrivals =
+        std::iter::successors(Some(0.0), |due| Some(due + gap(due))).take_while(|due| *due < end);
+    let work = arrivals
+        .enumerate()
+        .map(|(index, due)| Call { is_high: index % 10 == 0, ..call(due, Some(1.0)) });
+    let checks =
+        (0..500).map(|index| call(overload.start + f64::from(index) * PHASES[1] / 500.0, None));
+    let (work, checks): (Vec<_>, Vec<_>) = load(protection, handler, work.chain(checks).collect())
+        .into_iter()
+        .partition(|it| it.length.is_some());
     let during = || work.iter().filter(|call| overload.contains(&call.due));
-    let calm = percentile(work.iter().filter(|call| call.due < overload.start).filter_map(|call| call.latency), 50);
-    let last_failure = work.iter().filter(|call| call.latency.is_none()).map(|call| call.due - overload.end).fold(0.0, f64::max);
+    let calm = percentile(
+        work.iter().filter(|call| call.due < overload.start).filter_map(|call| call.latency),
+        50,
+    );
+    let last_failure = work
+        .iter()
+        .filter(|call| call.latency.is_none())
+        .map(|call| call.due - overload.end)
+        .fold(0.0, f64::max);
 
     // 70% of capacity, twice a second. One call in 20 is a hundred times as long as the others.
     let length = |index: u32| if index % 20 == 0 { 100.0 } else { 1.0 } / 5.95;
-    let bursts = load(protection, handler, (0..1_120).map(|index| call(f64::from(index / 70) / 2.0, Some(length(index)))).collect());
+    let bursts = load(
+        protection,
+        handler,
+        (0..1_120).map(|index| call(f64::from(index / 70) / 2.0, Some(length(index)))).collect(),
+    );
     println!(
         "| {handler} | {protection} | {:.0}% | {:.1}× | {:.0} ms | {:.1}% | {last_failure:.1} s | {:.1}% |",
         3.0 * answered(during()),
@@ -158,10 +194,14 @@ fn main() {
         let app = runtime.block_on(async { app(protection, handler == "computes") });
         return runtime.block_on(runtime.spawn(serve(app))).unwrap();
     }
-    println!("| Handler | Protection | Of capacity, in time | Median over the calm one | Health, p99 | `high` answered | Last failure after the end | Bursts answered |");
+    println!(
+        "| Handler | Protection | Of capacity, in time | Median over the calm one | Health, p99 | `high` answered | Last failure after the end | Bursts answered |"
+    );
     println!("|---|---|--:|--:|--:|--:|--:|--:|");
-    for handler in ["waits", "computes"] {
-        let chosen = PROTECTIONS.into_iter().filter(|it| words.is_empty() || words.contains(&it.to_string()));
+    for handler in ["computes", "waits"] {
+        let chosen = PROTECTIONS
+            .into_iter()
+            .filter(|it| words.is_empty() || words.contains(&it.to_string()));
         chosen.for_each(|protection| row(protection, handler));
     }
 }

@@ -9,7 +9,7 @@ use std::task::{Context, Poll, ready};
 use http::request::Parts;
 use http_body::{Body, Frame, SizeHint};
 
-use crate::base::time::{Limit, Tick};
+use crate::base::time::{Limit, MILLISECOND, Nanos, Tick};
 use crate::breaker::Breaker;
 use crate::breaker::acquire::{Acquire, Purpose, Request};
 use crate::breaker::permit::RawPermit;
@@ -17,6 +17,9 @@ use crate::context;
 use crate::outcome::attempt::AttemptOutcome;
 use crate::outcome::caller::{Caller, Tenant};
 use crate::outcome::priority::Priority;
+
+/// A request that waits this long to be polled starts the adaptive limit.
+const SHORT_OF_CPU: Nanos = 20 * MILLISECOND;
 
 type Reader<T> = Option<Arc<dyn Fn(&Parts) -> T + Send + Sync>>;
 
@@ -72,8 +75,15 @@ impl Gate {
             .into_owned();
             permit.spare_the_circuit();
             // A runtime that is short of CPU has its queue ahead of the handler, where no limit would see it.
-            // Going once to the back of that queue makes it part of the request's latency, and of the load.
+            // Going to the back of that queue makes it part of the request's latency, and of the load.
+            let admitted = Tick::now();
+            // Twice, since tokio resumes those that yield in reverse, and the last to come would see no queue.
             tokio::task::yield_now().await;
+            tokio::task::yield_now().await;
+            let now = Tick::now();
+            if now.since(admitted) > SHORT_OF_CPU {
+                breaker.note_short_of_cpu(now);
+            }
             Some(Admitted(permit))
         }
     }

@@ -49,6 +49,8 @@ struct InForce {
     /// dependency shows that it can no longer do so many.
     throughput: f64,
     has_new_pace: bool,
+    /// Zero where the queue is this process's own, which no other client shares.
+    fairness: f64,
     descent: Option<Descent>,
 }
 
@@ -131,6 +133,18 @@ impl Adaptive {
         Some(self.start(in_flight as f64 + 1.0, 0.0, now))
     }
 
+    /// A runtime's queue is served in batches, and so shows no ramp. The limit starts at the present load, and
+    /// falls only if the latency is too high.
+    #[cfg(any(feature = "axum-0_8", feature = "tonic-0_14"))]
+    pub(super) fn note_short_of_cpu(&mut self, in_flight: u64, now: Tick) -> Option<Shift> {
+        let shift = (self.pace.is_some() && self.in_force.is_none()).then(|| {
+            self.restart(in_flight, now);
+            self.start(in_flight as f64 + 1.0, 0.0, now)
+        });
+        self.in_force.iter_mut().for_each(|it| it.fairness = 0.0);
+        shift
+    }
+
     fn restart(&mut self, in_flight: u64, now: Tick) {
         self.counts_from = now;
         self.round.restart(in_flight, now);
@@ -146,6 +160,7 @@ impl Adaptive {
             has_seen_timeouts: false,
             throughput,
             has_new_pace: false,
+            fairness: FAIRNESS,
             descent: None,
         });
         self.ramp = None;
@@ -250,7 +265,7 @@ impl Adaptive {
         let (queue, aim) = (pace.queue(round), pace.aim(self.time_limit));
         let scale = (pace.mean + aim) / (pace.mean + queue);
         let room = (1.0 - round.mean / (0.6 * self.time_limit)).max(0.0);
-        let fairness = FAIRNESS * (1.0 + load.sqrt() * room);
+        let fairness = it.fairness * (1.0 + load.sqrt() * room);
         let mut limit = match scale {
             _ if round.answered == 0 => load * DRAIN,
             _ if is_near_the_limit(round, self.time_limit) => load * scale.clamp(0.5, 0.85),

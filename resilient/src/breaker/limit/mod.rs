@@ -221,6 +221,15 @@ impl Limiter {
         })
     }
 
+    #[cfg(any(feature = "axum-0_8", feature = "tonic-0_14"))]
+    pub(super) fn note_short_of_cpu(
+        &self,
+        uncounted: impl FnOnce() -> Attempts,
+        now: Tick,
+    ) -> Option<Shift> {
+        self.change(now, |scheduler| (scheduler.note_short_of_cpu(uncounted().running, now), None))
+    }
+
     pub(super) fn note_throttle(&self, slot: Slot, delay: Nanos, now: Tick) {
         let note = |quotas: &mut Box<Quotas>| quotas.note_throttle(slot, delay, now);
         self.change(now, |scheduler| (scheduler.quotas.iter_mut().for_each(note), None));

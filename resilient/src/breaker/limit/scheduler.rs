@@ -178,6 +178,12 @@ impl Scheduler {
         self.adaptive.as_mut()?.advance(load, now).inspect(|_| self.start_over(now))
     }
 
+    #[cfg(any(feature = "axum-0_8", feature = "tonic-0_14"))]
+    pub(super) fn note_short_of_cpu(&mut self, uncounted: u64, now: Tick) -> Option<Shift> {
+        let load = self.slots.load(uncounted);
+        self.adaptive.as_mut()?.note_short_of_cpu(load, now).inspect(|_| self.start_over(now))
+    }
+
     pub(super) fn arrive(
         &mut self,
         applicant: Applicant,

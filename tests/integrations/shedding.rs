@@ -66,10 +66,9 @@ async fn load(app: &Router, calls: &[(Duration, u64, &'static str)]) -> Vec<Opti
 /// Gives the share of the `high` calls that are answered, out of three times the capacity.
 async fn overloaded(layer: ServerLayer) -> f64 {
     let (app, steady) = (pooled(layer), |gap: Duration, count| {
-        Vec::from_iter(
-            (0..count)
-                .map(|index: u32| (gap * index, 20, if index % 10 == 0 { "high" } else { "" })),
-        )
+        Vec::from_iter((0..count).map(|index: u32| {
+            (gap * index, 20, if index.is_multiple_of(10) { "high" } else { "" })
+        }))
     });
     load(&app, &steady(ms(10), 200)).await;
     let results = load(&app, &steady(secs(1) / 600, 6_000)).await;

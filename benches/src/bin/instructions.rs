@@ -9,7 +9,7 @@ use resilient_benches::stacks::{Backon, Body, Keyed, Ours, Stack, our_layer, tow
 
 /// A name, and an alarm that is 15% above what ours was last measured to take. Tune for time, not for this.
 const SHAPES: [(&str, u64); 3] =
-    [("Ready at once", 1_055), ("Suspends once", 2_255), ("Ready, with `key`", 1_535)];
+    [("Ready at once", 1_147), ("Suspends once", 2_386), ("Ready, with `key`", 1_625)];
 
 /// The difference between two runs leaves out start-up and warming.
 const CALLS: [u64; 2] = [10_000, 60_000];

@@ -234,3 +234,26 @@ async fn a_request_that_waits_long_to_be_polled_starts_the_limit() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn long_polls_on_a_quiet_server_do_not_hold_up_a_quick_request() {
+    let wait = async |Path(length): Path<u64>| sleep(ms(length)).await;
+    let app = Router::new().route("/{length}", get(wait)).layer(layer().shed(fresh_name()));
+    load(&app, &Vec::from_iter((0..100).map(|index| (ms(5 * index), 5, "")))).await;
+    let mut polls = Vec::new();
+    for _ in 0..300 {
+        polls.push(tokio::spawn(
+            app.clone().oneshot(Request::get("/9000").body(Body::empty()).unwrap()),
+        ));
+        sleep(ms(20)).await;
+    }
+    assert_eq!(load(&app, &[(ms(0), 5, "")]).await, [Some(ms(5))]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_max_rate_the_excess_is_refused_before_callers_give_up() {
+    let breaker = Breaker::new("inbound", BreakerConfig::new().max_rate(50, secs(1))).unwrap();
+    let app = Router::new().fallback(|| sleep(ms(200))).layer(layer().shed(breaker));
+    let calls = Vec::from_iter((0..1_500).map(|index| (secs(1) / 150 * index, 0, "")));
+    assert!(load(&app, &calls).await.iter().flatten().count() >= 490);
+}

@@ -171,7 +171,7 @@ fn row(protection: &str, handler: &str) {
         .fold(0.0, f64::max);
 
     // 70% of capacity, twice a second. One call in 20 is a hundred times as long as the others.
-    let length = |index: u32| if index % 20 == 0 { 100.0 } else { 1.0 } / 5.95;
+    let length = |index: u32| if index.is_multiple_of(20) { 100.0 } else { 1.0 } / 5.95;
     let bursts = load(
         protection,
         handler,

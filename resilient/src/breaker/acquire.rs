@@ -49,6 +49,9 @@ pub(crate) enum Purpose {
     Opening,
     /// For a stream, which has kept the slot of its last attempt.
     Reopening,
+    /// For a server's own request. Its caller's patience is seldom known, and it may be a long poll.
+    #[allow(dead_code, reason = "only integrations use it, and each is a feature")]
+    Serving,
     /// It never waits.
     Immediate,
     /// It never waits, and goes only if the breaker is closed and the dependency is not overloaded.

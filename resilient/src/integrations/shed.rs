@@ -63,7 +63,7 @@ impl Gate {
         let breaker = self.breaker.clone();
         async move {
             let (deadline, Caller { priority, tenant }) = context::inherited();
-            let (purpose, limit) = (Purpose::Opening, Limit::NONE);
+            let (purpose, limit) = (Purpose::Serving, Limit::NONE);
             let request =
                 Request { purpose, priority, tenant, cost: 1, deadline, limit, is_patient: false };
             let mut granted = None;

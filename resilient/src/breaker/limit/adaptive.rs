@@ -145,6 +145,10 @@ impl Adaptive {
         shift
     }
 
+    pub(super) fn excuse_silence(&mut self) {
+        self.silence = Silence::default();
+    }
+
     fn restart(&mut self, in_flight: u64, now: Tick) {
         self.counts_from = now;
         self.round.restart(in_flight, now);

@@ -31,7 +31,7 @@ use self::adaptive::Shift;
 use self::quota::Quotas;
 use self::scheduler::{Decision, Departure, Left, Scheduler, Ticket};
 use self::slots::Slot;
-use super::acquire::Applicant;
+use super::acquire::{Applicant, Purpose};
 use super::circuit::tally::Attempts;
 use super::settings::Settings;
 use super::state::Mode;
@@ -156,6 +156,9 @@ impl Limiter {
     ) -> (Arrival<'_>, Option<Shift>) {
         self.wake_past_sleepers(now, |scheduler| {
             let uncounted = uncounted().running;
+            if applicant.request.purpose == Purpose::Serving {
+                scheduler.excuse_silence();
+            }
             let shift = scheduler.advance(uncounted, now);
             self.publish(scheduler);
             if !scheduler.is_limiting() && scheduler.queue.len() == 0 {

@@ -24,6 +24,8 @@ use crate::outcome::priority::Priority;
 
 const DEFAULT_WAIT: Nanos = 5 * SECOND;
 
+const DEFAULT_WAIT_TO_BE_SERVED: Nanos = 200 * MILLISECOND;
+
 /// While no limit is in force, the controller gets a success this often, and the rest as a count.
 const BATCH: Nanos = MILLISECOND;
 
@@ -184,6 +186,11 @@ impl Scheduler {
         self.adaptive.as_mut()?.note_short_of_cpu(load, now).inspect(|_| self.start_over(now))
     }
 
+    /// Long polls pile up unanswered on a healthy server, so there that is no sign of a stall.
+    pub(super) fn excuse_silence(&mut self) {
+        self.adaptive.iter_mut().for_each(Adaptive::excuse_silence);
+    }
+
     pub(super) fn arrive(
         &mut self,
         applicant: Applicant,
@@ -286,6 +293,7 @@ impl Scheduler {
         let paced_by =
             self.quotas.as_ref().filter(|_| token > now || ahead > 0 || now > ticket.arrived);
         let by_default = match paced_by {
+            Some(_) if purpose == Purpose::Serving => DEFAULT_WAIT_TO_BE_SERVED,
             Some(quotas) if ticket.is_light || ticket.note_place(ahead) => {
                 DEFAULT_WAIT + quotas.longest_wait()
             }

@@ -64,8 +64,6 @@ pub enum Reason {
     ProbeFailed,
     /// Every probe succeeded.
     ProbesSucceeded,
-    /// Nothing was called for a while after the cooldown, so what it knew was out of date.
-    Idle,
     /// [`Mode::ForcedOpen`] was set or lifted.
     ModeChanged,
     /// [`Breaker::reset`](crate::Breaker::reset) was called.
@@ -73,6 +71,8 @@ pub enum Reason {
     /// Most of the [fleet](crate::fleet) has opened it.
     #[cfg(feature = "fleet")]
     Fleet,
+    /// Nothing was called for a while after the cooldown, so what it knew was out of date.
+    Idle,
 }
 
 impl fmt::Display for State {

@@ -1,6 +1,7 @@
 //! The keys of a `Policy` that are not in its plan, and the steps of the loop that use them.
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll};
@@ -23,6 +24,10 @@ pub(crate) struct Hooks {
     pub(crate) on_retry: Option<Arc<OnRetry>>,
     pub(crate) retry_until: Option<Arc<dyn Fn() -> Signal + Send + Sync>>,
 }
+
+// They are only ever called, so a panic in one leaves nothing of ours half done.
+impl UnwindSafe for Hooks {}
+impl RefUnwindSafe for Hooks {}
 
 impl fmt::Debug for Hooks {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

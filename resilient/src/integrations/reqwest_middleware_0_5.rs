@@ -12,6 +12,7 @@
 //! ```
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 use http::Extensions;
@@ -48,6 +49,10 @@ pub struct PolicyMiddleware {
 }
 
 type Classifier = dyn Fn(&Response) -> Verdict + Send + Sync;
+
+// The classifier is only ever called, so a panic in it leaves nothing of ours half done.
+impl UnwindSafe for PolicyMiddleware {}
+impl RefUnwindSafe for PolicyMiddleware {}
 
 impl fmt::Debug for PolicyMiddleware {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -31,8 +31,8 @@ async fn a_limit_is_logged_once_refuses_as_busy_and_is_lifted() {
             .unwrap()
             .split_whitespace()
             .rev()
-            .take(2)
-            .eq(["0", "1"])
+            .take(3)
+            .eq(["-", "0", "1"])
     );
     drop(held);
 

@@ -175,7 +175,7 @@ async fn the_snapshot_is_a_table_in_which_names_stay_text() {
     let table = resilient::snapshot().to_string();
     let rows: Vec<_> =
         table.lines().map(|row| row.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
-    assert_eq!(rows[1], r#"a\n\"b open failure-rate, 2s ago 0 0/0 0.0ns 0.0ns - - - 0"#);
+    assert_eq!(rows[1], r#"a\n\"b open failure-rate, 2s ago 0 0/0 0.0ns 0.0ns - - - 0 -"#);
     assert_eq!(rows[4], format!(r#"a\n\"b 1/1 1/1{}"#, " 0/0".repeat(9)));
     assert_eq!((&*rows[7], rows.len()), ("users 20 0 0 0 0", 8));
 }

@@ -132,12 +132,12 @@ async fn prometheus_sees_the_example_follow_its_file_and_answers_every_query_of_
             format!("{timeouts} > 0"),
         ),
         ("[breakers.orders]\nmode = 'forced-open'", open.into()),
-        ("", successes.into()),
+        ("[defaults]", successes.into()),
     ] {
         std::fs::write(&settings, edit).unwrap();
         eventually(&sign, async || query(&sign).await.is_some()).await;
         eventually("the successes stop", async || {
-            edit.is_empty() || query(successes).await.is_none()
+            sign == successes || query(successes).await.is_none()
         })
         .await;
     }

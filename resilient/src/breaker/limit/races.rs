@@ -30,12 +30,14 @@ fn limiter(config: &BreakerConfig) -> Arc<Limiter> {
 }
 
 fn enter(limiter: &Limiter, purpose: Purpose) -> Arrival<'_> {
-    limiter.arrive(
-        Applicant { request: Request { purpose, ..REQUEST }, ..CALL },
-        false,
-        none_uncounted,
-        NOW,
-    )
+    limiter
+        .arrive(
+            Applicant { request: Request { purpose, ..REQUEST }, ..CALL },
+            false,
+            none_uncounted,
+            NOW,
+        )
+        .0
 }
 
 fn take(limiter: &Limiter) -> Option<Slot> {

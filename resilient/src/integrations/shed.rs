@@ -146,38 +146,63 @@ impl<B: Body + Unpin> Body for Holding<B> {
     }
 }
 
-/// The methods that both kinds of `ShedLayer` have. Each has the fields `server` and `gate`.
-macro_rules! shed_methods {
+/// Declares `ShedLayer` and its service, for the `ServerLayer` that is in scope.
+macro_rules! shed_layer {
     () => {
-        /// Reads each request's priority. One that a trusted caller sends wins. The handler's calls inherit it.
-        pub fn priority(
-            self,
-            read: impl Fn(&http::request::Parts) -> $crate::outcome::priority::Priority
-            + Send
-            + Sync
-            + 'static,
-        ) -> Self {
-            Self { gate: self.gate.priority(read), ..self }
+        /// A [`ServerLayer`] that also sheds load. See [`ServerLayer::shed`].
+        #[derive(Clone, Debug)]
+        #[must_use]
+        pub struct ShedLayer {
+            pub(super) server: ServerLayer,
+            pub(super) gate: Gate,
         }
 
-        /// Reads each request's tenant, so that refusals fall on the heaviest. The handler's calls inherit it.
-        pub fn tenant<T: std::fmt::Display>(
-            self,
-            read: impl Fn(&http::request::Parts) -> T + Send + Sync + 'static,
-        ) -> Self {
-            Self { gate: self.gate.tenant(read), ..self }
+        impl ShedLayer {
+            /// Reads each request's priority. One that a trusted caller sends wins. The handler's calls inherit it.
+            pub fn priority(
+                self,
+                read: impl Fn(&http::request::Parts) -> $crate::outcome::priority::Priority
+                + Send
+                + Sync
+                + 'static,
+            ) -> Self {
+                Self { gate: self.gate.priority(read), ..self }
+            }
+
+            /// Reads each request's tenant, so that refusals fall on the heaviest. The handler's calls inherit it.
+            pub fn tenant<T: std::fmt::Display>(
+                self,
+                read: impl Fn(&http::request::Parts) -> T + Send + Sync + 'static,
+            ) -> Self {
+                Self { gate: self.gate.tenant(read), ..self }
+            }
+
+            /// See [`ServerLayer::trust_callers`].
+            pub fn trust_callers(self) -> Self {
+                Self { server: self.server.trust_callers(), ..self }
+            }
+
+            /// See [`ServerLayer::margin`].
+            pub fn margin(self, margin: std::time::Duration) -> Self {
+                Self { server: self.server.margin(margin), ..self }
+            }
         }
 
-        /// See [`ServerLayer::trust_callers`].
-        pub fn trust_callers(self) -> Self {
-            Self { server: self.server.trust_callers(), ..self }
+        impl<S> Layer<S> for ShedLayer {
+            type Service = Shedding<S>;
+
+            fn layer(&self, inner: S) -> Shedding<S> {
+                Shedding { inner, layer: self.clone() }
+            }
         }
 
-        /// See [`ServerLayer::margin`].
-        pub fn margin(self, margin: std::time::Duration) -> Self {
-            Self { server: self.server.margin(margin), ..self }
+        /// The service that [`ShedLayer`] makes.
+        #[derive(Clone, Debug)]
+        pub struct Shedding<S> {
+            inner: S,
+            layer: ShedLayer,
         }
     };
 }
 
-pub(super) use shed_methods;
+pub(super) use shed_layer;

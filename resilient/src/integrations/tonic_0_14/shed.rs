@@ -12,34 +12,9 @@ use tower_service::Service;
 use super::server::ServerLayer;
 use super::status::{NOT_APPLIED, PUSHBACK};
 use crate::integrations::server::shed_delay;
-use crate::integrations::shed::{Gate, shed_methods};
+use crate::integrations::shed::{Gate, shed_layer};
 
-/// A [`ServerLayer`] that also sheds load. See [`ServerLayer::shed`].
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct ShedLayer {
-    pub(super) server: ServerLayer,
-    pub(super) gate: Gate,
-}
-
-impl ShedLayer {
-    shed_methods!();
-}
-
-impl<S> Layer<S> for ShedLayer {
-    type Service = Shedding<S>;
-
-    fn layer(&self, inner: S) -> Shedding<S> {
-        Shedding { inner, layer: self.clone() }
-    }
-}
-
-/// The service that [`ShedLayer`] makes.
-#[derive(Clone, Debug)]
-pub struct Shedding<S> {
-    inner: S,
-    layer: ShedLayer,
-}
+shed_layer!();
 
 impl<S, B: Send + 'static> Service<Request<B>> for Shedding<S>
 where

@@ -16,6 +16,12 @@ pub(crate) fn nanos(duration: Duration) -> Nanos {
     duration.as_secs().saturating_mul(SECOND).saturating_add(duration.subsec_nanos().into())
 }
 
+/// humantime panics on a sum near `Duration::MAX`, which text with this few digits cannot reach.
+#[allow(dead_code, reason = "only the file and the integrations use it, and each is a feature")]
+pub(crate) fn is_safe_to_parse(text: &str) -> bool {
+    text.matches(|it: char| it.is_ascii_digit()).count() <= 11
+}
+
 static EPOCH: Lazy<Instant> = Lazy::new(|| std::time::Instant::now().into());
 
 /// The tick at `EPOCH`. It is above zero because a paused clock may be behind the real one.

@@ -6,13 +6,11 @@ use std::time::Duration;
 
 use super::Read;
 use super::echo::Echo;
+use crate::base::time::is_safe_to_parse;
 use crate::breaker::state::Mode;
 use crate::retry::hedge::Hedge;
 
 const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
-
-/// humantime panics on a sum near `Duration::MAX`, which this many digits cannot reach.
-const MOST_DIGITS: usize = 11;
 
 /// Every scalar is held as text, since the environment gives nothing else.
 pub(super) enum Value {
@@ -111,7 +109,7 @@ impl Value {
         if self.text().parse::<f64>().is_ok() {
             return Err("add a unit, such as \"30s\" or \"500ms\"");
         }
-        if self.text().matches(|c: char| c.is_ascii_digit()).count() > MOST_DIGITS {
+        if !is_safe_to_parse(self.text()) {
             return Err("write at most \"24h\", in fewer digits");
         }
         match humantime::parse_duration(&self.text().to_lowercase()) {

@@ -6,7 +6,7 @@ use http::HeaderMap;
 
 use super::headers::{number, texts};
 use super::http_status::servers_time;
-use crate::base::time::{Tick, nanos};
+use crate::base::time::{Tick, is_safe_to_parse, nanos};
 use crate::context::usage::Remaining;
 
 /// `x-ratelimit-reset` is a time since 1970 at GitHub, and a wait elsewhere. No wait is this long.
@@ -47,8 +47,7 @@ pub(super) fn remaining(headers: &HeaderMap) -> [Option<Remaining>; 2] {
         .map(|it| it.map(|(left, wait)| Remaining { left, resets: Tick::now().after(nanos(wait)) }))
 }
 
-/// A time such as `6m0s`. humantime panics on a sum near `Duration::MAX`, which text this short can't reach.
+/// A time such as `6m0s`.
 fn length(text: &str) -> Option<Duration> {
-    (text.matches(|it: char| it.is_ascii_digit()).count() <= 11)
-        .then(|| humantime::parse_duration(text).ok())?
+    is_safe_to_parse(text).then(|| humantime::parse_duration(text).ok())?
 }

@@ -36,7 +36,7 @@ impl Tenant {
 }
 
 /// Hashes text as it is formatted, which allocates nothing.
-pub(crate) struct Hashed(pub(crate) DefaultHasher);
+struct Hashed(DefaultHasher);
 
 impl Write for Hashed {
     fn write_str(&mut self, text: &str) -> fmt::Result {

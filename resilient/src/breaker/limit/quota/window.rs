@@ -38,7 +38,7 @@ impl Window {
         self.span() + 2 * self.step()
     }
 
-    pub(super) fn advance(&mut self, now: Tick) {
+    fn advance(&mut self, now: Tick) {
         while let Some((_, cost)) =
             self.entries.front().filter(|(at, _)| at.after(self.span()) <= now)
         {

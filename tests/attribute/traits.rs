@@ -127,14 +127,17 @@ async fn instrument_above_spans_each_attempt_and_below_the_whole_call() {
     Store::default().above(7).await.unwrap();
     Store::default().below(7).await.unwrap();
     let lines = logs.with("working");
-    let spans: Vec<_> = lines.iter().map(|line| line.split_once("}:").unwrap().0).collect();
+    let spans: Vec<_> = lines.iter().map(|line| line.split_once("}: ").unwrap().0).collect();
+    let retry = |name| {
+        format!(r#"retry{{function="attribute::traits::Store::{name}" attempt=2 cause="failure""#)
+    };
     assert_eq!(
         spans,
         [
             " INFO above{self=Store { runs: 0 } id=7",
-            " INFO above{self=Store { runs: 1 } id=7",
+            &format!(" INFO {}}}:above{{self=Store {{ runs: 1 }} id=7", retry("above")),
             " INFO below{self=Store { runs: 0 } id=7",
-            " INFO below{self=Store { runs: 0 } id=7",
+            &format!(" INFO below{{self=Store {{ runs: 0 }} id=7}}:{}", retry("below")),
         ]
     );
 }

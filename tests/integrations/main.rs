@@ -43,6 +43,8 @@ mod shedding;
 mod sqlite;
 #[cfg(feature = "older")]
 mod sqlx_versions;
+#[cfg(feature = "telemetry")]
+mod traces;
 mod write_trees;
 
 // Which of these are used depends on the features.

@@ -109,6 +109,7 @@ impl Attempt<'_> {
     pub(super) fn record(&mut self, outcome: AttemptOutcome, now: Tick) -> bool {
         self.link_nested();
         self.context.end_picks(outcome);
+        self.context.end_span();
         match &mut self.permit {
             Some(it) if self.keeps_slot && it.has_slot() => it.record_and_keep_slot(outcome, now),
             Some(permit) => permit.record(outcome, now),

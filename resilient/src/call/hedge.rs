@@ -205,6 +205,7 @@ impl<'a> Call<'a> {
         self.count(Event::Hedged, now);
         self.setup.function.count(CallEvent::Hedged);
         log!(DEBUG, self, "hedging");
+        self.begin_hedge_span(&mut attempt.context);
         Some(attempt)
     }
 }

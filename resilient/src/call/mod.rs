@@ -34,6 +34,7 @@ pub(crate) mod setup;
 pub(crate) mod site;
 #[cfg(feature = "stream")]
 pub(crate) mod stream;
+mod trace;
 pub(crate) mod until;
 mod writes;
 

@@ -65,6 +65,7 @@ impl<'a> Call<'a> {
                     Turn::Decided(false) => return false,
                     Turn::Decided(true) => {
                         self.release_hold();
+                        self.begin_retry_span();
                         return true;
                     }
                     Turn::AfterBackoff => {

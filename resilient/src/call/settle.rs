@@ -97,6 +97,7 @@ impl Call<'_> {
             self.feedback = self.feedback.with(self.attempt.context.feedback()).handled();
             self.attempt.link_nested();
             self.attempt.context.end_picks(AttemptOutcome::Succeeded);
+            self.attempt.context.end_span();
             // First, since nested calls on the same budget may have failed.
             self.attempt.context.hand_up_spent();
         }

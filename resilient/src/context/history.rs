@@ -55,6 +55,10 @@ impl History {
         Self { spent_earlier, ..Self::default() }
     }
 
+    pub(super) fn earlier_attempts(&self) -> u32 {
+        self.identity.earlier_attempts
+    }
+
     pub(super) fn pass_up(&mut self, visibility: Visibility) {
         if self.call_id_use == IdUse::Read {
             self.call_id_use = IdUse::Reported;
@@ -142,7 +146,7 @@ pub(crate) fn earlier_attempts() -> u32 {
         let attempt =
             thread.stack.iter().rfind(|context| matches!(context.scope, Scope::Attempt(_)));
         let details = attempt.and_then(|context| context.details.0.as_ref());
-        details.map_or(0, |details| details.history.identity.earlier_attempts)
+        details.map_or(0, |details| details.history.earlier_attempts())
     })
 }
 

@@ -11,6 +11,7 @@ pub(crate) mod keys;
 pub(crate) mod parent;
 pub(crate) mod picks;
 pub(crate) mod report;
+pub(crate) mod span;
 mod spawned;
 mod stack;
 pub(crate) mod usage;
@@ -26,6 +27,7 @@ use self::history::History;
 use self::parent::Parent;
 use self::picks::Pick;
 use self::report::Report;
+use self::span::AttemptSpan;
 use self::spawned::Listeners;
 use self::stack::Stack;
 use self::writes::Visibility;
@@ -68,6 +70,15 @@ struct Details {
     /// In an inherited context, the callers that it reports to.
     listeners: Listeners,
     picks: Vec<Arc<dyn Pick>>,
+    span: Option<AttemptSpan>,
+}
+
+impl Details {
+    #[cold]
+    fn begin_poll(&mut self) {
+        self.report.age();
+        self.span.iter().for_each(AttemptSpan::enter);
+    }
 }
 
 /// The box is reused, so that a warm call allocates nothing.
@@ -212,7 +223,7 @@ impl Context {
     #[inline]
     pub(crate) fn enter<R>(&mut self, code: impl FnOnce() -> R) -> R {
         if let Some(details) = &mut self.details.0 {
-            details.report.age();
+            details.begin_poll();
         }
         with_thread(|thread| {
             if thread.stack.is_full() {
@@ -228,7 +239,9 @@ impl Context {
     fn take_back(&mut self, details: Option<Box<Details>>) {
         with_thread(|thread| thread.is_exiting.then(|| thread.stack.free_unused()));
         if let Some(details) = details {
-            self.details.0.insert(details).pass_up(self.scope);
+            let details = self.details.0.insert(details);
+            details.pass_up(self.scope);
+            details.span.iter().for_each(AttemptSpan::exit);
         }
     }
 

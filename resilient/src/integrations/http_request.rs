@@ -12,7 +12,7 @@ use super::{http_quota, http_status};
 use crate::context::feedback::{Feedback, When};
 use crate::context::keys::{KeyedRequest, Precedent};
 use crate::context::writes::{Failure, Kind, Write};
-use crate::context::{history, report, usage};
+use crate::context::{history, report, span, usage};
 use crate::outcome::verdict::Verdict;
 
 static HASHER: Lazy<RandomState> = Lazy::new(RandomState::new);
@@ -45,6 +45,7 @@ impl Sending {
         url: &str,
         headers: &HeaderMap,
     ) -> Result<Self, KeyChanged> {
+        span::note_http_request();
         if method.is_safe() {
             return Ok(Self { write: None, url: 0, is_repeat: false });
         }

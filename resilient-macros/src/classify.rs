@@ -139,6 +139,11 @@ pub(crate) fn derive(input: &DeriveInput) -> TokenStream {
             fn classify(&self) -> #krate::Verdict {
                 #body
             }
+
+            fn log_text(&self) -> ::core::option::Option<::std::string::String> {
+                use #krate::__private::texts::*;
+                (&&&&&#krate::__private::Text(self)).text()
+            }
         }
         #known
     }

@@ -40,7 +40,7 @@
 //! | cap retries | [`budget()`], [`BudgetConfig`] |
 //! | set or read the time left | [`deadline`] |
 //! | learn the attempt's number, or get an idempotency key | [`attempt()`] |
-//! | see what is happening | [`snapshot()`], [`transitions()`], [`report()`] |
+//! | see what is happening | [`snapshot()`], [`transitions()`], [`report()`], [`log_details()`] |
 //!
 //! # Features
 //!
@@ -141,7 +141,7 @@ pub use outcome::priority::Priority;
 pub use outcome::recognize::recognize;
 pub use outcome::verdict::Verdict;
 pub use policy::Policy;
-pub use registry::{breaker, budget};
+pub use registry::{breaker, budget, log_details};
 pub use replicas::{Replica, Replicas};
 pub use retry::budget::Budget;
 pub use retry::hedge::Hedge;

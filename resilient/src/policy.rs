@@ -260,16 +260,25 @@ impl Policy {
     {
         let classify =
             |result: &Result<T, E>| result.as_ref().err().map_or(Verdict::healthy(), E::__verdict);
+        let describe = |result: &Result<T, E>| result.as_ref().err()?.__log_text();
         let setup = self.setup();
         let mut call = Call::new(&setup);
         let output = call
-            .drive(self.extras(), KeepErrors::default(), attempt, classify, Call::settle_as)
+            .drive(
+                self.extras(),
+                KeepErrors::default(),
+                attempt,
+                classify,
+                describe,
+                Call::settle_as,
+            )
             .await;
         call.finish(output, Into::into)
     }
 
     /// Like [`call`](Self::call), but `classify` judges each result, so `E` can be any type. A retry that
-    /// is denied does not wait out a blip, since a result of any type can't be kept meanwhile.
+    /// is denied does not wait out a blip, since a result of any type can't be kept meanwhile. Nor can
+    /// [`log_details`](crate::log_details) show its text.
     ///
     /// ```
     /// use resilient::{Cause, Policy, Verdict};
@@ -293,7 +302,10 @@ impl Policy {
     {
         let setup = self.setup();
         let mut call = Call::new(&setup);
-        match call.drive(self.extras(), KeepNothing, attempt, classify, Call::settle_as).await {
+        match call
+            .drive(self.extras(), KeepNothing, attempt, classify, |_| None, Call::settle_as)
+            .await
+        {
             Some(Ok(value)) if call.outcome() == CallOutcome::Answered => Ok(value),
             output => Err(call.cause(output)),
         }

@@ -132,6 +132,10 @@ where
         error.__verdict()
     }
 
+    fn log_text(error: &E) -> Option<String> {
+        error.__log_text()
+    }
+
     fn open(&mut self) -> F {
         (self.open)(self.cursor.clone())
     }

@@ -302,3 +302,26 @@ async fn a_name_that_is_near_a_known_policy_s_gets_a_warning_and_works() {
     let second = shard("shard-2");
     assert_eq!(time_of(second.call(std::future::pending::<io::Result<()>>)).await, secs(3));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_file_turns_details_on_and_off_over_the_code() {
+    let _guard = isolate();
+    let says_why = async || {
+        let logs = Logs::capture();
+        Policy::new().call(|| async { Err::<(), _>(io::Error::other("why")) }).await.unwrap_err();
+        logs.with(r#"error="why""#).len() == 1
+    };
+    for (in_code, text, is_on) in [
+        (false, "log_details = true", true),
+        (false, "", false),
+        (true, "log-details = 'off'\n[defaults]", false),
+        (true, "[defaults]", true),
+    ] {
+        resilient::log_details(in_code);
+        file(text).reload().unwrap();
+        assert_eq!(says_why().await, is_on, "{text}");
+    }
+    assert!(file("log_details = true").reload().is_err(), "it may be the start of a longer file");
+    let misplaced = toml::from_str::<resilient::Config>("[defaults]\nlog_details = true");
+    assert!(misplaced.unwrap_err().to_string().contains("before any section"));
+}

@@ -9,6 +9,7 @@ mod chaos;
 mod concurrency;
 mod deadlines;
 mod delays;
+mod details;
 mod errors;
 mod executor;
 mod functions;

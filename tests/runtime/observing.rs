@@ -54,10 +54,14 @@ async fn a_healthy_call_logs_nothing_and_a_failing_one_no_secrets() {
 
     order("hunter2", false).await.unwrap();
     let call = "function=\"runtime::observing::order\" breaker=\"orders\"";
+    let failed =
+        format!("failed {call} cause=\"failure\" error=\"(turn on `log_details` to see it)\"");
     assert_eq!(
         logs.with(call),
         [
+            format!(" WARN resilient: {failed}"),
             format!("DEBUG resilient: retrying {call} retry=1 wait_ms=100 cause=\"failure\""),
+            format!("DEBUG resilient: {failed}"),
             format!(
                 "DEBUG resilient: giving up {call} retries=1 reason=\"no retries left\" cause=\"failure\""
             ),

@@ -27,6 +27,8 @@ impl Expansion<'_> {
         let notify = self.callable(Key::OnRetry, &quote!(observer), evaluated_first);
         let notify =
             notify.map(|on_retry| quote!(__returns.notify(&__call, &__output, #on_retry);));
+        let describe = self.describe();
+        let judge = &quote!(#judge, #describe);
         let (run, settled) = match keys.value(Key::Hedge) {
             Some(hedge) => (None, self.hedged(hedge, body, judge, evaluated_first)),
             None => {

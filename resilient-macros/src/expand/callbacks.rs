@@ -1,4 +1,4 @@
-//! The functions that the executor is handed: one to judge a result, and one to convert our error.
+//! The functions that the executor is handed: to judge a result, to describe it, and to convert our error.
 
 use std::collections::HashSet;
 
@@ -57,6 +57,18 @@ impl Expansion<'_> {
                     #(#overrides)*
                     __verdict
                 }
+            }
+        }
+    }
+
+    /// A closure that gives a result's text, for the log.
+    pub(super) fn describe(&self) -> TokenStream {
+        let private = &self.private;
+        quote! {
+            |__result| {
+                use #private::texts::*;
+                let __text = #private::Text(::core::result::Result::as_ref(__result).err()?);
+                (&&__text).own_text().or_else(|| (&&&&&__text).text())
             }
         }
     }

@@ -66,8 +66,13 @@ impl Feed {
         self.0.subscribe()
     }
 
-    pub(crate) fn publish(&self, breaker: Name, key: Option<Arc<str>>, change: Change) {
-        // The key comes from an argument, which may be a secret, so the log says only that it has one.
+    pub(crate) fn publish(
+        &self,
+        breaker: Name,
+        key: Option<Arc<str>>,
+        logged_key: Option<&str>,
+        change: Change,
+    ) {
         let keyed = key.is_some();
         let _ = self.0.send(Transition { breaker: breaker.clone(), key, change });
 
@@ -77,6 +82,7 @@ impl Feed {
                     target: "resilient",
                     $level,
                     breaker = breaker.as_str(),
+                    key = logged_key,
                     from = %change.from,
                     to = %change.to,
                     reason = %change.reason,

@@ -29,12 +29,22 @@ pub(crate) struct Environment {
     pub(crate) feed: Feed,
     pub(crate) configured: ConfiguredNames,
     pub(crate) budgets: Arc<Budgets>,
+    /// What code has said. The file wins.
+    pub(crate) log_details: RwLock<bool>,
+}
+
+impl Environment {
+    /// Whether the log may hold errors' texts, keys and replicas' names, any of which may be a secret.
+    pub(crate) fn logs_details(&self) -> bool {
+        self.file.read().log_details.unwrap_or(*self.log_details.read())
+    }
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct FileLayers {
     pub(crate) defaults: Layer,
     pub(crate) entries: BTreeMap<String, Layer>,
+    pub(crate) log_details: Option<bool>,
 }
 
 impl FileLayers {

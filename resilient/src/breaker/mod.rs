@@ -142,15 +142,15 @@ impl Breaker {
     }
 
     fn log_shift(&self, shift: Option<Shift>) {
-        let (breaker, keyed) = (self.name(), self.0.keyed.is_some());
+        let Some(shift) = shift else { return };
+        let (breaker, key, keyed) = (self.name(), self.logged_key(), self.0.keyed.is_some());
         match shift {
-            Some(Shift::Started { limit }) => {
-                tracing::warn!(target: "resilient", breaker, limit, keyed, "overloaded: limiting attempts");
+            Shift::Started { limit } => {
+                tracing::warn!(target: "resilient", breaker, key, limit, keyed, "overloaded: limiting attempts");
             }
-            Some(Shift::Lifted) => {
-                tracing::info!(target: "resilient", breaker, keyed, "limit lifted")
+            Shift::Lifted => {
+                tracing::info!(target: "resilient", breaker, key, keyed, "limit lifted")
             }
-            None => {}
         }
     }
 }
@@ -165,6 +165,11 @@ impl Breaker {
     #[inline]
     pub(crate) fn shared_name(&self) -> Name {
         self.0.name.clone()
+    }
+
+    /// A key comes from an argument, which may be a secret.
+    pub(crate) fn logged_key(&self) -> Option<&str> {
+        self.0.keyed.as_ref().filter(|_| self.0.environment.logs_details()).map(|keyed| &*keyed.key)
     }
 
     pub(crate) fn is_in(&self, environment: &Arc<Environment>) -> bool {
@@ -215,7 +220,7 @@ impl Sink for Breaker {
         if change.to == State::Open {
             self.0.limiter.wake_all();
         }
-        self.0.environment.feed.publish(self.0.name.clone(), key, change);
+        self.0.environment.feed.publish(self.0.name.clone(), key, self.logged_key(), change);
     }
 }
 

@@ -32,18 +32,6 @@ pub(crate) enum Seen {
 }
 
 impl Seen {
-    #[inline]
-    pub(crate) fn of<T, E>(
-        output: &Option<Result<T, E>>,
-        classify: impl FnOnce(&Result<T, E>) -> Verdict,
-    ) -> Self {
-        match output {
-            Some(result @ Ok(_)) => Self::Value(classify(result)),
-            Some(result @ Err(_)) => Self::Error(classify(result)),
-            None => Self::Nothing,
-        }
-    }
-
     pub(crate) fn is_healthy(self) -> bool {
         matches!(self, Self::Value(verdict) | Self::Error(verdict) if verdict.is_healthy())
     }

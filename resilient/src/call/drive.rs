@@ -18,18 +18,19 @@ impl Call<'_> {
         mut kept: impl Keep<T, E>,
         mut body: impl FnMut() -> F,
         classify: impl Fn(&Result<T, E>) -> Verdict,
+        describe: impl Fn(&Result<T, E>) -> Option<String>,
         settle: impl Fn(&mut Self, Output<T, E>, Seen) -> Step<T, E>,
     ) -> Output<T, E> {
         self.may_wait(&kept);
         while extras.next_attempt(self, &mut kept).await {
             let step = if let Some(hedge) = extras.hedge {
-                Box::pin(
-                    self.race(hedge, &mut body, &classify, &settle, |cx| extras.is_too_late(cx)),
-                )
+                Box::pin(self.race(hedge, &mut body, &classify, &describe, &settle, |cx| {
+                    extras.is_too_late(cx)
+                }))
                 .await
             } else {
                 let output = self.run(pin!(Some(async { body().await }))).await;
-                let seen = Seen::of(&output, &classify);
+                let seen = self.see(&output, &classify, &describe);
                 settle(self, output, seen)
             };
             if let Some(output) = extras.after(self, step, &mut kept, &classify) {

@@ -101,9 +101,10 @@ impl<'a> Call<'a> {
         hedge: Hedge,
         body: impl FnMut() -> F,
         classify: impl Fn(&Result<T, E>) -> Verdict,
+        describe: impl Fn(&Result<T, E>) -> Option<String>,
         is_too_late: impl FnMut(&mut Context<'_>) -> bool,
     ) -> Step<T, E> {
-        self.race(hedge, body, classify, Self::settle_as, is_too_late).await
+        self.race(hedge, body, classify, describe, Self::settle_as, is_too_late).await
     }
 
     pub(super) async fn race<T, E, F: Future<Output = Result<T, E>>>(
@@ -111,6 +112,7 @@ impl<'a> Call<'a> {
         hedge: Hedge,
         mut body: impl FnMut() -> F,
         classify: impl Fn(&Result<T, E>) -> Verdict,
+        describe: impl Fn(&Result<T, E>) -> Option<String>,
         settle: impl Fn(&mut Self, Output<T, E>, Seen) -> Step<T, E>,
         mut is_too_late: impl FnMut(&mut Context<'_>) -> bool,
     ) -> Step<T, E> {
@@ -150,7 +152,7 @@ impl<'a> Call<'a> {
                     }
                     continue;
                 };
-                let seen = Seen::of(&output, &classify);
+                let seen = race.call.see(&output, &classify, &describe);
                 if race.is_ended_by(seen) {
                     let call = &mut *race.call;
                     call.has_outrun_its_hedge = was_hedged && !call.attempt.context.is_hedge();

@@ -7,7 +7,7 @@
 //! let output = loop {
 //!     if !call.next_attempt().await { break None }
 //!     let output = call.run(pin!(Some(body))).await;
-//!     if let Step::Done(output) = call.settle(output, classify) { break output }
+//!     if let Step::Done(output) = call.settle(output, classify, describe) { break output }
 //! };
 //! if call.falls_back(on) { call.answered(fallback) } else { call.finish(output, map_err) }
 //! ```
@@ -188,6 +188,7 @@ macro_rules! log {
             tracing::Level::$level,
             function = $call.setup.function.name(),
             breaker = $call.breaker.map($crate::breaker::Breaker::name),
+            key = $call.breaker.and_then($crate::breaker::Breaker::logged_key),
             $($rest)*
         )
     };

@@ -1,13 +1,12 @@
 //! Recording an attempt.
 
 use super::decide::{Judgement, Next, Seen, judge};
-use super::{Call, Output, Stage, log};
-use crate::base::time::{MILLISECOND, Tick};
+use super::{Call, Output, Stage};
+use crate::base::time::Tick;
 use crate::context::feedback::{Effect, When};
 use crate::context::{self, history};
 use crate::outcome::attempt::AttemptOutcome;
 use crate::outcome::call::{CallOutcome, OutcomeKind};
-use crate::outcome::error::Stop;
 use crate::outcome::verdict::Verdict;
 use crate::registry::function::CallEvent;
 
@@ -33,9 +32,26 @@ impl Call<'_> {
         &mut self,
         output: Output<T, E>,
         classify: impl FnOnce(&Result<T, E>) -> Verdict,
+        describe: impl Fn(&Result<T, E>) -> Option<String>,
     ) -> Step<T, E> {
-        let seen = Seen::of(&output, classify);
+        let seen = self.see(&output, classify, describe);
         self.settle_as(output, seen)
+    }
+
+    /// Judges what an attempt gave, and logs it if it is unhealthy.
+    #[inline]
+    pub(super) fn see<T, E>(
+        &self,
+        output: &Output<T, E>,
+        classify: impl FnOnce(&Result<T, E>) -> Verdict,
+        describe: impl Fn(&Result<T, E>) -> Option<String>,
+    ) -> Seen {
+        let Some(result) = output else { return Seen::Nothing };
+        let verdict = classify(result);
+        if !verdict.is_healthy() {
+            self.log_failure(verdict, &|| describe(result));
+        }
+        if result.is_ok() { Seen::Value(verdict) } else { Seen::Error(verdict) }
     }
 
     #[inline]
@@ -162,20 +178,5 @@ impl Call<'_> {
         nested.effect = self.settle_writes(verdict).max(own).max(self.feedback.effect);
         self.feedback = nested;
         (judgement, now)
-    }
-
-    /// A warning now and then names the function, without a line for every call of an outage.
-    fn note_any_timeout(&self, now: Tick) {
-        let CallOutcome::Stopped(Stop::Timeout(limit) | Stop::OwnDeadline(limit)) = self.outcome
-        else {
-            return;
-        };
-        let (cause, limit_ms) = (self.outcome.kind().name(), limit / MILLISECOND);
-        self.setup.function.count(CallEvent::AttemptTimedOut);
-        if self.setup.function.timeout_warnings.allows(now) {
-            log!(WARN, self, cause, limit_ms, "timed out");
-        } else {
-            log!(DEBUG, self, cause, limit_ms, "timed out");
-        }
     }
 }

@@ -6,7 +6,6 @@ use std::pin::{Pin, pin};
 use futures_core::Stream;
 
 use super::Call;
-use super::decide::Seen;
 use super::extras::Extras;
 use super::keep::{Keep, KeepErrors};
 use super::settle::Step;
@@ -27,6 +26,7 @@ pub(crate) trait Source {
     type Opening: Future<Output = Result<Self::Stream, Self::Error>>;
 
     fn verdict(error: &Self::Error) -> Verdict;
+    fn log_text(error: &Self::Error) -> Option<String>;
     fn open(&mut self) -> Self::Opening;
     /// Whether it can be opened again after it has given items.
     fn can_resume(&self) -> bool;
@@ -94,7 +94,7 @@ impl<'a> Call<'a> {
                 (self.retried, self.earlier_waits, self.cost_so_far) = (0, 0, Cost::Free);
                 self.attempt.has_lasted = true;
             }
-            let seen = Seen::of(&output, classify);
+            let seen = self.see(&output, classify, |it| S::log_text(it.as_ref().err()?));
             let step = if has_items && !source.can_resume() {
                 Step::Done(self.settle_as_last(output, seen))
             } else {

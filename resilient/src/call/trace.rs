@@ -1,9 +1,17 @@
 //! What a call tells `tracing` of its attempts.
 
-use super::Call;
+use super::{Call, log};
+use crate::base::time::{MILLISECOND, Tick};
 use crate::breaker::Breaker;
 use crate::context::Context;
 use crate::context::span::RESEND_COUNT;
+use crate::outcome::call::CallOutcome;
+use crate::outcome::error::Stop;
+use crate::outcome::verdict::{Retry, Verdict};
+use crate::registry::{self, function::CallEvent};
+
+/// In characters. An error may hold a whole response.
+const LONGEST_TEXT: usize = 1_000;
 
 macro_rules! attempt_span {
     ($name:literal, $call:expr, $number:expr, $cause:expr) => {
@@ -30,5 +38,47 @@ impl Call<'_> {
 
     pub(super) fn begin_hedge_span(&self, hedge: &mut Context) {
         hedge.begin_span(|number| attempt_span!("hedge", self, number, "slow"));
+    }
+
+    /// A fallback or a retry may hide the error, and then this is its only trace.
+    #[cold]
+    pub(super) fn log_failure(&self, verdict: Verdict, describe: &dyn Fn() -> Option<String>) {
+        // A nested call's refusals come as fast as callers do, and its breaker has said why.
+        if verdict.retry == Retry::IfFailingOver {
+            return;
+        }
+        let cause = match verdict {
+            Verdict { is_throttle: true, .. } => "throttled",
+            _ if verdict.is_failure() => "failure",
+            _ => "ignored",
+        };
+        let error = || {
+            if registry::current().environment.logs_details() {
+                describe().map(|text| text.chars().take(LONGEST_TEXT).collect())
+            } else {
+                Some(String::from("(turn on `log_details` to see it)"))
+            }
+        };
+        let is_trouble = verdict.is_failure() || verdict.is_throttle;
+        if is_trouble && self.setup.function.failure_warnings.allows(Tick::now()) {
+            log!(WARN, self, cause, error = error(), "failed");
+        } else {
+            log!(DEBUG, self, cause, error = error(), "failed");
+        }
+    }
+
+    /// A warning now and then names the function, without a line for every call of an outage.
+    pub(super) fn note_any_timeout(&self, now: Tick) {
+        let CallOutcome::Stopped(Stop::Timeout(limit) | Stop::OwnDeadline(limit)) = self.outcome
+        else {
+            return;
+        };
+        let (cause, limit_ms) = (self.outcome.kind().name(), limit / MILLISECOND);
+        self.setup.function.count(CallEvent::AttemptTimedOut);
+        if self.setup.function.timeout_warnings.allows(now) {
+            log!(WARN, self, cause, limit_ms, "timed out");
+        } else {
+            log!(DEBUG, self, cause, limit_ms, "timed out");
+        }
     }
 }

@@ -23,6 +23,8 @@ use crate::retry::ledger::BudgetConfig;
 /// Feature `serde`.
 ///
 /// ```toml
+/// log_details = true          # before any section
+///
 /// [breakers.orders]
 /// failure_rate = 0.5          # or "50%"
 /// min_calls = 20
@@ -61,6 +63,7 @@ use crate::retry::ledger::BudgetConfig;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Config {
     sections: Sections,
+    log_details: Option<bool>,
     defaults: BreakerConfig,
     breakers: BTreeMap<String, BreakerEntry>,
     budgets: BTreeMap<String, BudgetConfig>,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::echo::Echo;
 use super::reload::Sections;
-use super::value::{Table, Value};
+use super::value::{Table, Value, letters};
 use super::{BreakerEntry, Config, Read};
 use crate::breaker::settings::{BreakerConfig, METHODS, Method};
 use crate::registry::tuning::Tuning;
@@ -14,12 +14,15 @@ use crate::retry::ledger::BudgetConfig;
 const LONGEST_NAME: usize = 256;
 
 pub(super) fn read_config(value: Value) -> Read<Config> {
-    let has_sections = matches!(&value, Value::Table(sections) if !sections.is_empty());
-    let mut table =
-        Table::new(value, &["defaults", "breakers", "budgets", "functions", "policies"])?;
+    let is_section = |key: &str| letters(key) != letters("log_details");
+    let has_sections =
+        matches!(&value, Value::Table(all) if all.iter().any(|(key, _)| is_section(key)));
+    let keys = ["defaults", "breakers", "budgets", "functions", "policies", "log_details"];
+    let mut table = Table::new(value, &keys)?;
     let defaults = table.take("defaults").map_or(Ok(BreakerConfig::new()), read_breaker);
     Ok(Config {
         sections: if has_sections { Sections::Some } else { Sections::NoneInFile },
+        log_details: table.read("log_details", Value::flag)?,
         defaults: defaults.map_err(|problem| format!("`defaults`: {problem}"))?,
         breakers: read_named(&mut table, "breakers", "breaker", read_breaker_entry)?,
         budgets: read_named(&mut table, "budgets", "budget", read_budget)?,

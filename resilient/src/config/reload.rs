@@ -78,7 +78,11 @@ impl Config {
     fn layers(&self) -> FileLayers {
         let entries =
             self.breakers.iter().map(|(name, entry)| (name.clone(), entry.settings.given));
-        FileLayers { defaults: self.defaults.given, entries: entries.collect() }
+        FileLayers {
+            defaults: self.defaults.given,
+            entries: entries.collect(),
+            log_details: self.log_details,
+        }
     }
 
     fn mode_of(&self, breaker: &Breaker) -> Mode {
@@ -121,6 +125,7 @@ fn describe(registry: &Registry) -> Values {
     let mut add = |section, name: &str, keys: Vec<_>| {
         values.extend(keys.into_iter().map(|(key, value)| ((section, name.into(), key), value)));
     };
+    add("", "", vec![("log_details", registry.environment.logs_details().to_string())]);
     add("defaults", "", file.defaults.described());
     for breaker in registry.all_breakers() {
         let entry = file.entries.get(breaker.name()).unwrap_or(&Layer::EMPTY);

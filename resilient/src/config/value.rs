@@ -134,6 +134,9 @@ fn advice(unknown: &str, value: &Value, known: &[&'static str]) -> String {
             )
         }
         ("ratio" | "reserve", None, _) => format!("`{unknown}` belongs to a name under `budgets`"),
+        ("log_details", ..) => {
+            "`log_details` belongs at the top of the file, before any section".into()
+        }
         ("mode", ..) => "`mode` belongs to a name under `breakers`".into(),
         (
             "idempotent" | "persist" | "retry_nested" | "breaker" | "budget" | "priority" | "cost"

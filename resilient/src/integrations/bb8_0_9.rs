@@ -18,4 +18,11 @@ impl<E: Classify> Classify for RunError<E> {
             Self::User(error) => error.classify(),
         }
     }
+
+    fn log_text(&self) -> Option<String> {
+        match self {
+            Self::TimedOut => Some("timed out waiting for the pool".into()),
+            Self::User(error) => error.log_text(),
+        }
+    }
 }

@@ -1,4 +1,4 @@
-use deadpool::managed::PoolError;
+use deadpool::managed::{HookError, PoolError};
 
 use crate::outcome::classify::Classify;
 use crate::outcome::recognize::known;
@@ -18,6 +18,18 @@ impl<E: Classify> Classify for PoolError<E> {
             // Not marked `not_applied`: `?` puts a query's error here too.
             Self::Backend(error) => error.classify(),
             Self::Closed | Self::NoRuntimeSpecified => Verdict::ignored().not_applied(),
+        }
+    }
+
+    fn log_text(&self) -> Option<String> {
+        match self {
+            Self::Backend(error) | Self::PostCreateHook(HookError::Backend(error)) => {
+                error.log_text()
+            }
+            Self::PostCreateHook(HookError::Message(message)) => Some(message.to_string()),
+            Self::Timeout(stage) => Some(format!("the pool timed out: {stage:?}")),
+            Self::Closed => Some("the pool is closed".into()),
+            Self::NoRuntimeSpecified => Some("the pool has a timeout, but no runtime".into()),
         }
     }
 }

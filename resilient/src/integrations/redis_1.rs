@@ -7,6 +7,7 @@ use crate::outcome::classify::Classify;
 use crate::outcome::error::Error;
 use crate::outcome::recognize::inside;
 use crate::outcome::recognize::{chain, known};
+use crate::outcome::text::log_text_with_sources;
 use crate::outcome::verdict::Verdict;
 
 // A `#[error(transparent)]` wrapper hides the error that it wraps, but not that error's source.
@@ -17,6 +18,8 @@ const LOST: Verdict = Verdict::failure().retry();
 /// A lost connection or a server that can't serve counts against the breaker. A wrong type or
 /// argument is healthy. An error from a pipeline, a transaction or a script may have been applied.
 impl Classify for RedisError {
+    log_text_with_sources!();
+
     fn classify(&self) -> Verdict {
         if let Some(error) = chain(self).find_map(|link| link.downcast_ref::<io::Error>()) {
             // Our own errors travel in here too.
@@ -55,6 +58,8 @@ impl Classify for RedisError {
 
 /// It is never `not_applied`, since it may be one of a pipeline's errors.
 impl Classify for ServerError {
+    log_text_with_sources!();
+
     fn classify(&self) -> Verdict {
         Verdict { not_applied: false, ..by_answer(self.code(), self.details().unwrap_or_default()) }
     }

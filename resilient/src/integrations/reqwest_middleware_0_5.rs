@@ -25,6 +25,7 @@ use crate::call::Call;
 use crate::call::keep::KeepAll;
 use crate::outcome::classify::Classify;
 use crate::outcome::recognize::known;
+use crate::outcome::text::log_text_with_sources;
 use crate::outcome::verdict::Verdict;
 use crate::policy::Policy;
 
@@ -116,9 +117,14 @@ impl Middleware for PolicyMiddleware {
             Ok(answer) => answer.verdict,
             Err(error) => error.classify(),
         };
+        let describe = |result: &Result<Answer, Error>| match result {
+            Ok(answer) => Some(answer.response.status().to_string()),
+            Err(error) => error.log_text(),
+        };
         let mut call = Call::new(&setup);
-        let output =
-            call.drive(extras, KeepAll::default(), attempt, classify, Call::settle_as).await;
+        let output = call
+            .drive(extras, KeepAll::default(), attempt, classify, describe, Call::settle_as)
+            .await;
         call.give_up_if_failed();
         let answer = call.finish(output, Error::from)?;
         *extensions = answer.extensions;
@@ -159,6 +165,8 @@ async fn send(
 
 /// Both variants are `transparent`, so a walk over sources would miss what they hold.
 impl Classify for Error {
+    log_text_with_sources!();
+
     fn classify(&self) -> Verdict {
         match self {
             Self::Middleware(error) => error.classify(),

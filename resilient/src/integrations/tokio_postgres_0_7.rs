@@ -4,6 +4,7 @@ use tokio_postgres::error::{DbError, Severity};
 use super::sqlstate;
 use crate::outcome::classify::Classify;
 use crate::outcome::recognize::known;
+use crate::outcome::text::log_text_with_sources;
 use crate::outcome::verdict::Verdict;
 
 // A `#[error(transparent)]` wrapper hides the error that it wraps, but not that error's source.
@@ -12,6 +13,8 @@ known!(Error, DbError);
 /// A lost connection counts against the breaker. A wrong number of rows or a constraint violation
 /// is healthy. A serialization failure is retried and not counted.
 impl Classify for Error {
+    log_text_with_sources!();
+
     fn classify(&self) -> Verdict {
         if let Some(error) = self.as_db_error() {
             return error.classify();
@@ -49,6 +52,8 @@ const MISTAKES: &[&str] = &[
 ];
 
 impl Classify for DbError {
+    log_text_with_sources!();
+
     fn classify(&self) -> Verdict {
         // PgBouncer sends only the severity that a server may translate.
         let is_fatal = match self.parsed_severity() {

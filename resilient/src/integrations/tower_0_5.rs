@@ -183,6 +183,7 @@ where
                     KeepAll::default(),
                     attempt,
                     classify,
+                    |result| layer.classify.log_text(result),
                     Call::settle_as,
                 )
                 .await;
@@ -197,6 +198,10 @@ mod sealed {
 
     pub trait Judge<T, E> {
         fn verdict(&self, result: &Result<T, E>) -> Verdict;
+
+        fn log_text(&self, _: &Result<T, E>) -> Option<String> {
+            None
+        }
     }
 
     pub trait Idempotence<R> {
@@ -215,6 +220,10 @@ mod sealed {
 impl<T, E: Classify> Judge<T, E> for ByError {
     fn verdict(&self, result: &Result<T, E>) -> Verdict {
         result.as_ref().err().map_or(Verdict::healthy(), E::classify)
+    }
+
+    fn log_text(&self, result: &Result<T, E>) -> Option<String> {
+        result.as_ref().err()?.log_text()
     }
 }
 

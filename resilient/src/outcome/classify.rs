@@ -5,6 +5,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::error::{Error, ErrorKind};
+use super::text::log_text_with_sources;
 use super::verdict::{Retry, Verdict};
 use crate::base::time::nanos;
 
@@ -35,12 +36,23 @@ use crate::base::time::nanos;
 pub trait Classify {
     /// The verdict on this error.
     fn classify(&self) -> Verdict;
+
+    /// What [`log_details`](crate::log_details) logs of this error. The derive gives its message and its
+    /// sources, or else its `Debug`.
+    ///
+    /// By default it is `None`. The attribute then does as the derive would, and a [`Policy`](crate::Policy)
+    /// logs no text.
+    fn log_text(&self) -> Option<String> {
+        None
+    }
 }
 
 /// The verdict on an error that nothing is known about.
 pub(crate) const UNKNOWN: Verdict = Verdict::failure().retry();
 
 impl Classify for Error {
+    log_text_with_sources!();
+
     fn classify(&self) -> Verdict {
         match self.kind() {
             ErrorKind::Timeout => Verdict::failure().retry(),
@@ -62,11 +74,19 @@ impl<E: Classify + ?Sized> Classify for Box<E> {
     fn classify(&self) -> Verdict {
         E::classify(self)
     }
+
+    fn log_text(&self) -> Option<String> {
+        E::log_text(self)
+    }
 }
 
 impl<E: Classify + ?Sized> Classify for Arc<E> {
     fn classify(&self) -> Verdict {
         E::classify(self)
+    }
+
+    fn log_text(&self) -> Option<String> {
+        E::log_text(self)
     }
 }
 
@@ -81,6 +101,10 @@ impl<E: Classify + ?Sized> Classify for Arc<E> {
 pub trait HasVerdict<How> {
     #[doc(hidden)]
     fn __verdict(&self) -> Verdict;
+    #[doc(hidden)]
+    fn __log_text(&self) -> Option<String> {
+        None
+    }
 }
 
 #[doc(hidden)]
@@ -93,6 +117,10 @@ impl<E: Classify> HasVerdict<Labelled> for E {
     fn __verdict(&self) -> Verdict {
         self.classify()
     }
+
+    fn __log_text(&self) -> Option<String> {
+        self.log_text()
+    }
 }
 
 /// The `AsRef` leaves out a `Box`, which is `Classify` already.
@@ -103,5 +131,9 @@ where
 {
     fn __verdict(&self) -> Verdict {
         (**self).classify()
+    }
+
+    fn __log_text(&self) -> Option<String> {
+        (**self).log_text()
     }
 }

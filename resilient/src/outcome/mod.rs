@@ -9,4 +9,5 @@ pub(crate) mod config_error;
 pub(crate) mod error;
 pub(crate) mod priority;
 pub(crate) mod recognize;
+pub(crate) mod text;
 pub(crate) mod verdict;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::classify::{Classify, UNKNOWN};
 use super::error::Error;
+use super::text::log_text_with_sources;
 use super::verdict::Verdict;
 use crate::base::sync::RwLock;
 
@@ -137,6 +138,8 @@ fn first_known_from(error: &Link, is_outermost: bool) -> Option<Verdict> {
 /// | `ConnectionRefused`, `AddrNotAvailable` | a failure worth retrying, and not applied |
 /// | any other | a failure worth retrying |
 impl Classify for io::Error {
+    log_text_with_sources!();
+
     fn classify(&self) -> Verdict {
         inside(self).unwrap_or_else(|| by_kind(self.kind()))
     }
@@ -168,6 +171,8 @@ macro_rules! classify_by_chain {
     ($($object:ty),*) => {$(
         /// The outermost known error in the chain decides; with none, it is a failure worth retrying.
         impl Classify for $object {
+            log_text_with_sources!();
+
             fn classify(&self) -> Verdict {
                 first_known(self).unwrap_or(UNKNOWN)
             }

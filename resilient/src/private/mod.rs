@@ -10,6 +10,7 @@ mod labelled;
 mod returns;
 #[cfg(feature = "stale")]
 mod stale;
+mod text;
 mod used_up;
 
 pub use argument::{Argument, CloneArgument, Repeatable, clone_argument};
@@ -18,6 +19,7 @@ pub use judge::{ByClassify, ByDefault, ByDeref, BySources, Delegate, Judge, reco
 pub use keeper::{IsSend, MayNotBeSend};
 pub use labelled::{IsError, IsNoError, Labelled};
 pub use returns::{Answer, Answers, Fallible, Returns, TakesError, never, returns};
+pub use text::{Text, texts};
 pub use used_up::{Lender, LendsNothing, Rewinds};
 
 pub use inventory::submit;

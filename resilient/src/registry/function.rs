@@ -64,6 +64,7 @@ pub(crate) struct Function {
     /// The keys of the newest policy of this name.
     pub(crate) declared: RwLock<Option<Declared>>,
     pub(crate) timeout_warnings: Throttle,
+    pub(crate) failure_warnings: Throttle,
     pub(crate) plan_warnings: Throttle,
 }
 
@@ -76,6 +77,7 @@ impl Function {
             tuning: RwLock::default(),
             declared: RwLock::default(),
             timeout_warnings: Throttle::new(),
+            failure_warnings: Throttle::new(),
             plan_warnings: Throttle::new(),
         }
     }

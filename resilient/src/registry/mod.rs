@@ -34,6 +34,14 @@ pub fn budget(name: impl AsRef<str>) -> Budget {
     current().budget(name.as_ref())
 }
 
+/// Adds each error's text, and the names of keys and replicas, to the log. They are left out by default,
+/// since they may hold secrets.
+///
+/// `log_details` in a file wins over this, so an operator can turn it on during an incident.
+pub fn log_details(is_on: bool) {
+    *current().environment.log_details.write() = is_on;
+}
+
 impl Breaker {
     /// Makes a breaker outside the registry, for a library or a struct to own.
     ///

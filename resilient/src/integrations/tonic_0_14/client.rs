@@ -81,19 +81,28 @@ impl ClientLayer {
             Err(_) if replay.has_failed() => Verdict::ignored(),
             Err(status) => status.classify(),
         };
+        let describe = |result: &Result<Response<Body>, Status>| match result {
+            Ok(response) => Status::from_header_map(response.headers())
+                .map_or(Some(response.status().to_string()), |status| status.log_text()),
+            Err(status) => status.log_text(),
+        };
         let mut call = Call::new(&setup);
-        let driving =
-            call.drive(extras, KeepAll::default(), attempt, classify, |call, output, seen| {
-                match output {
-                    Some(Ok(response)) if verdict_at_headers(&response).is_none() => {
-                        let response =
-                            response.map(|body| judged(body, call.pass_permit_to_response()));
-                        call.settle_as(Some(Ok(response)), seen)
-                    }
-                    _ if replay.rewind() => call.settle_as(output, seen),
-                    _ => Step::Done(call.settle_as_last(output, seen)),
+        let driving = call.drive(
+            extras,
+            KeepAll::default(),
+            attempt,
+            classify,
+            describe,
+            |call, output, seen| match output {
+                Some(Ok(response)) if verdict_at_headers(&response).is_none() => {
+                    let response =
+                        response.map(|body| judged(body, call.pass_permit_to_response()));
+                    call.settle_as(Some(Ok(response)), seen)
                 }
-            });
+                _ if replay.rewind() => call.settle_as(output, seen),
+                _ => Step::Done(call.settle_as_last(output, seen)),
+            },
+        );
         let output = driving.await;
         call.give_up_if_failed();
         call.finish(output, Status::from)

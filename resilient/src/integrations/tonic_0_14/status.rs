@@ -11,6 +11,7 @@ use crate::integrations::server::retry_delay;
 use crate::outcome::classify::Classify;
 use crate::outcome::error::{Error, ErrorKind};
 use crate::outcome::recognize::{Link, chain, debug_starts_with, known};
+use crate::outcome::text::log_text_with_sources;
 use crate::outcome::verdict::Verdict;
 
 known!(Status, ConnectError);
@@ -95,12 +96,16 @@ const NOT_GRPC: &str = "grpc-status header missing";
 
 /// A failure worth retrying, which was not applied.
 impl Classify for ConnectError {
+    log_text_with_sources!();
+
     fn classify(&self) -> Verdict {
         Verdict::failure().retry().not_applied()
     }
 }
 
 impl Classify for Status {
+    log_text_with_sources!();
+
     fn classify(&self) -> Verdict {
         if let Some(ours) = self.source().and_then(|source| source.downcast_ref::<Error>()) {
             return ours.classify();

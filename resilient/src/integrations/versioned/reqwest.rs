@@ -10,6 +10,7 @@ use crate::integrations::http_request::{KeyChanged, Sending};
 use crate::integrations::{headers, http_status};
 use crate::outcome::classify::Classify;
 use crate::outcome::recognize::{chain, known};
+use crate::outcome::text::log_text_with_sources;
 use crate::outcome::verdict::Verdict;
 
 known!(Error, reqwest::Error);
@@ -100,6 +101,8 @@ async fn execute(
 
 /// None is `not_applied`: even a bad URL or a refused connection may be a redirect's.
 impl Classify for reqwest::Error {
+    log_text_with_sources!();
+
     fn classify(&self) -> Verdict {
         let mut causes = chain(self).skip(1);
         match self.status() {
@@ -169,6 +172,8 @@ impl Error {
 }
 
 impl Classify for Error {
+    log_text_with_sources!();
+
     fn classify(&self) -> Verdict {
         match &self.0 {
             Kind::Answered(_, verdict) | Kind::Failed(_, verdict) => *verdict,

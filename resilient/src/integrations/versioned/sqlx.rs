@@ -9,6 +9,7 @@ use crate::outcome::classify::Classify;
 use crate::outcome::error::Error;
 use crate::outcome::recognize::inside;
 use crate::outcome::recognize::{chain, debug_starts_with, known};
+use crate::outcome::text::log_text_with_sources;
 use crate::outcome::verdict::Verdict;
 
 // A `#[error(transparent)]` wrapper hides the error that it wraps, but not that error's source.
@@ -17,6 +18,8 @@ known!(Sqlx, Box<dyn DatabaseError>);
 /// A pool timeout or a lost connection counts against the breaker. A missing row or a constraint
 /// violation is healthy. A serialization failure is retried and not counted.
 impl Classify for Sqlx {
+    log_text_with_sources!();
+
     fn classify(&self) -> Verdict {
         match self {
             Self::Database(error) => error.classify(),
@@ -73,6 +76,8 @@ const UNSENDABLE: &[&str] = &[
 ];
 
 impl Classify for dyn DatabaseError {
+    log_text_with_sources!();
+
     fn classify(&self) -> Verdict {
         // To name a driver's type would turn that driver on for every user.
         let is = |prefix| debug_starts_with(self, prefix);

@@ -34,10 +34,13 @@ impl App {
         sqlx::query_scalar("SELECT 42").fetch_one(&mut *connection).await
     }
 
-    fn load_settings(&self) -> anyhow::Result<()> {
+    /// Gives the names in the file that nothing has used yet.
+    fn load_settings(&self) -> anyhow::Result<String> {
         let load = || {
             let text = std::fs::read_to_string(&self.settings)?;
-            anyhow::Ok(toml::from_str::<resilient::Config>(&text)?.reload()?)
+            let config = toml::from_str::<resilient::Config>(&text)?;
+            config.reload()?;
+            anyhow::Ok(format!("{:?}", config.unknown_names()))
         };
         load().with_context(|| format!("{} was not applied", self.settings.display()))
     }
@@ -69,9 +72,10 @@ async fn metrics(State(app): State<Arc<App>>) -> String {
 }
 
 async fn reload(State(app): State<Arc<App>>) -> Result<String, (StatusCode, String)> {
-    app.load_settings()
+    let unknown = app
+        .load_settings()
         .map_err(|error| (StatusCode::UNPROCESSABLE_ENTITY, format!("{error:#}\n")))?;
-    Ok(format!("{:#?}\n", resilient::breaker("orders").config()))
+    Ok(format!("{:#?}\nunknown names: {unknown}\n", resilient::breaker("orders").config()))
 }
 
 async fn toggle_stall(State(app): State<Arc<App>>) -> &'static str {

@@ -29,7 +29,11 @@ use crate::registry::{Registry, current};
 pub fn inject(name: impl AsRef<str>, fault: Fault) -> FaultGuard {
     let (home, name) = (current(), name.as_ref());
     tracing::warn!(target: "resilient", name, %fault, "injecting a fault");
-    FaultGuard { injected: home.faults.add(name, fault), home }
+    let guard = FaultGuard { injected: home.faults.add(name, fault), home };
+    if let Some(similar) = guard.unknown_name().and_then(|name| guard.home.likely_target(name)) {
+        tracing::warn!(target: "resilient", name, similar, "nothing of this name has been called yet: is it misspelt?");
+    }
+    guard
 }
 
 /// Ends the fault when dropped. An attempt that it has already struck stays struck.
@@ -40,15 +44,24 @@ pub struct FaultGuard {
 }
 
 impl FaultGuard {
-    /// How many attempts the fault has struck. With a misspelt name, it stays at zero.
+    /// How many attempts the fault has struck.
     pub fn struck(&self) -> u64 {
         self.injected.struck()
+    }
+
+    /// The name that it was given, while nothing of that name has been called. It may be misspelt.
+    pub fn unknown_name(&self) -> Option<&str> {
+        self.injected.is_unknown_in(&self.home).then_some(&self.injected.target)
     }
 }
 
 impl Drop for FaultGuard {
     fn drop(&mut self) {
         self.home.faults.remove(&self.injected);
+        if let Some(name) = self.unknown_name() {
+            let similar = self.home.likely_target(name);
+            tracing::warn!(target: "resilient", name, similar, "a fault has ended, and nothing of its name was called: is it misspelt?");
+        }
     }
 }
 

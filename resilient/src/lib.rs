@@ -131,6 +131,8 @@ pub use integrations::tonic_0_14;
 #[cfg(feature = "tower-0_5")]
 pub use integrations::tower_0_5;
 pub use observe::function_stats::FunctionStats;
+pub use observe::overrides::Override;
+pub use observe::quotas::QuotaStats;
 pub use observe::snapshot::{Snapshot, snapshot};
 pub use observe::transitions::{Transitions, transitions};
 pub use outcome::cause::Cause;
@@ -142,6 +144,7 @@ pub use outcome::recognize::recognize;
 pub use outcome::verdict::Verdict;
 pub use policy::Policy;
 pub use registry::{breaker, budget, log_details};
+pub use replicas::stats::ReplicaStats;
 pub use replicas::{Replica, Replicas};
 pub use retry::budget::Budget;
 pub use retry::hedge::Hedge;

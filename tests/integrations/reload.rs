@@ -99,7 +99,7 @@ async fn a_policy_made_after_the_file_takes_only_the_keys_that_it_has() {
     assert_eq!((time_of(call).await, starts.load(Relaxed)), (secs(5), 2));
     assert_eq!(logs.with("no policy has this name yet").len(), 1);
 
-    resilient::breaker("recommendations");
+    feed(&resilient::breaker("recommendations"), "S");
     let urgent = "breakers.recomendations.mode = 'forced-open'";
     file(&format!("{urgent}\n[policies.search]\ntimeout = '3s'\nretries = 5\nhedge = '2s'"))
         .reload()
@@ -324,4 +324,28 @@ async fn the_file_turns_details_on_and_off_over_the_code() {
     assert!(file("log_details = true").reload().is_err(), "it may be the start of a longer file");
     let misplaced = toml::from_str::<resilient::Config>("[defaults]\nlog_details = true");
     assert!(misplaced.unwrap_err().to_string().contains("before any section"));
+}
+
+#[test]
+fn the_file_s_unknown_names_and_its_overrides_are_reported() {
+    let _guard = isolate();
+    feed(&resilient::breaker("orders"), "S");
+    let _built = Policy::new().timeout(secs(1)).name("search");
+    let config = file(
+        "breakers = { orders.mode = 'observe', ordres.mode = 'forced-open', usres.probes = 2 }
+        policies = { search.timeout = '2s', serach.timeout = '2s' }",
+    );
+    config.reload().unwrap();
+    resilient::breaker("orders").set_mode(Mode::ForcedOpen);
+    assert_eq!(config.unknown_names(), ["ordres", "usres", "serach"]);
+    let snapshot = resilient::snapshot();
+    assert_eq!(Vec::from_iter(snapshot.unknown_names()), ["ordres", "usres"]);
+    assert_eq!(
+        Vec::from_iter(snapshot.overrides().map(|it| (it.breaker(), it.mode(), it.set_by()))),
+        [
+            ("orders", Mode::ForcedOpen, "code"),
+            ("orders", Mode::Observe, "file"),
+            ("ordres", Mode::ForcedOpen, "file")
+        ]
+    );
 }

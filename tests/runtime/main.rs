@@ -35,6 +35,7 @@ mod replicas;
 mod retries;
 mod settings;
 mod slow_successes;
+mod snapshots;
 mod spawning;
 mod stale;
 mod statistics;

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::panic::Location;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::sync::RwLock;
 
@@ -60,20 +59,28 @@ fn entries(name: &str) -> [(String, Arc<str>); 2] {
     [(folded.clone(), name.clone()), (folded.chars().rev().collect(), name)]
 }
 
-/// The names that have been configured. One that is used, and is nearly one of them, gets a warning.
+/// Names that others are checked against.
 #[derive(Default)]
-pub(crate) struct ConfiguredNames(RwLock<Dictionary>);
+pub(crate) struct Names(RwLock<Dictionary>);
 
-impl ConfiguredNames {
+impl Names {
     pub(crate) fn insert(&self, name: &str) {
         self.0.write().insert(name);
     }
 
-    /// It checks once for each `is_due`.
+    pub(crate) fn contains(&self, name: &str) -> bool {
+        let [forwards, _] = entries(name);
+        self.0.read().forwards.contains(&forwards)
+    }
+
+    pub(crate) fn likely_meant(&self, name: &str) -> Option<String> {
+        self.0.read().likely_meant(name).map(str::to_owned)
+    }
+
+    /// For the first use of a name, when these are the names that have been configured.
     #[cold]
-    pub(crate) fn check(&self, is_due: &AtomicBool, kind: &str, name: &str, at: &Location<'_>) {
-        let likely_meant = || self.0.read().likely_meant(name).map(str::to_owned);
-        if let Some(similar) = is_due.swap(false, Relaxed).then(likely_meant).flatten() {
+    pub(crate) fn warn_if_misspelt(&self, kind: &str, name: &str, at: &Location<'_>) {
+        if let Some(similar) = self.likely_meant(name) {
             tracing::warn!(
                 target: "resilient",
                 name,

@@ -101,7 +101,7 @@ impl Breaker {
     /// ```
     #[track_caller]
     pub fn try_acquire(&self) -> Result<Permit, Error> {
-        self.check_spelling(Location::caller());
+        self.note_use(Location::caller());
         let Caller { priority, tenant } = context::inherited().1;
         let request = Request {
             purpose: Purpose::Immediate,

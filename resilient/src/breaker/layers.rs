@@ -10,8 +10,8 @@ use std::sync::Arc;
 use super::Breaker;
 use super::feed::Feed;
 use super::settings::{BreakerConfig, Layer};
-use super::state::{Mode, Modes};
-use crate::base::spelling::ConfiguredNames;
+use super::state::{Holder, Mode, Modes};
+use crate::base::spelling::Names;
 use crate::base::sync::{Mutex, RwLock};
 use crate::base::time::Tick;
 use crate::outcome::config_error::ConfigError;
@@ -27,7 +27,10 @@ pub(crate) struct Environment {
     /// The size of the fleet, once the process has joined one. It stays after the process leaves.
     pub(crate) members: RwLock<Option<u32>>,
     pub(crate) feed: Feed,
-    pub(crate) configured: ConfiguredNames,
+    /// The breakers that code or the file has given settings.
+    pub(crate) configured: Names,
+    /// The breakers that code has called through or configured.
+    pub(crate) known: Names,
     pub(crate) budgets: Arc<Budgets>,
     /// What code has said. The file wins.
     pub(crate) log_details: RwLock<bool>,
@@ -111,6 +114,7 @@ impl Breaker {
         drop((keys, changing));
         if self.0.layers.read().is_registered && self.0.keyed.is_none() {
             environment.configured.insert(self.name());
+            environment.known.insert(self.name());
         }
         self.refresh();
         Ok(())
@@ -127,17 +131,31 @@ impl Breaker {
     ///
     /// A file and a fleet may hold modes of their own, which this does not undo. `ForcedOpen` from any wins.
     pub fn set_mode(&self, mode: Mode) {
-        self.change_modes(|modes| modes.from_code = mode);
+        self.hold_mode(Holder::Code, mode);
     }
 
-    #[cfg(any(feature = "fleet", feature = "serde"))]
+    /// The size of the fleet that it is in.
+    pub(crate) fn members(&self) -> Option<u32> {
+        self.0.layers.read().members(&self.0.environment)
+    }
+
     pub(crate) fn modes(&self) -> Modes {
         self.0.layers.read().modes
     }
 
-    pub(crate) fn change_modes(&self, change: impl Fn(&mut Modes)) {
+    /// How many of its keys code has given a mode of their own, and which.
+    pub(crate) fn modes_of_keys(&self) -> [(Mode, usize); 2] {
+        let (keys, own) = (self.0.keys.read().all(), self.modes()[Holder::Code]);
+        [Mode::ForcedOpen, Mode::Observe].map(|mode| {
+            let has_it = |key: &&Self| mode != own && key.modes()[Holder::Code] == mode;
+            (mode, keys.iter().filter(has_it).count())
+        })
+    }
+
+    pub(crate) fn hold_mode(&self, holder: Holder, mode: Mode) {
+        self.warn_if_unknown(mode);
         self.change_all(|breaker, machine, now| {
-            change(&mut breaker.0.layers.write().modes);
+            breaker.0.layers.write().modes[holder] = mode;
             let layers = breaker.0.layers.read().clone();
             machine.set_mode(layers.modes.in_force(), now);
             let members = layers.members(&self.0.environment);
@@ -157,6 +175,7 @@ impl Breaker {
     /// Puts the layers into force, for it and its keys.
     pub(crate) fn refresh(&self) {
         let named = Arc::new(self.config().shown.settings());
+        let was_shared = self.settings().shared;
         self.0.keys.write().shrink_to(named.max_keys as usize, Tick::now());
         self.change_all(|breaker, machine, now| {
             // Read under the lock, so that of two racing changes the later has both.
@@ -169,5 +188,8 @@ impl Breaker {
             let members = breaker.0.layers.read().members(&self.0.environment);
             breaker.0.limiter.configure(machine.settings(), machine.mode(), members, now)
         });
+        if !was_shared {
+            self.warn_if_shared_with_nobody();
+        }
     }
 }

@@ -8,13 +8,13 @@ pub(crate) mod layers;
 mod limit;
 #[cfg(feature = "fleet")]
 pub(crate) mod membership;
+mod mistakes;
 pub(crate) mod permit;
 pub(crate) mod settings;
 pub(crate) mod state;
 pub(crate) mod stats;
 
 use std::fmt;
-use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
@@ -55,7 +55,8 @@ struct Shared {
     /// Taken before any circuit's lock, never after.
     keys: RwLock<Keys<Breaker>>,
     keyed: Option<Keyed>,
-    is_spell_check_due: AtomicBool,
+    /// Never true of a key, or of a breaker that its user owns.
+    awaits_first_use: AtomicBool,
     /// When an injected fault last struck one of its attempts.
     #[cfg(feature = "fleet")]
     injected_at: RwLock<Option<Tick>>,
@@ -86,7 +87,7 @@ impl Breaker {
             circuit: Circuit::new(settings, mode, spread, now),
             limiter,
             environment,
-            is_spell_check_due: AtomicBool::new(layers.is_registered && keyed.is_none()),
+            awaits_first_use: AtomicBool::new(layers.is_registered && keyed.is_none()),
             layers: RwLock::new(layers),
             budget: OnceCell::new(),
             keys: RwLock::new(Keys::new()),
@@ -184,17 +185,18 @@ impl Breaker {
             .get_or_init(|| self.0.environment.budgets.get(self.name(), Tenure::WhileInUse))
     }
 
-    #[inline]
-    pub(crate) fn check_spelling(&self, used_at: &Location<'_>) {
-        let Shared { is_spell_check_due, environment, .. } = &*self.0;
-        if is_spell_check_due.load(Relaxed) {
-            environment.configured.check(is_spell_check_due, "breaker", self.name(), used_at);
-        }
-    }
-
     #[cfg(any(feature = "axum-0_8", feature = "tonic-0_14"))]
     pub(crate) fn note_short_of_cpu(&self, now: Tick) {
         self.log_shift(self.0.limiter.note_short_of_cpu(|| self.0.circuit.tally.uncounted(), now));
+    }
+
+    pub(crate) fn settings(&self) -> Arc<Settings> {
+        self.0.circuit.settings().0
+    }
+
+    /// What `max_rate` and `max_cost` allow this process.
+    pub(crate) fn quotas_per_second(&self) -> [Option<f64>; 2] {
+        self.0.limiter.quotas_per_second()
     }
 
     pub(crate) fn has_quota(&self) -> bool {

@@ -1,6 +1,7 @@
 //! The plain values that describe a breaker.
 
 use std::fmt;
+use std::ops::{Index, IndexMut};
 
 /// Whether a breaker lets calls through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,18 +30,41 @@ pub enum Mode {
 }
 
 /// Code, the file and the fleet each hold a mode of their own, and undo only their own.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Modes {
-    pub(crate) from_code: Mode,
-    pub(crate) from_file: Mode,
-    pub(crate) from_fleet: Mode,
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Holder {
+    Code,
+    File,
+    Fleet,
 }
+
+impl Holder {
+    pub(crate) const NAMED: [(Self, &str); 3] =
+        [(Self::Code, "code"), (Self::File, "file"), (Self::Fleet, "fleet")];
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Modes([Mode; 3]);
 
 impl Modes {
     pub(crate) fn in_force(self) -> Mode {
-        let is_held =
-            |mode: &Mode| [self.from_code, self.from_file, self.from_fleet].contains(mode);
-        [Mode::ForcedOpen, Mode::Observe].into_iter().find(is_held).unwrap_or_default()
+        [Mode::ForcedOpen, Mode::Observe]
+            .into_iter()
+            .find(|mode| self.0.contains(mode))
+            .unwrap_or_default()
+    }
+}
+
+impl Index<Holder> for Modes {
+    type Output = Mode;
+
+    fn index(&self, holder: Holder) -> &Mode {
+        &self.0[holder as usize]
+    }
+}
+
+impl IndexMut<Holder> for Modes {
+    fn index_mut(&mut self, holder: Holder) -> &mut Mode {
+        &mut self.0[holder as usize]
     }
 }
 

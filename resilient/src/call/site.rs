@@ -114,7 +114,7 @@ impl Site {
             }
             (Choice::Named(name), _) => self.look_up_breaker(name),
             (Choice::Given(breaker), _) => {
-                breaker.check_spelling(self.location);
+                breaker.note_use(self.location);
                 Cow::Owned(breaker)
             }
         }
@@ -127,7 +127,7 @@ impl Site {
             Some((first, breaker)) if *first == name => Cow::Borrowed(breaker),
             _ => Cow::Owned(registry::breaker(name)),
         };
-        breaker.check_spelling(self.location);
+        breaker.note_use(self.location);
         breaker
     }
 

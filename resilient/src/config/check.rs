@@ -6,7 +6,7 @@ use crate::base::spelling::nearest;
 use crate::call::site::{Listed, Site};
 use crate::outcome::config_error::ConfigError;
 use crate::registry::current;
-use crate::registry::function::{Origin, ends_with};
+use crate::registry::function::{Origin, ends, ends_with};
 use crate::registry::tuning::{Declared, Given, Tuning};
 
 /// Gives each entry under its function's whole name.
@@ -38,17 +38,10 @@ fn find<'a>(
     }
     match found[..] {
         [only] => Ok(only),
-        [] => {
-            let ends = sites.iter().flat_map(|(name, _)| {
-                name.match_indices("::").map(|(at, _)| &name[at + 2..]).chain([name.as_str()])
-            });
-            Err(match nearest(end, ends) {
-                Some(meant) => format!("no function has this name; did you mean {meant:?}?"),
-                None => {
-                    "no function has this name; write it as the logs do, or any end of that".into()
-                }
-            })
-        }
+        [] => Err(match nearest(end, sites.iter().flat_map(|(name, _)| ends(name))) {
+            Some(meant) => format!("no function has this name; did you mean {meant:?}?"),
+            None => "no function has this name; write it as the logs do, or any end of that".into(),
+        }),
         _ => {
             let all: Vec<_> =
                 found.iter().map(|(name, site)| format!("{name:?} at {}", site.location)).collect();
@@ -64,10 +57,7 @@ fn find<'a>(
 pub(super) fn policies(entries: &BTreeMap<String, Tuning>) -> Result<(), ConfigError> {
     let all = current().functions.all().into_iter().filter(|(origin, _)| *origin == Origin::Policy);
     let policies: Vec<_> = all.map(|(_, policy)| policy).collect();
-    let known: BTreeMap<_, _> = policies
-        .iter()
-        .filter_map(|policy| Some((policy.name(), (*policy.declared.read())?)))
-        .collect();
+    let known = current().functions.built_policies();
     // An entry that was taken before its policy was built must not block a later, urgent change.
     let in_force: BTreeMap<_, _> =
         policies.iter().map(|policy| (policy.name(), policy.tuning())).collect();
@@ -117,18 +107,6 @@ pub(super) fn warn_of_names<'a>(
     });
     warn_of_twins("breaker", known_breakers.iter().map(|known| known.name()), breakers);
     warn_of_twins("budget", known_budgets.iter().map(|known| known.name()), budgets);
-}
-
-/// Forcing a misspelt breaker open looks like success, while the real one goes on.
-pub(super) fn warn_of_unknown<'a>(overridden: impl Iterator<Item = &'a String>) {
-    const MOST_CHECKED: usize = 100;
-    let known = current().all_breakers();
-    for name in
-        overridden.take(MOST_CHECKED).filter(|name| known.iter().all(|known| known.name() != *name))
-    {
-        let similar = nearest(name, known.iter().map(|known| known.name()));
-        tracing::warn!(target: "resilient", name, similar, "nothing has used this breaker yet, so its mode stops no call: is it misspelt?");
-    }
 }
 
 fn warn_of_twins<'a, 'b: 'a>(

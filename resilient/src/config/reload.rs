@@ -7,7 +7,7 @@ use super::{Config, check};
 use crate::breaker::Breaker;
 use crate::breaker::layers::FileLayers;
 use crate::breaker::settings::Layer;
-use crate::breaker::state::Mode;
+use crate::breaker::state::{Holder, Mode};
 use crate::outcome::config_error::ConfigError;
 use crate::registry::function::Origin;
 use crate::registry::{Registry, current};
@@ -31,8 +31,6 @@ impl Config {
         for (name, config) in &self.budgets {
             config.validate().map_err(|error| error.of("budget", name))?;
         }
-        let overridden = self.breakers.iter().filter(|(_, entry)| entry.mode != Mode::Automatic);
-        check::warn_of_unknown(overridden.map(|(name, _)| name));
         check::warn_of_names(self.breakers.keys(), self.budgets.keys());
 
         let (environment, layers) = (&registry.environment, self.layers());
@@ -75,6 +73,17 @@ impl Config {
         Ok(())
     }
 
+    /// The breakers and policies that it names, and that no code in this process has used yet. After start-up,
+    /// such a name is probably misspelt, so show these to whoever asked for a [`reload`](Self::reload).
+    pub fn unknown_names(&self) -> Vec<&str> {
+        let registry = current();
+        let breakers =
+            self.breakers.keys().filter(|name| !registry.environment.known.contains(name));
+        let built = registry.functions.built_policies();
+        let policies = self.policies.keys().filter(|name| !built.contains_key(name.as_str()));
+        breakers.chain(policies).map(String::as_str).collect()
+    }
+
     fn layers(&self) -> FileLayers {
         let entries =
             self.breakers.iter().map(|(name, entry)| (name.clone(), entry.settings.given));
@@ -91,8 +100,8 @@ impl Config {
 
     fn set_mode(&self, breaker: &Breaker) {
         let mode = self.mode_of(breaker);
-        if breaker.modes().from_file != mode {
-            breaker.change_modes(|modes| modes.from_file = mode);
+        if breaker.modes()[Holder::File] != mode {
+            breaker.hold_mode(Holder::File, mode);
         }
     }
 }
@@ -130,7 +139,7 @@ fn describe(registry: &Registry) -> Values {
     for breaker in registry.all_breakers() {
         let entry = file.entries.get(breaker.name()).unwrap_or(&Layer::EMPTY);
         add("breakers", breaker.name(), entry.over(&breaker.config().given).described());
-        add("breakers", breaker.name(), vec![("mode", breaker.modes().from_file.to_string())]);
+        add("breakers", breaker.name(), vec![("mode", breaker.modes()[Holder::File].to_string())]);
     }
     for budget in registry.all_budgets() {
         add("budgets", budget.name(), budget.config().described());

@@ -10,7 +10,7 @@ use super::store::{Answer, Attendance};
 use crate::base::time::{MILLISECOND, Nanos, Tick, nanos};
 use crate::breaker::Breaker;
 use crate::breaker::membership::Arrivals;
-use crate::breaker::state::Mode;
+use crate::breaker::state::{Holder, Mode};
 use crate::registry::Registry;
 
 pub(super) const LONGEST_OVERRIDE: std::time::Duration =
@@ -179,8 +179,8 @@ impl Member {
 
 fn hold(registry: &Arc<Registry>, name: &str, mode: Mode) {
     let breaker = registry.breaker(name);
-    if breaker.modes().from_fleet != mode {
-        breaker.change_modes(|modes| modes.from_fleet = mode);
+    if breaker.modes()[Holder::Fleet] != mode {
+        breaker.hold_mode(Holder::Fleet, mode);
     }
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 
 use super::format::{self, Report};
 use crate::breaker::state::State;
-use crate::observe::snapshot::table;
+use crate::observe::tables::table;
 
 /// What [`Fleet::snapshot`](super::Fleet::snapshot) returns. Print it for a table.
 #[derive(Debug)]

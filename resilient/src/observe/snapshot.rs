@@ -1,16 +1,16 @@
 //! Every breaker, budget and function at one moment.
 
-use std::collections::BTreeMap;
-use std::fmt;
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::function_stats::FunctionStats;
-use crate::breaker::state::Mode;
-use crate::breaker::stats::{Counts, Stats};
-use crate::registry;
+use super::overrides::Override;
+use super::quotas::QuotaStats;
+use crate::breaker::stats::Stats;
+use crate::registry::{self, Registry};
+use crate::replicas::stats::ReplicaStats;
 use crate::retry::ledger::BudgetStats;
 
-/// Reads every named breaker and budget, and every function that has been called.
+/// Reads every named breaker and budget, every set of replicas, and every function that has been called.
 ///
 /// Print it for a table. With the feature `serde` it is also `Serialize`.
 pub fn snapshot() -> Snapshot {
@@ -24,15 +24,39 @@ pub fn snapshot() -> Snapshot {
             functions.entry(function.name()).or_default().add(counts);
         }
     }
+    let stats = Vec::from_iter(breakers.iter().map(|breaker| (breaker, breaker.stats())));
+    let overrides = Vec::from_iter(breakers.iter().flat_map(Override::all_of));
     Snapshot {
         functions,
+        unknown_names: unknown_names(&registry, &overrides),
+        overrides,
+        quotas: stats
+            .iter()
+            .flat_map(|(breaker, stats)| QuotaStats::all_of(breaker, stats))
+            .collect(),
+        replicas: ReplicaStats::all_in(&registry),
         #[cfg(feature = "chaos")]
         faults: (registry.faults.active().iter())
             .map(|each| (each.target.clone(), each.fault.to_string()))
             .collect(),
-        breakers: breakers.iter().map(|each| (each.name().to_owned(), each.stats())).collect(),
+        breakers: stats.into_iter().map(|(each, stats)| (each.name().to_owned(), stats)).collect(),
         budgets: budgets.iter().map(|each| (each.name().to_owned(), each.stats())).collect(),
     }
+}
+
+fn unknown_names(registry: &Registry, overrides: &[Override]) -> BTreeSet<String> {
+    let file = registry.environment.file.read().clone();
+    let breakers =
+        overrides.iter().map(Override::breaker).chain(file.entries.keys().map(String::as_str));
+    let unknown =
+        breakers.filter(|name| !registry.environment.known.contains(name)).map(str::to_owned);
+    #[cfg(feature = "chaos")]
+    let unknown = unknown.chain(
+        (registry.faults.active().into_iter())
+            .filter(|it| it.is_unknown_in(registry))
+            .map(|it| it.target.clone()),
+    );
+    unknown.collect()
 }
 
 /// What [`snapshot`] returns.
@@ -42,6 +66,10 @@ pub struct Snapshot {
     breakers: BTreeMap<String, Stats>,
     budgets: BTreeMap<String, BudgetStats>,
     functions: BTreeMap<&'static str, FunctionStats>,
+    overrides: Vec<Override>,
+    quotas: Vec<QuotaStats>,
+    replicas: Vec<ReplicaStats>,
+    unknown_names: BTreeSet<String>,
     #[cfg(feature = "chaos")]
     faults: Vec<(String, String)>,
 }
@@ -63,123 +91,31 @@ impl Snapshot {
         self.faults.iter().map(|(name, fault)| (name.as_str(), fault.as_str()))
     }
 
+    /// Each mode that is set, and who set it. A breaker may have several.
+    pub fn overrides(&self) -> impl Iterator<Item = &Override> {
+        self.overrides.iter()
+    }
+
+    /// Each quota, in order of its breaker's name.
+    pub fn quotas(&self) -> impl Iterator<Item = &QuotaStats> {
+        self.quotas.iter()
+    }
+
+    /// Each replica of each [`Replicas`](crate::Replicas) that is alive.
+    pub fn replicas(&self) -> impl Iterator<Item = &ReplicaStats> {
+        self.replicas.iter()
+    }
+
+    /// The names that have a mode, an injected fault or a breaker's entry in the file, and that no code has used
+    /// yet. After start-up, such a name is probably misspelt.
+    pub fn unknown_names(&self) -> impl Iterator<Item = &str> {
+        self.unknown_names.iter().map(String::as_str)
+    }
+
     /// The budgets, in order of name.
     pub fn budgets(&self) -> impl Iterator<Item = (&str, &BudgetStats)> {
         self.budgets.iter().map(|(name, stats)| (name.as_str(), stats))
     }
-}
-
-impl fmt::Display for Snapshot {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let heads = [
-            "state",
-            "why",
-            "in flight",
-            "open keys",
-            "p50",
-            "p99",
-            "suggested slow",
-            "suggested timeout",
-            "limit",
-            "waiting",
-            "quota",
-        ];
-        table(f, "breaker", heads, self.breakers().map(|(name, stats)| (name, condition(stats))))?;
-
-        writeln!(f)?;
-        let heads = Counts::default().named().map(|(name, _)| name);
-        let counts = self.breakers().map(|(name, stats)| {
-            let pairs = stats.window().named().zip(stats.total().named());
-            (name, pairs.map(|((_, window), (_, total))| format!("{window}/{total}")).collect())
-        });
-        table(f, "window/total", heads, counts)?;
-
-        writeln!(f)?;
-        let heads = ["available", "first attempts (10s)", "retries (10s)", "retries", "denied"];
-        let budgets = self.budgets().map(|(name, stats)| {
-            let figures = [
-                stats.available(),
-                stats.first_attempts(),
-                stats.retries(),
-                stats.total_retries(),
-                stats.total_denied(),
-            ];
-            (name, figures.map(|figure| figure.to_string()).into())
-        });
-        table(f, "budget", heads, budgets)?;
-
-        if !self.functions.is_empty() {
-            writeln!(f)?;
-            let heads = FunctionStats::default().named().map(|(name, _)| name);
-            let cells = |stats: &FunctionStats| stats.named().map(|(_, n)| n.to_string()).collect();
-            table(
-                f,
-                "function",
-                heads,
-                self.functions().map(|(name, stats)| (name, cells(stats))),
-            )?;
-        }
-        #[cfg(feature = "chaos")]
-        if !self.faults.is_empty() {
-            writeln!(f)?;
-            let faults = self.faults().map(|(name, fault)| (name, vec![fault.into()]));
-            table(f, "injected into", ["fault"], faults)?;
-        }
-        Ok(())
-    }
-}
-
-fn condition(stats: &Stats) -> Vec<String> {
-    let time = |time: Option<Duration>| time.map_or("-".into(), |time| format!("{time:.1?}"));
-    vec![
-        match stats.mode() {
-            Mode::Automatic => stats.state().to_string(),
-            mode => format!("{} ({mode})", stats.state()),
-        },
-        stats
-            .last_transition()
-            .map_or("-".into(), |(why, ago)| format!("{why}, {}s ago", ago.as_secs())),
-        stats.in_flight().to_string(),
-        format!("{}/{}", stats.open_keys(), stats.keys()),
-        time(stats.p50()),
-        time(stats.p99()),
-        time(stats.suggested_slow_threshold()),
-        time(stats.suggested_timeout()),
-        match (stats.limit(), stats.limited_keys()) {
-            (Some(limit), _) => limit.to_string(),
-            (None, 0) => "-".into(),
-            (None, keys) => format!("on {keys} keys"),
-        },
-        stats.waiting().to_string(),
-        match (stats.cost_left(), stats.learnt_rate()) {
-            (Some(left), Some(rate)) => format!("{left} left, {rate:.1}/s"),
-            (Some(left), None) => format!("{left} left"),
-            (None, Some(rate)) => format!("{rate:.1}/s"),
-            (None, None) => "-".into(),
-        },
-    ]
-}
-
-pub(crate) fn table<'a>(
-    f: &mut fmt::Formatter<'_>,
-    corner: &'static str,
-    heads: impl IntoIterator<Item = &'static str>,
-    rows: impl Iterator<Item = (&'a str, Vec<String>)>,
-) -> fmt::Result {
-    let mut lines: Vec<Vec<String>> =
-        vec![[corner].into_iter().chain(heads).map(Into::into).collect()];
-    // Escaped, so that a line break in a name cannot forge a row.
-    lines.extend(rows.map(|(name, cells)| [vec![name.escape_debug().to_string()], cells].concat()));
-    let width_of = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();
-    let widths: Vec<usize> = (0..lines[0].len()).filter_map(width_of).collect();
-    for line in &lines {
-        let padded = line
-            .iter()
-            .zip(&widths)
-            .map(|(cell, width)| format!("{cell}{}  ", " ".repeat(width - cell.chars().count())));
-        writeln!(f, "{}", padded.collect::<String>().trim_end())?;
-    }
-    Ok(())
 }
 
 #[cfg(feature = "serde")]
@@ -195,7 +131,7 @@ impl serde::Serialize for Stats {
             ("suggested_slow_threshold_seconds", self.suggested_slow_threshold()),
             ("suggested_timeout_seconds", self.suggested_timeout()),
         ];
-        let mut fields = serializer.serialize_struct("Stats", 13 + times.len())?;
+        let mut fields = serializer.serialize_struct("Stats", 14 + times.len())?;
         fields.serialize_field("state", &self.state())?;
         fields.serialize_field("mode", &self.mode())?;
         fields.serialize_field("reason", &transition.map(|(reason, _)| reason))?;
@@ -207,6 +143,7 @@ impl serde::Serialize for Stats {
         fields.serialize_field("learnt_rate", &self.learnt_rate())?;
         fields.serialize_field("keys", &self.keys())?;
         fields.serialize_field("open_keys", &self.open_keys())?;
+        fields.serialize_field("are_most_keys_open", &self.are_most_keys_open())?;
         for (name, time) in times {
             fields.serialize_field(name, &time.map(|time| time.as_secs_f64()))?;
         }

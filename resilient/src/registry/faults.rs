@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::function::ends_with;
+use super::Registry;
+use super::function::{ends, ends_with};
+use crate::base::spelling::nearest;
 use crate::base::sync::RwLock;
 use crate::base::time::{Nanos, Tick, nanos};
 
@@ -120,6 +122,11 @@ impl Injected {
         self.progress.read().struck
     }
 
+    /// Whether nothing of its name has been called. An owned breaker is in no registry, so there only a strike shows it.
+    pub(crate) fn is_unknown_in(&self, registry: &Registry) -> bool {
+        self.struck() == 0 && !registry.knows_target(&self.target)
+    }
+
     pub(crate) fn is_first_to_skip(&self, function: &'static str) -> bool {
         self.progress.write().skipped.insert(function)
     }
@@ -152,6 +159,20 @@ impl Faults {
         let now = Tick::now();
         let is_active = |each: &&Arc<Injected>| now < each.ends && each.struck() < each.fault.times;
         self.0.read().iter().filter(is_active).cloned().collect()
+    }
+}
+
+impl Registry {
+    /// Whether a fault of this name would have struck any call so far.
+    fn knows_target(&self, name: &str) -> bool {
+        self.environment.known.contains(name)
+            || self.functions.all().iter().any(|(_, it)| ends_with(it.name(), name))
+    }
+
+    pub(crate) fn likely_target(&self, name: &str) -> Option<String> {
+        let functions = self.functions.all();
+        let ends = functions.iter().flat_map(|(_, function)| ends(function.name()));
+        self.environment.known.likely_meant(name).or_else(|| nearest(name, ends).map(str::to_owned))
     }
 }
 

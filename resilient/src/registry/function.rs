@@ -126,6 +126,15 @@ impl Functions {
         })
     }
 
+    /// The named policies that code has made, and their keys.
+    #[cfg(feature = "serde")]
+    pub(crate) fn built_policies(&self) -> BTreeMap<&'static str, Declared> {
+        let policies = self.all().into_iter().filter(|(origin, _)| *origin == Origin::Policy);
+        policies
+            .filter_map(|(_, policy)| Some((policy.name(), (*policy.declared.read())?)))
+            .collect()
+    }
+
     pub(crate) fn all(&self) -> Vec<(Origin, Arc<Function>)> {
         self.0.read().iter().map(|((origin, _), function)| (*origin, function.clone())).collect()
     }
@@ -144,4 +153,10 @@ fn intern(name: &str) -> &'static String {
 #[cfg(any(feature = "chaos", feature = "serde"))]
 pub(crate) fn ends_with(name: &str, end: &str) -> bool {
     name.strip_suffix(end).is_some_and(|start| start.is_empty() || start.ends_with("::"))
+}
+
+/// The whole name, and each run of its last parts.
+#[cfg(any(feature = "chaos", feature = "serde"))]
+pub(crate) fn ends(name: &str) -> impl Iterator<Item = &str> {
+    name.match_indices("::").map(|(at, _)| &name[at + 2..]).chain([name])
 }

@@ -7,8 +7,9 @@ pub(crate) mod function;
 pub(crate) mod isolation;
 pub(crate) mod tuning;
 
+use std::any::Any;
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use once_cell::sync::Lazy;
 
@@ -57,6 +58,8 @@ pub(crate) struct Registry {
     pub(crate) environment: Arc<Environment>,
     breakers: RwLock<BTreeMap<Box<str>, Breaker>>,
     pub(crate) functions: Functions,
+    /// `Any`, since their type belongs to a module above this one.
+    replica_sets: RwLock<Vec<Weak<dyn Any + Send + Sync>>>,
     /// Whether the last file had any section. Its lock lets only one file be loaded at a time.
     #[cfg(feature = "serde")]
     pub(crate) file_had_sections: crate::base::sync::Mutex<bool>,
@@ -64,7 +67,7 @@ pub(crate) struct Registry {
     pub(crate) faults: faults::Faults,
     /// Alive while a `Fleet` is.
     #[cfg(feature = "fleet")]
-    pub(crate) membership: RwLock<std::sync::Weak<()>>,
+    pub(crate) membership: RwLock<Weak<()>>,
 }
 
 static GLOBAL: Lazy<Arc<Registry>> = Lazy::new(Arc::default);
@@ -105,6 +108,21 @@ impl Registry {
 
     pub(crate) fn all_breakers(&self) -> Vec<Breaker> {
         self.breakers.read().values().cloned().collect()
+    }
+
+    pub(crate) fn add_replica_set(&self, set: &Arc<impl Any + Send + Sync>) {
+        let mut sets = self.replica_sets.write();
+        if sets.len() == sets.capacity() {
+            sets.retain(|set| set.strong_count() > 0);
+            // So that the next sweep is as far off as this one was long.
+            let alive = sets.len();
+            sets.reserve(alive);
+        }
+        sets.push(Arc::downgrade(set) as _);
+    }
+
+    pub(crate) fn replica_sets<T: Any + Send + Sync>(&self) -> Vec<Arc<T>> {
+        self.replica_sets.read().iter().filter_map(|set| set.upgrade()?.downcast().ok()).collect()
     }
 
     pub(crate) fn all_budgets(&self) -> Vec<Budget> {

@@ -37,6 +37,10 @@ impl Health {
         Self { warm_at: now.after(WARM_UP), ..Self::default() }
     }
 
+    pub(super) fn latency(&self) -> Option<f64> {
+        (self.latency > 0.0).then_some(self.latency)
+    }
+
     /// The share of its load that it should have by now.
     pub(super) fn warmth(&self, now: Tick) -> f64 {
         if now >= self.warm_at {

@@ -9,6 +9,7 @@ use crate::base::sync::Mutex;
 use crate::base::time::Tick;
 use crate::context::picks::Pick;
 use crate::outcome::attempt::AttemptOutcome;
+use crate::registry;
 
 #[derive(Debug)]
 pub(super) struct Set {
@@ -37,20 +38,16 @@ impl Pick for Lease {
             return;
         }
         let mut pool = self.set.pool.lock();
-        let is_open = pool
-            .find(self.id, self.index)
-            .and_then(|at| pool.report(at, outcome, self.started, now));
+        let Some(at) = pool.find(self.id, self.index) else { return };
+        let Some(is_open) = pool.report(at, outcome, self.started, now) else { return };
         let (replicas, available) = (self.set.name.as_str(), pool.available(now));
+        let label = pool.members[at].label.clone();
         drop(pool);
-        // A replica's name may be a URL with a secret in it, so it is not logged.
-        match is_open {
-            Some(true) => {
-                tracing::warn!(target: "resilient", replicas, available, "a replica is failing or slow")
-            }
-            Some(false) => {
-                tracing::info!(target: "resilient", replicas, available, "a replica is back")
-            }
-            None => {}
+        let replica = registry::current().environment.logs_details().then_some(label);
+        if is_open {
+            tracing::warn!(target: "resilient", replicas, replica, available, "a replica is failing or slow");
+        } else {
+            tracing::info!(target: "resilient", replicas, replica, available, "a replica is back");
         }
     }
 }

@@ -3,6 +3,7 @@
 mod health;
 mod lease;
 mod pool;
+pub(crate) mod stats;
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
@@ -18,6 +19,7 @@ use crate::base::time::Tick;
 use crate::context::feedback::Feedback;
 use crate::context::picks;
 use crate::outcome::error::{Error, Name, Refusal, Stop};
+use crate::registry;
 
 /// Several hosts that can each answer a call. Clones are cheap, and share everything.
 ///
@@ -61,6 +63,7 @@ impl<T> Replicas<T> {
     ) -> Self {
         let pool = Mutex::new(Pool::new(fastrand::Rng::with_seed(fastrand::u64(..)), Tick::now()));
         let set = Arc::new(Set { name: Arc::new(name.into()), pool });
+        registry::current().add_replica_set(&set);
         let replicas = Self { set, members: Arc::default() };
         replicas.set(members);
         replicas
@@ -97,11 +100,12 @@ impl<T> Replicas<T> {
             stays.push(next.is_some());
             members.extend(next);
         }
-        let joining = Vec::from_iter(
-            new.keys().map(|name| (NEXT_ID.fetch_add(1, Relaxed), stable_hash(name))),
-        );
+        let joining = Vec::from_iter(new.keys().map(|name| {
+            let id = NEXT_ID.fetch_add(1, Relaxed);
+            (id, stable_hash(name), stats::label(name, id))
+        }));
         members.extend(new.into_iter().map(|(name, value)| Arc::new(Named { name, value })));
-        pool.change(&stays, &joining, is_standby, Tick::now());
+        pool.change(&stays, joining, is_standby, Tick::now());
     }
 
     /// The replica that should answer soonest, by its latency and the attempts that it has in flight.

@@ -36,10 +36,12 @@ pub(super) struct Member {
     pub(super) id: u64,
     /// Of its name.
     hash: u64,
+    /// Its name, as it may be shown.
+    pub(super) label: String,
     pub(super) is_standby: bool,
     /// Its index in its tier's `closed`, unless it is open.
     place: Option<usize>,
-    health: Health,
+    pub(super) health: Health,
 }
 
 #[derive(Debug, Default)]
@@ -86,20 +88,26 @@ impl Pool {
         Self { members, tiers, open, picks: 0, last_pick: now, credit: 0, last_sample: now, rng }
     }
 
-    /// `stays` is for the members so far, and `new` has the id and the hash of each that joins.
+    /// `stays` is for the members so far, and `new` has the id, the hash and the label of each that joins.
     pub(super) fn change(
         &mut self,
         stays: &[bool],
-        new: &[(u64, u64)],
+        new: Vec<(u64, u64, String)>,
         is_standby: bool,
         now: Tick,
     ) {
         let mut stays = stays.iter();
         self.members.retain(|_| stays.next() == Some(&true));
         let health = if self.picks > 0 { Health::warming(now) } else { Health::default() };
-        let join =
-            |&(id, hash)| Member { id, hash, is_standby, place: Some(0), health: health.clone() };
-        self.members.extend(new.iter().map(join));
+        let join = |(id, hash, label)| Member {
+            id,
+            hash,
+            label,
+            is_standby,
+            place: Some(0),
+            health: health.clone(),
+        };
+        self.members.extend(new.into_iter().map(join));
         self.tiers
             .iter_mut()
             .for_each(|tier| *tier = Tier { usual: tier.usual, ..Tier::default() });
@@ -121,6 +129,11 @@ impl Pool {
     pub(super) fn available(&self, now: Tick) -> usize {
         let failing: usize = self.tiers.iter().map(|tier| tier.failing).sum();
         self.members.len() - if now.since(self.last_pick) < QUIET.0 { failing } else { 0 }
+    }
+
+    pub(super) fn is_slow(&self, member: &Member) -> bool {
+        let usual = self.tiers[usize::from(member.is_standby)].usual();
+        !member.health.is_failing() && (member.place.is_none() || member.health.is_too_slow(usual))
     }
 
     /// `hint` is where it was, unless the members have changed since.

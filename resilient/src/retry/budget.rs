@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use super::ledger::{BudgetConfig, BudgetStats, Ledger};
-use crate::base::spelling::ConfiguredNames;
+use crate::base::spelling::Names;
 use crate::base::sync::RwLock;
 use crate::base::time::Tick;
 use crate::outcome::config_error::ConfigError;
@@ -15,7 +15,7 @@ use crate::outcome::config_error::ConfigError;
 #[derive(Default)]
 pub(crate) struct Budgets {
     by_name: RwLock<BTreeMap<Box<str>, Named>>,
-    pub(crate) configured: ConfiguredNames,
+    pub(crate) configured: Names,
 }
 
 #[derive(Default)]
@@ -129,8 +129,9 @@ impl Budget {
     #[inline]
     pub(crate) fn check_spelling(&self, used_at: &Location<'_>) {
         let Shared { is_spell_check_due, home, .. } = &*self.0;
-        if let Some(home) = is_spell_check_due.load(Relaxed).then(|| home.upgrade()).flatten() {
-            home.configured.check(is_spell_check_due, "budget", self.name(), used_at);
+        let is_due = is_spell_check_due.load(Relaxed) && is_spell_check_due.swap(false, Relaxed);
+        if let Some(home) = is_due.then(|| home.upgrade()).flatten() {
+            home.configured.warn_if_misspelt("budget", self.name(), used_at);
         }
     }
 }

@@ -3,6 +3,7 @@
 pub(super) mod table;
 
 use std::fmt::Display;
+use std::panic::Location;
 use std::sync::Arc;
 
 use self::table::{Evictable, KeyId, KeyText};
@@ -21,7 +22,9 @@ impl Breaker {
     /// At `max_keys`, a key that nobody is using makes room, if it is closed or has not been asked
     /// for in ten minutes. If none is found, you get this breaker itself, as you do if it is a key
     /// already. Of a key longer than 128 bytes, only the start and a hash are kept.
+    #[track_caller]
     pub fn for_key(&self, key: impl Display) -> Self {
+        self.note_use(Location::caller());
         self.for_key_at(key, Tick::now())
     }
 

@@ -242,6 +242,10 @@ impl Limiter {
         self.scheduler.lock().as_ref()?.quotas.as_deref().map(read)
     }
 
+    pub(super) fn quotas_per_second(&self) -> [Option<f64>; 2] {
+        self.read_quotas(Quotas::per_second).unwrap_or_default()
+    }
+
     pub(super) fn has_quota(&self) -> bool {
         self.read_quotas(|_| ()).is_some()
     }

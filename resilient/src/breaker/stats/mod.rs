@@ -192,4 +192,10 @@ impl Stats {
     pub fn open_keys(&self) -> u64 {
         self.open_keys
     }
+
+    /// Whether more than half of its keyed breakers are open or half-open. Its own [`state`](Self::state) stays
+    /// `Closed` then, since calls with other keys may still go through.
+    pub fn are_most_keys_open(&self) -> bool {
+        self.open_keys > self.keys / 2
+    }
 }

@@ -297,6 +297,15 @@ impl Quotas {
         }
     }
 
+    /// The calls, and the cost, that this process is allowed.
+    pub(super) fn per_second(&self) -> [Option<f64>; 2] {
+        let shared = self.shared_cost.map(|(_, pacer)| pacer.per_second());
+        [
+            self.rate.map(|rate| rate.per_second()),
+            shared.or(self.window.as_ref().map(Window::per_second)),
+        ]
+    }
+
     pub(super) fn cost_left(&self, now: Tick) -> Option<u64> {
         self.window.as_ref().map(|window| window.left(now))
     }

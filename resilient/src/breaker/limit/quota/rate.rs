@@ -58,6 +58,10 @@ impl Rate {
         }
     }
 
+    pub(super) fn per_second(&self) -> f64 {
+        f64::from(self.quota.tokens) * SECOND as f64 / self.quota.per as f64
+    }
+
     /// When a call has its token, if this many take theirs first.
     pub(super) fn token_after(&self, ahead: usize, now: Tick) -> Tick {
         let point =

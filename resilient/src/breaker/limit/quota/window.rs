@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::base::time::{Nanos, Tick};
+use crate::base::time::{Nanos, SECOND, Tick};
 
 /// Attempts that start close together share an entry, so memory does not grow with the traffic.
 const ENTRIES: u64 = 512;
@@ -22,6 +22,10 @@ impl Window {
         // Under a longer `per`, the newest entry may have been open for longer than a step now is.
         let latest = now.after(self.step());
         self.entries.back_mut().into_iter().for_each(|(at, _)| *at = latest.min(*at));
+    }
+
+    pub(super) fn per_second(&self) -> f64 {
+        self.max_cost as f64 * SECOND as f64 / self.per as f64
     }
 
     fn step(&self) -> Nanos {

@@ -2,13 +2,21 @@
 groups:
   - name: resilient
     rules:
-      # It looks back a minute, because a breaker that keeps probing is not open at every scrape.
+      # It looks back two minutes, because a breaker that keeps probing is not open at every scrape.
       - alert: BreakerOpen
-        expr: max_over_time(resilient_breaker_state{state="open"}[1m]) == 1
+        expr: max_over_time(resilient_breaker_state{state="open"}[2m]) == 1
         labels:
           severity: warning
         annotations:
-          summary: "Breaker {{ $labels.breaker }} on {{ $labels.instance }} was open in the last minute"
+          summary: "Breaker {{ $labels.breaker }} on {{ $labels.instance }} was open in the last 2 minutes"
+
+      # A breaker with keys stays closed itself, however many of them are open.
+      - alert: MostKeysOpen
+        expr: resilient_breaker_open_keys > resilient_breaker_keys / 2
+        labels:
+          severity: warning
+        annotations:
+          summary: "Most keys of breaker {{ $labels.breaker }} on {{ $labels.instance }} are open"
 
       - alert: BreakerKeysOpen
         expr: resilient_breaker_open_keys > 0

@@ -1,9 +1,9 @@
 //! A service that can be watched and retuned while it runs.
 //!
-//! `cargo run --features operate --example operate [-- settings.toml [port]]`
+//! `cargo run --features operate --example operate [-- settings.toml [port [latency in ms]]]`
 //!
 //! It calls its own database 50 times a second, reloads its file when that changes, and ends after
-//! two minutes.
+//! five minutes.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -22,6 +22,7 @@ use tokio::time::{interval, sleep};
 struct App {
     settings: PathBuf,
     pool: SqlitePool,
+    latency_ms: u64,
     is_stalled: AtomicBool,
     prometheus: PrometheusHandle,
 }
@@ -30,7 +31,12 @@ impl App {
     #[resilient(timeout = "1s", retries = 3, breaker = "orders")]
     async fn count_orders(&self) -> sqlx::Result<i64> {
         let mut connection = self.pool.acquire().await?;
-        sleep(Duration::from_millis(if self.is_stalled.load(Relaxed) { 5_000 } else { 10 })).await;
+        sleep(Duration::from_millis(if self.is_stalled.load(Relaxed) {
+            5_000
+        } else {
+            self.latency_ms
+        }))
+        .await;
         sqlx::query_scalar("SELECT 42").fetch_one(&mut *connection).await
     }
 
@@ -90,11 +96,17 @@ async fn toggle_stall(State(app): State<Arc<App>>) -> &'static str {
 async fn main() -> anyhow::Result<()> {
     tracing_subscriber::fmt().with_max_level(tracing::Level::INFO).init();
     let mut arguments = std::env::args().skip(1);
+    let settings = arguments
+        .next()
+        .unwrap_or(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/operate.toml").into());
+    let port: u16 =
+        arguments.next().map_or(Ok(0), |port| port.parse()).context("the port must be a number")?;
     let app = Arc::new(App {
-        settings: arguments
+        settings: settings.into(),
+        latency_ms: arguments
             .next()
-            .unwrap_or(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/operate.toml").into())
-            .into(),
+            .map_or(Ok(10), |ms| ms.parse())
+            .context("the latency must be a number")?,
         pool: SqlitePool::connect("sqlite::memory:").await?,
         is_stalled: AtomicBool::new(false),
         prometheus: PrometheusBuilder::new().install_recorder()?,
@@ -102,8 +114,6 @@ async fn main() -> anyhow::Result<()> {
     app.load_settings()?;
     tokio::spawn(watch_settings(app.clone()));
 
-    let port: u16 =
-        arguments.next().map_or(Ok(0), |port| port.parse()).context("the port must be a number")?;
     let listener = tokio::net::TcpListener::bind(("127.0.0.1", port)).await?;
     let url = format!("http://{}", listener.local_addr()?);
     println!("curl {url}/                  the snapshot");
@@ -122,7 +132,7 @@ async fn main() -> anyhow::Result<()> {
     tokio::spawn(axum::serve(listener, routes.with_state(app.clone())).into_future());
 
     let mut arrivals = interval(Duration::from_millis(20));
-    for _ in 0..120 * 50 {
+    for _ in 0..300 * 50 {
         arrivals.tick().await;
         let app = app.clone();
         tokio::spawn(async move { app.count_orders().await });

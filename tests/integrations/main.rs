@@ -32,6 +32,8 @@ mod pgbouncer;
 mod postgres;
 #[cfg(all(feature = "pools", unix))]
 mod postgres_verdicts;
+#[cfg(feature = "operate")]
+mod prometheus;
 mod quotas;
 #[cfg(all(feature = "redis", unix))]
 mod redis;

@@ -1,13 +1,16 @@
+use std::collections::BTreeSet;
 use std::process::Stdio;
 
+use ::metrics::{
+    Counter, CounterFn, Gauge, Histogram, Key, KeyName, Metadata, Recorder, SharedString, Unit,
+};
 use metrics_exporter_prometheus::PrometheusBuilder;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use crate::http::client;
 use crate::prelude::*;
 
-const ODD_NAMES: [&str; 3] = ["a\"} 1\nforged{b=\"", "back\\slash\\", "\\\"\\n"];
+pub const ODD_NAMES: [&str; 3] = ["a\"} 1\nforged{b=\"", "back\\slash\\", "\\\"\\n"];
 
 /// Makes calls first, and only then a recorder.
 fn exposition() -> String {
@@ -51,120 +54,125 @@ fn a_late_recorder_gets_every_count_once_and_names_stay_text() {
     assert!(!text.contains("secret-host") && !text.contains("\nforged"));
 }
 
-async fn promtool(arguments: &[&str], input: &str) {
-    let mut child = Command::new("promtool").args(arguments).stdin(Stdio::piped()).spawn().unwrap();
+/// Takes only increments, as the exporters for statsd and OpenTelemetry do.
+#[derive(Default)]
+struct Increments(Arc<Sum>);
+
+#[derive(Default)]
+struct Sum(AtomicUsize);
+
+impl CounterFn for Sum {
+    fn increment(&self, value: u64) {
+        self.0.fetch_add(value as usize, Relaxed);
+    }
+
+    fn absolute(&self, _: u64) {}
+}
+
+impl Recorder for Increments {
+    fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+    fn describe_gauge(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+    fn describe_histogram(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+
+    fn register_counter(&self, key: &Key, _: &Metadata<'_>) -> Counter {
+        let is_failures = key.labels().map(|label| label.value()).eq(["increments", "failed"]);
+        if is_failures { Counter::from_arc(self.0.clone()) } else { Counter::noop() }
+    }
+
+    fn register_gauge(&self, _: &Key, _: &Metadata<'_>) -> Gauge {
+        Gauge::noop()
+    }
+
+    fn register_histogram(&self, _: &Key, _: &Metadata<'_>) -> Histogram {
+        Histogram::noop()
+    }
+}
+
+#[test]
+fn a_recorder_that_takes_only_increments_gets_each_event_once_from_any_number_of_threads() {
+    let (recorder, breaker) = (Increments::default(), resilient::breaker("increments"));
+    breaker.set_mode(Mode::Observe);
+    let fail_and_publish = || {
+        for _ in 0..50 {
+            feed(&breaker, "FF");
+            ::metrics::with_local_recorder(&recorder, resilient::metrics_0_25::publish);
+        }
+    };
+    std::thread::scope(|scope| (0..3).for_each(|_| drop(scope.spawn(fail_and_publish))));
+    assert_eq!(recorder.0.0.load(Relaxed), 300);
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_bucket_counts_the_healthy_attempts_under_its_bound() {
+    let (_guard, policy) = (isolate(), Policy::new().breaker("orders"));
+    for (millis, result) in
+        [(1, Ok(())), (12, Ok(())), (13, Ok(())), (13, Err(DOWN)), (90_000, Ok(()))]
+    {
+        let attempt = || async {
+            sleep(ms(millis)).await;
+            result.clone()
+        };
+        assert_eq!(policy.call(attempt).await, result);
+    }
+    let recorder = PrometheusBuilder::new().build_recorder();
+    ::metrics::with_local_recorder(&recorder, resilient::metrics_0_25::publish);
+    let text = recorder.handle().render();
+    for (bound, under) in [
+        ("0.000512", 0),
+        ("0.008192", 1),
+        ("0.012288", 2),
+        ("0.016384", 3),
+        ("67.108864", 3),
+        ("+Inf", 4),
+    ] {
+        let line = format!(
+            r#"resilient_breaker_latency_seconds_bucket{{breaker="orders",le="{bound}"}} {under}"#
+        );
+        assert!(text.lines().any(|each| each == line), "no {line} in {text}");
+    }
+}
+
+/// Gives what it has remarked on.
+async fn remarks_of_promtool(arguments: &[&str], input: &str) -> (bool, String) {
+    let mut promtool = Command::new("promtool");
+    let mut child =
+        promtool.args(arguments).stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     child.stdin.take().unwrap().write_all(input.as_bytes()).await.unwrap();
-    assert!(child.wait().await.unwrap().success(), "promtool {arguments:?}");
+    let output = child.wait_with_output().await.unwrap();
+    (output.status.success(), String::from_utf8(output.stderr).unwrap())
+}
+
+async fn promtool(arguments: &[&str], input: &str) {
+    let (has_passed, remarks) = remarks_of_promtool(arguments, input).await;
+    assert!(has_passed, "promtool {arguments:?}: {remarks}");
 }
 
 #[tokio::test]
 #[ignore = "needs promtool: use .ci/run"]
 async fn promtool_accepts_the_metrics_and_the_rules() {
-    promtool(&["check", "metrics"], &exposition()).await;
+    const BUCKETS: &str = "resilient_breaker_latency_seconds_bucket";
+    let text = exposition();
+    let others =
+        text.lines().filter(|line| !line.contains(BUCKETS)).map(|line| format!("{line}\n"));
+    promtool(&["check", "metrics"], &String::from_iter(others)).await;
+    // The exporter declares the buckets as the counters that they are, which is against its rules of style.
+    assert_eq!(
+        Vec::from_iter(
+            remarks_of_promtool(&["check", "metrics"], &text)
+                .await
+                .1
+                .lines()
+                .collect::<BTreeSet<_>>()
+        ),
+        [
+            r#"counter metrics should have "_total" suffix"#,
+            r#"non-histogram metrics should not have "_bucket" suffix"#,
+            r#"non-histogram metrics should not have "le" label"#,
+        ]
+        .map(|remark| format!("{BUCKETS} {remark}"))
+    );
     promtool(&["check", "rules", "docs/alerts.yml"], "").await;
     promtool(&["test", "rules", "tests/integrations/alerts.test.yml"], "").await;
-}
-
-#[tokio::test]
-#[ignore = "needs Prometheus, and `cargo build --all-features --examples`: use .ci/run"]
-async fn prometheus_sees_the_example_follow_its_file_and_answers_every_query_of_the_dashboard() {
-    let (folder, service, server) = (tempfile::tempdir().unwrap(), free_port(), free_port());
-    let settings = folder.path().join("settings.toml");
-    let odd_names = ODD_NAMES.map(|name| format!("[breakers.{name:?}]\n")).concat();
-    std::fs::write(&settings, &odd_names).unwrap();
-    let example = std::env::current_exe()
-        .unwrap()
-        .parent()
-        .unwrap()
-        .with_file_name("examples")
-        .join("operate");
-    let _service = Command::new(example)
-        .arg(&settings)
-        .arg(service.to_string())
-        .kill_on_drop(true)
-        .spawn()
-        .unwrap();
-
-    let scrape = format!(
-        "scrape_configs: [{{job_name: example, scrape_interval: 200ms, static_configs: [{{targets: ['127.0.0.1:{service}']}}]}}]"
-    );
-    std::fs::write(folder.path().join("prometheus.yml"), scrape).unwrap();
-    let listen = format!("--web.listen-address=127.0.0.1:{server}");
-    let flags =
-        ["--config.file=prometheus.yml", "--storage.tsdb.path=data", "--log.level=error", &listen];
-    let _server = Command::new("prometheus")
-        .args(flags)
-        .current_dir(&folder)
-        .kill_on_drop(true)
-        .spawn()
-        .unwrap();
-
-    let post = async |path| {
-        client()
-            .post(format!("http://127.0.0.1:{service}/{path}"))
-            .send()
-            .await
-            .map(|answer| answer.status())
-    };
-    let query = async |query: &str| {
-        let url = reqwest::Url::parse_with_params(
-            &format!("http://127.0.0.1:{server}/api/v1/query"),
-            [("query", query)],
-        );
-        let answer: serde_json::Value =
-            client().get(url.unwrap()).send().await.ok()?.json().await.ok()?;
-        answer["data"]["result"].as_array().cloned().filter(|series| !series.is_empty())
-    };
-    eventually("the service is scraped", async || query("pool_connections").await.is_some()).await;
-    let open = r#"resilient_breaker_state{breaker="orders",state="open"} == 1"#;
-    assert_eq!(query(open).await, None);
-
-    for (setting, status) in [("cooldown = 60", 422), ("cooldown = '1m'", 200)] {
-        std::fs::write(&settings, format!("[breakers.orders]\n{setting}")).unwrap();
-        assert_eq!(post("reload").await.unwrap(), status);
-    }
-    let timeouts = r#"resilient_function_calls_total{function="operate::App::count_orders",ending="timed_out"}"#;
-    let successes = r#"rate(resilient_function_calls_total{ending="succeeded"}[1s]) > 0"#;
-    assert_eq!(query(&format!("{timeouts} > 0")).await, None);
-    for (edit, sign) in [
-        (
-            "[breakers.orders]\nmin_calls = 9999\n[functions.count_orders]\ntimeout = '2ms'\nretries = 0",
-            format!("{timeouts} > 0"),
-        ),
-        ("[breakers.orders]\nmode = 'forced-open'", open.into()),
-        ("[defaults]", successes.into()),
-    ] {
-        std::fs::write(&settings, edit).unwrap();
-        eventually(&sign, async || query(&sign).await.is_some()).await;
-        eventually("the successes stop", async || {
-            sign == successes || query(successes).await.is_none()
-        })
-        .await;
-    }
-
-    let dashboard: serde_json::Value =
-        serde_json::from_str(include_str!("../../docs/dashboard.json")).unwrap();
-    let panels = dashboard["panels"].as_array().unwrap();
-    let queries =
-        Vec::from_iter(panels.iter().flat_map(|panel| panel["targets"].as_array().unwrap()));
-    assert!(queries.len() >= 10);
-    for target in queries {
-        let expression = target["expr"].as_str().unwrap();
-        eventually(expression, async || query(expression).await.is_some()).await;
-    }
-
-    assert_eq!(post("stall").await.unwrap(), 200);
-    eventually("Prometheus has it open", async || query(open).await.is_some()).await;
-
-    let series = query("resilient_breaker_in_flight").await.unwrap();
-    assert_eq!(series.len(), ODD_NAMES.len() + 1);
-    // The exporter takes the last one's backslash before a quote to be an escape already, and drops it.
-    for name in [ODD_NAMES[0], ODD_NAMES[1], &ODD_NAMES[2][1..]] {
-        assert!(
-            series.iter().any(|each| each["metric"]["breaker"] == name),
-            "no {name:?} in {series:?}"
-        );
-    }
 }
 
 #[cfg(feature = "older")]
@@ -181,7 +189,7 @@ fn an_exporter_on_metrics_0_24_gets_the_same_figures() {
     let series = |text: String| {
         text.lines().filter(|line| line.contains("_total{")).map(str::to_owned).collect()
     };
-    let [older, newer]: [std::collections::BTreeSet<_>; 2] =
+    let [older, newer]: [BTreeSet<_>; 2] =
         [older.handle().render(), newer.handle().render()].map(series);
     assert!(older.contains(r#"resilient_breaker_events_total{breaker="orders",event="failed"} 1"#));
     assert_eq!(older, newer);

@@ -126,6 +126,15 @@ impl Latency {
         self.counts.all().iter().sum()
     }
 
+    /// How many latencies have ever been under each of a few bounds, in microseconds, and how many there have
+    /// been. There are two bounds for each doubling, from half a millisecond to a minute.
+    #[cfg(any(feature = "metrics-0_24", feature = "metrics-0_25"))]
+    pub(crate) fn histogram(&self) -> (Vec<(u64, u64)>, u64) {
+        let counts = self.counts.all();
+        let bounds = (bucket_of(512_000)..=bucket_of(68 * SECOND)).step_by(4);
+        (bounds.map(|at| (start_of(at), counts[..at].iter().sum())).collect(), counts.iter().sum())
+    }
+
     pub(crate) fn read(&self, now: Tick) -> Option<Percentiles> {
         let mut generations = self.generations.lock().unwrap_or_else(PoisonError::into_inner);
         let recent = generations.recent(self.counts.all(), (GENERATION_AGE, GENERATION_CALLS), now);

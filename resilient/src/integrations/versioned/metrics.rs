@@ -1,14 +1,15 @@
 //! The snapshot as metrics, for whichever version of `metrics` the parent module names.
 
-use super::metrics::{Label, counter, describe_counter, describe_gauge, gauge};
+use super::metrics::{Label, counter, describe_counter, describe_gauge, gauge, with_recorder};
 use crate::breaker::state::State;
 use crate::observe::snapshot::snapshot;
+use crate::registry;
 
 /// Hands the current figures of every named breaker, budget and function to the recorder.
 ///
 /// Calls emit no metrics themselves. Call this just before you render `/metrics`, or on an interval
 /// if your exporter pushes or listens by itself. It keeps no handles, so the recorder may be
-/// installed at any time.
+/// installed at any time. Each counter is incremented by what is new since the last call.
 ///
 /// | Metric | Labels | Value |
 /// |---|---|---|
@@ -22,6 +23,7 @@ use crate::observe::snapshot::snapshot;
 /// | `resilient_breaker_learnt_rate` | `breaker` | the cost in a second that `learn_quota` keeps to, or 0 while there is none |
 /// | `resilient_breaker_keys`, `resilient_breaker_open_keys`, `resilient_breaker_limited_keys` | `breaker` | keyed breakers, those not closed, and those with an adaptive limit |
 /// | `resilient_breaker_latency_p50_seconds`, `resilient_breaker_latency_p99_seconds` | `breaker` | of recent healthy attempts |
+/// | `resilient_breaker_latency_seconds_bucket` | `breaker`, `le` | healthy attempts that took less than `le` seconds: a histogram that can be summed across processes |
 /// | `resilient_budget_available_retries` | `budget` | retries that it would grant now |
 /// | `resilient_budget_retries_total`, `resilient_budget_denied_total` | `budget` | retries granted, and denied |
 /// | `resilient_function_calls_total` | `function`, `ending` | calls, by the endings of [`FunctionStats`](crate::FunctionStats) |
@@ -105,6 +107,7 @@ pub fn publish() {
             }
         }
     }
+    publish_latencies();
     for (name, stats) in snapshot.functions() {
         let with = |key, value| vec![label("function", name), label(key, value)];
         for (ending, calls) in stats.endings() {
@@ -137,6 +140,25 @@ pub fn publish() {
     }
 }
 
+/// The buckets are counters of our own. A `metrics` histogram takes its samples one by one, which would
+/// cost as much as there were calls, and some exporters turn it into quantiles that can't be summed.
+fn publish_latencies() {
+    for breaker in registry::current().all_breakers() {
+        let (bounded, all) =
+            breaker.latency().map(|latency| latency.histogram()).unwrap_or_default();
+        let bounded =
+            bounded.into_iter().map(|(micros, under)| ((micros as f64 / 1e6).to_string(), under));
+        for (bound, under) in bounded.chain([("+Inf".into(), all)]) {
+            count(
+                "resilient_breaker_latency_seconds_bucket",
+                "Healthy attempts that took less than le seconds",
+                vec![label("breaker", breaker.name()), label("le", &bound)],
+                under,
+            );
+        }
+    }
+}
+
 fn label(key: &'static str, value: &str) -> Label {
     Label::new(key, value.to_owned())
 }
@@ -146,7 +168,17 @@ fn set(name: &'static str, help: &'static str, labels: Vec<Label>, value: f64) {
     gauge!(name, labels).set(value);
 }
 
-fn count(name: &'static str, help: &'static str, labels: Vec<Label>, value: u64) {
+/// An increment is all that the exporters for statsd and OpenTelemetry take.
+fn count(name: &'static str, help: &'static str, labels: Vec<Label>, total: u64) {
+    let recorder = with_recorder(|recorder| std::ptr::from_ref(recorder).addr());
+    let series = (recorder, name, labels.iter().map(|label| label.value().to_owned()).collect());
+    let registry = registry::current();
+    let mut published = registry.published.write();
+    let before = published.entry(series).or_default();
+    // Of two threads that publish at once, the one with the older total may come second.
+    let new = total.saturating_sub(*before);
+    *before += new;
+    drop(published);
     describe_counter!(name, help);
-    counter!(name, labels).absolute(value);
+    counter!(name, labels).increment(new);
 }

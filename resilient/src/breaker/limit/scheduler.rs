@@ -3,6 +3,9 @@
 //! Nested calls that can't borrow their caller's slot wait ahead of new calls of the same priority. So
 //! admitted work can always go on.
 
+mod room;
+mod waiting;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -21,10 +24,6 @@ use crate::context::parent::Parent;
 use crate::context::usage::Usage;
 use crate::outcome::error::Refusal;
 use crate::outcome::priority::Priority;
-
-const DEFAULT_WAIT: Nanos = 5 * SECOND;
-
-const DEFAULT_WAIT_TO_BE_SERVED: Nanos = 200 * MILLISECOND;
 
 /// While no limit is in force, the controller gets a success this often, and the rest as a count.
 const BATCH: Nanos = MILLISECOND;
@@ -289,19 +288,7 @@ impl Scheduler {
             ));
         }
 
-        // One that has waited for a token may also wait for a slot, or a full moment would empty the queue.
-        let paced_by =
-            self.quotas.as_ref().filter(|_| token > now || ahead > 0 || now > ticket.arrived);
-        let by_default = match paced_by {
-            Some(_) if purpose == Purpose::Serving => DEFAULT_WAIT_TO_BE_SERVED,
-            Some(quotas) if ticket.is_light || ticket.note_place(ahead) => {
-                DEFAULT_WAIT + quotas.longest_wait()
-            }
-            Some(_) => DEFAULT_WAIT,
-            // So that refusals at `max_concurrent` fall on the tenant that has the slots.
-            None if ticket.is_light => DEFAULT_WAIT,
-            None => 0,
-        };
+        let by_default = self.default_wait(ticket, ahead, token > now, now);
         let until = self.waits_until(ticket, by_default);
         let look_again = match room {
             Ok(()) if has_slot => token.max(now.after(LOOK_AGAIN)),
@@ -347,110 +334,6 @@ impl Scheduler {
             self.queue.is_one_lane(ticket.position)
                 && quotas.can_pass(first.arrival, ticket.request.cost, now)
         })
-    }
-
-    /// A waiter has been refused, or dropped.
-    pub(super) fn give_up(&mut self, ticket: &Ticket, now: Tick) {
-        if ticket.is_held && self.is_long(now.since(ticket.arrived)) {
-            self.futility.note_in_vain(ticket.request.priority);
-        }
-    }
-
-    /// Whether a wait says anything of waiting, and not just of a caller's haste.
-    fn is_long(&self, wait: Nanos) -> bool {
-        self.adaptive.as_ref().is_some_and(|adaptive| wait > adaptive.aim())
-    }
-
-    /// Whether the adaptive limit lets it by. A probe is the breaker's one way to learn that the dependency
-    /// is back. `try_acquire` can't wait, so a limit that may be only a precaution does not refuse it.
-    fn is_exempt(&self, ticket: &Ticket) -> bool {
-        let is_precaution = self.adaptive.as_ref().is_some_and(|it| !it.has_seen_timeouts())
-            && !self.futility.holds_for(ticket.request.priority);
-        ticket.is_probe || (ticket.request.purpose == Purpose::Immediate && is_precaution)
-    }
-
-    fn waits_until(&self, ticket: &Ticket, by_default: Nanos) -> Tick {
-        let Request { purpose, priority, deadline, limit, .. } = ticket.request;
-        let end = if ticket.is_held { limit.from(ticket.arrived).min(deadline) } else { deadline };
-        let max_wait = self.max_wait.unwrap_or(Nanos::MAX);
-        let wait = match purpose {
-            Purpose::Immediate | Purpose::Hedge => 0,
-            _ if ticket.position.lender.is_some() => max_wait,
-            _ if !ticket.is_held => self.max_wait.unwrap_or(by_default),
-            // Just long enough to keep the slots in use.
-            _ if end != Tick::NEVER && self.futility.holds_for(priority) && !ticket.is_light => {
-                max_wait.min(self.adaptive.as_ref().map_or(0, |adaptive| adaptive.aim() / 2))
-            }
-            _ => max_wait,
-        };
-        let time = end.since(ticket.arrived);
-        ticket.arrived.after(wait.min(time.saturating_sub(self.recent.needed_of(time).max(1))))
-    }
-
-    /// When it may borrow its parent's slot, unless it is woken sooner.
-    fn lent_at(&self, ticket: &Ticket) -> Tick {
-        let lender = ticket.lender().filter(|_| ticket.request.purpose != Purpose::Reopening);
-        let Some(lender) = lender else { return Tick::NEVER };
-        let elder = self.queue.first(Some(lender)).filter(|(first, _)| *first < ticket.position);
-        let passed_over = elder.map_or(Tick(0), |(_, due)| due.after(PATIENCE));
-        self.slots
-            .free_to_lend_at(lender, ticket.request.purpose == Purpose::Opening)
-            .max(passed_over)
-    }
-
-    fn is_first_stuck(&self, uncounted: u64, now: Tick) -> bool {
-        self.queue.first(None).is_some_and(|(first, _)| {
-            self.room_for(BY_RANK[first.rank / 2], false, uncounted, now).is_err()
-        })
-    }
-
-    fn room_for(
-        &self,
-        priority: Priority,
-        is_exempt: bool,
-        uncounted: u64,
-        now: Tick,
-    ) -> Result<(), Refusal> {
-        let is_full =
-            |max: &u64| self.slots.taken + uncounted >= self.share_of(*max, priority, now);
-        if let Some(max_concurrent) = self.max_concurrent.filter(is_full) {
-            return Err(Refusal::Full { max_concurrent });
-        }
-        let is_reached =
-            !is_exempt && self.is_overloaded(priority, uncounted, now) && now < self.next_trickle();
-        self.limit()
-            .filter(|_| is_reached)
-            .map_or(Ok(()), |limit| Err(Refusal::Overloaded { limit }))
-    }
-
-    fn is_overloaded(&self, priority: Priority, uncounted: u64, now: Tick) -> bool {
-        self.limit()
-            .is_some_and(|limit| self.slots.load(uncounted) >= self.share_of(limit, priority, now))
-    }
-
-    /// How much of a limit calls of this priority may use.
-    fn share_of(&self, limit: u64, priority: Priority, now: Tick) -> u64 {
-        let is_high_about = self.high_seen.is_some_and(|seen| now.since(seen) < self.window);
-        let percent = match priority {
-            Priority::Low => 80,
-            Priority::Normal if is_high_about => 90,
-            Priority::Normal | Priority::High => 100,
-        };
-        (limit.saturating_mul(percent) / 100).max(1)
-    }
-
-    fn next_trickle(&self) -> Tick {
-        self.adaptive.as_ref().map_or(Tick(0), Adaptive::next_trickle)
-    }
-
-    /// The limit that those ahead of a call are waiting on.
-    fn tightest(&self) -> Refusal {
-        match (self.max_concurrent, self.limit()) {
-            (Some(max_concurrent), limit) if limit.is_none_or(|limit| max_concurrent <= limit) => {
-                Refusal::Full { max_concurrent }
-            }
-            (_, limit) => Refusal::Overloaded { limit: limit.unwrap_or(0) },
-        }
     }
 
     /// `token_wanted` is `None` for an attempt that goes without a token.

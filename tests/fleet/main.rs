@@ -6,6 +6,7 @@ mod alone;
 mod crowd;
 mod processes;
 mod stored;
+mod switch;
 mod troubles;
 
 mod prelude {

@@ -5,7 +5,7 @@ use crate::troubles::{TROUBLES, Trouble};
 
 const QUOTA: f64 = 50.0;
 
-async fn start<const N: usize>(server: &Redis, demands: [u32; N]) -> [Member; N] {
+pub async fn start<const N: usize>(server: &Redis, demands: [u32; N]) -> [Member; N] {
     let program =
         std::env::current_exe().unwrap().parent().unwrap().with_file_name("examples").join("fleet");
     let members = demands.map(|calls| Member::start(&program, &server.url(), N as u32, calls));
@@ -130,4 +130,30 @@ async fn whatever_happens_to_the_server_members_keep_sending_and_their_breakers_
         assert!(members[1..].iter().all(|member| member.orders() == "closed -"));
     };
     futures_util::future::join_all(TROUBLES.map(carry_on)).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Redis, FORMAT_1_MEMBER and `cargo build --all-features --examples`: use .ci/run"]
+async fn a_member_of_the_release_that_began_format_1_shares_the_rate_the_switch_and_the_opening() {
+    let (_guard, server) = (isolate(), Redis::start("redis-server"));
+    let program = std::env::var("FORMAT_1_MEMBER").expect("use .ci/run");
+    let mut members = vec![Member::start(program.as_ref(), &server.url(), 3, 100)];
+    members.extend(start(&server, [100, 5]).await);
+    sleep(secs(4)).await;
+    let (least, most) = extremes(&members, secs(11)).await;
+    assert!(least >= 0.9 && most <= 1.05);
+    let [old, new] = [0, 1].map(|at| members[at].sent() as f64);
+    assert!((0.7..1.3).contains(&(old / new)), "{old} and {new}");
+
+    let fleet = Fleet::join(server.url(), "example", 3).unwrap();
+    for (mode, state) in [(Mode::ForcedOpen, "open"), (Mode::Automatic, "closed")] {
+        fleet.set_mode("orders", mode, secs(60)).await.unwrap();
+        within(secs(1), "it arrives", || members.iter().all(|it| it.orders().starts_with(state)))
+            .await;
+    }
+    assert_eq!(fleet.snapshot().await.unwrap().states("partner").count(), 3);
+
+    members[2].tell("idle");
+    members[..2].iter_mut().for_each(|member| member.tell("down"));
+    within(secs(10), "the old member's vote counts", || members[2].orders() == "open fleet").await;
 }

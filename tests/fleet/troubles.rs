@@ -9,7 +9,7 @@ pub struct Trouble {
     pub warnings: usize,
 }
 
-pub const TROUBLES: [Trouble; 4] = [
+pub const TROUBLES: [Trouble; 5] = [
     Trouble {
         harm: |server| signal(server, "STOP"),
         mend: |server| signal(server, "CONT"),
@@ -21,14 +21,23 @@ pub const TROUBLES: [Trouble; 4] = [
         mend: |server| command(server, &["REPLICAOF", "NO", "ONE"]),
         warnings: 1,
     },
+    Trouble { harm: fill, mend: make_room, warnings: 1 },
     Trouble { harm: write_rubbish, mend: flush, warnings: 1 },
 ];
+
+pub fn fill(server: &Redis) {
+    command(server, &["CONFIG", "SET", "maxmemory", "1"])
+}
+
+pub fn make_room(server: &Redis) {
+    command(server, &["CONFIG", "SET", "maxmemory", "0"])
+}
 
 fn flush(server: &Redis) {
     command(server, &["FLUSHALL"])
 }
 
-fn signal(server: &Redis, signal: &str) {
+pub fn signal(server: &Redis, signal: &str) {
     let status = std::process::Command::new("sh")
         .arg("-c")
         .arg(format!("kill -{signal} {}", server.pid()))

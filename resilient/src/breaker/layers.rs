@@ -153,7 +153,7 @@ impl Breaker {
     }
 
     pub(crate) fn hold_mode(&self, holder: Holder, mode: Mode) {
-        self.warn_if_unknown(mode);
+        self.warn_if_unknown(holder, mode);
         self.change_all(|breaker, machine, now| {
             breaker.0.layers.write().modes[holder] = mode;
             let layers = breaker.0.layers.read().clone();

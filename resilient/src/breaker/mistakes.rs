@@ -4,7 +4,7 @@ use std::panic::Location;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Breaker;
-use super::state::Mode;
+use super::state::{Holder, Mode};
 
 impl Breaker {
     #[inline]
@@ -29,13 +29,13 @@ impl Breaker {
     }
 
     /// Forcing a misspelt breaker open looks like success, while the real one goes on. Other modes are
-    /// often set at start-up, before any call.
-    pub(super) fn warn_if_unknown(&self, mode: Mode) {
+    /// often set at start-up, before any call, and a fleet's may be meant for other members.
+    pub(super) fn warn_if_unknown(&self, holder: Holder, mode: Mode) {
         if mode == Mode::Automatic || !self.is_unknown() {
             return;
         }
         let (name, similar) = (self.name(), self.0.environment.known.likely_meant(self.name()));
-        if mode == Mode::ForcedOpen || similar.is_some() {
+        if (mode == Mode::ForcedOpen && holder != Holder::Fleet) || similar.is_some() {
             tracing::warn!(target: "resilient", name, similar, "nothing has used this breaker yet, so its mode stops no call: is it misspelt?");
         }
     }

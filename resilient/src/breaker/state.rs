@@ -30,7 +30,7 @@ pub enum Mode {
 }
 
 /// Code, the file and the fleet each hold a mode of their own, and undo only their own.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Holder {
     Code,
     File,

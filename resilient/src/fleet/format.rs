@@ -1,12 +1,15 @@
 //! What is stored, in format 1. A later release may add fields, and this one ignores them.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::breaker::state::{Mode, State};
 
 pub(super) const ROUND_MS: u64 = 500;
+pub(super) const LONGEST_NAME: usize = 256;
+pub(super) const LONGEST_OVERRIDE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
 pub(super) fn prefix(fleet: &str) -> String {
     format!("resilient:1:{{{fleet}}}:")
@@ -45,17 +48,28 @@ pub(super) struct Reported {
     pub(super) mode: String,
     pub(super) calls: u64,
     pub(super) failed: u64,
+    /// Its name may have come from a mode alone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) unused: bool,
 }
 
 /// A value in `modes`.
 #[derive(Debug, Deserialize)]
 pub(super) struct Override {
-    pub(super) mode: String,
+    mode: String,
     /// On the server's clock.
-    pub(super) until_ms: u64,
+    until_ms: u64,
 }
 
-pub(super) fn mode(word: &str) -> Option<Mode> {
+impl Override {
+    /// The mode and the time that it has left, which is zero once it has ended. `None` for rubbish.
+    pub(super) fn at(&self, now_ms: u64) -> Option<(Mode, Duration)> {
+        let left = Duration::from_millis(self.until_ms.saturating_sub(now_ms));
+        mode(&self.mode).zip(Some(left).filter(|left| *left <= LONGEST_OVERRIDE))
+    }
+}
+
+fn mode(word: &str) -> Option<Mode> {
     [Mode::Automatic, Mode::ForcedOpen, Mode::Observe]
         .into_iter()
         .find(|mode| mode.to_string() == word)

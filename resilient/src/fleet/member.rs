@@ -3,20 +3,18 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::format::{self, Report, Reported, Sum};
+use super::error::FleetError;
+use super::format::{Report, Reported, Sum};
 use super::opening::{Opening, Vote};
 use super::share::{Census, Demands, demand, share};
+use super::snapshot::FleetSnapshot;
 use super::store::{Answer, Attendance};
-use crate::base::time::{MILLISECOND, Nanos, Tick, nanos};
+use crate::base::spelling::nearest;
+use crate::base::time::{Nanos, Tick, nanos};
 use crate::breaker::Breaker;
 use crate::breaker::membership::Arrivals;
 use crate::breaker::state::{Holder, Mode};
 use crate::registry::Registry;
-
-pub(super) const LONGEST_OVERRIDE: std::time::Duration =
-    std::time::Duration::from_secs(7 * 24 * 60 * 60);
-pub(super) const LONGEST_NAME: usize = 256;
-const MOST_OVERRIDES: usize = 1_000;
 
 /// One shared breaker.
 struct Part {
@@ -63,7 +61,13 @@ impl Member {
             let (state, mode) = (reading.state.to_string(), reading.mode.to_string());
             report.breakers.insert(
                 name.clone(),
-                Reported { state, mode, calls: reading.calls, failed: reading.failed },
+                Reported {
+                    state,
+                    mode,
+                    calls: reading.calls,
+                    failed: reading.failed,
+                    unused: breaker.is_unknown(),
+                },
             );
             if !reading.settings.shared {
                 self.parts.remove(&name);
@@ -106,14 +110,11 @@ impl Member {
     }
 
     pub(super) fn follow(&mut self, answer: &Answer, now: Tick) {
-        for (name, entry) in answer.overrides.iter().take(MOST_OVERRIDES) {
-            let left = entry.until_ms.saturating_sub(answer.now_ms).saturating_mul(MILLISECOND);
-            let is_sane = left <= nanos(LONGEST_OVERRIDE) && name.len() <= LONGEST_NAME;
-            if let Some(mode) = format::mode(&entry.mode).filter(|_| is_sane) {
-                self.set_mode(name, mode, left, now);
-            }
+        for (name, mode, left) in &answer.overrides {
+            self.set_mode(name, *mode, nanos(*left), now);
         }
         match answer.attendance {
+            _ if answer.refusal.is_some() => return self.go_alone(now),
             Attendance::Early => return,
             Attendance::Absent => self.go_alone(now),
             Attendance::Present => self.follow_last_round(answer, now),
@@ -165,6 +166,24 @@ impl Member {
         } else if self.overrides.remove(name).is_some() {
             hold(&self.registry, name, Mode::Automatic);
         }
+    }
+
+    /// Says so if a mode has been set on a name that no member uses.
+    pub(super) fn check_spelling(
+        &self,
+        name: &str,
+        fleet: &FleetSnapshot,
+    ) -> Result<(), FleetError> {
+        let (used, here) = (fleet.used_names(), &self.registry.environment.known);
+        if used.contains(name) || here.contains(name) {
+            return Ok(());
+        }
+        let similar =
+            nearest(name, used.into_iter()).map(str::to_owned).or_else(|| here.likely_meant(name));
+        tracing::warn!(target: "resilient", name, similar, "no member has used this breaker yet, so its mode stops no call: is it misspelt?");
+        similar.map_or(Ok(()), |similar| {
+            Err(FleetError(format!("the mode is stored, but no member has used a breaker named {name:?}: did you mean {similar:?}?")))
+        })
     }
 
     pub(super) fn expire_overrides(&mut self, now: Tick) {

@@ -17,6 +17,7 @@
 //! # Ok(()) }
 //! ```
 
+mod connection;
 mod error;
 mod format;
 mod member;
@@ -31,9 +32,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
 
+use self::connection::ANSWER_TIMEOUT;
 pub use self::error::FleetError;
-use self::member::{LONGEST_NAME, LONGEST_OVERRIDE, Member};
+use self::format::{LONGEST_NAME, LONGEST_OVERRIDE};
+use self::member::Member;
 pub use self::snapshot::FleetSnapshot;
 use self::store::Store;
 use self::task::{Reply, Request, Task};
@@ -87,6 +91,9 @@ impl Fleet {
     ///
     /// `Mode::Automatic` lifts it. A mode that code or a file holds is not undone. After an error the
     /// mode may or may not have been stored, and it is safe to try again.
+    ///
+    /// It takes a second at most. It is an error if no member has used this name and some use one that is nearly
+    /// the same. The mode is stored even so, in case the name is right.
     pub async fn set_mode(
         &self,
         breaker: &str,
@@ -102,18 +109,19 @@ impl Fleet {
         self.ask(|reply| Request::SetMode { breaker: breaker.into(), mode, lasting, reply }).await
     }
 
-    /// Every member's named breakers, as of the last second.
+    /// Every member's named breakers, as of the last second. It takes a second at most.
     pub async fn snapshot(&self) -> Result<FleetSnapshot, FleetError> {
-        Ok(FleetSnapshot(self.ask(Request::Reports).await?.into_iter().collect()))
+        self.ask(Request::Snapshot).await
     }
 
     async fn ask<T>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Result<T, FleetError> {
         let (reply, answer) = oneshot::channel();
-        // If this fails, the reply is dropped, which is reported below.
-        drop(self.requests.send(request(reply)).await);
-        answer
-            .await
-            .map_err(|_| FleetError("the runtime that joined the fleet has stopped".into()))?
+        let asking = async {
+            self.requests.send(request(reply)).await.map_err(|_| FleetError::stopped())?;
+            answer.await.map_err(|_| FleetError::stopped())?
+        };
+        let late = |_| FleetError(format!("Redis has not answered within {ANSWER_TIMEOUT:?}"));
+        timeout(ANSWER_TIMEOUT, asking).await.map_err(late)?
     }
 }
 

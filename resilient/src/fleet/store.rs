@@ -1,18 +1,19 @@
-//! The connection to Redis, and the three things that are asked of it.
+//! What is asked of Redis, and what its answers mean.
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use once_cell::sync::Lazy;
-use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Client, FromRedisValue, Script, ToRedisArgs};
+use redis::{Client, FromRedisValue, Script, ToRedisArgs};
+use tokio::time::Instant;
 
+use super::connection::Connector;
 use super::error::FleetError;
-use super::format::{self, Override, Report, Sum};
+use super::format::{self, LONGEST_NAME, Override, ROUND_MS, Report, Sum};
+use super::snapshot::FleetSnapshot;
 use crate::breaker::state::Mode;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
+const MOST_OVERRIDES: usize = 1_000;
 
 static SCRIPT: Lazy<Script> = Lazy::new(|| Script::new(include_str!("store.lua")));
 
@@ -26,7 +27,9 @@ pub(super) struct Answer {
     /// In the last round.
     pub(super) present: u32,
     sums: Hash,
-    pub(super) overrides: Vec<(String, Override)>,
+    pub(super) overrides: Vec<(String, Mode, Duration)>,
+    /// Why Redis did not take the report. Only the overrides hold then.
+    pub(super) refusal: Option<FleetError>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,16 +48,27 @@ impl Answer {
     }
 }
 
+struct Reply<T> {
+    now_ms: u64,
+    refusal: Option<FleetError>,
+    result: T,
+}
+
 pub(super) struct Store {
-    client: Client,
+    connector: Connector,
     prefix: String,
-    /// Dropped after any error: a server that has become a replica, or hangs, keeps it open.
-    connection: Option<MultiplexedConnection>,
+    /// The server's time at one moment of ours.
+    clock: (u64, Instant),
 }
 
 impl Store {
     pub(super) fn new(client: Client, fleet: &str) -> Self {
-        Self { client, prefix: format::prefix(fleet), connection: None }
+        let guess = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        Self {
+            connector: Connector::new(client),
+            prefix: format::prefix(fleet),
+            clock: (guess, Instant::now()),
+        }
     }
 
     pub(super) async fn report(
@@ -65,59 +79,90 @@ impl Store {
     ) -> Result<Answer, FleetError> {
         let report =
             serde_json::to_string(report).map_err(|error| FleetError(error.to_string()))?;
-        let (now_ms, is_first, was_present, present, sums, modes) =
+        let Reply { now_ms, refusal, result: (is_first, was_present, present, sums, modes) } =
             self.run("report", (member, report, sums)).await?;
         let attendance = match (is_first, was_present) {
             (false, _) => Attendance::Early,
             (true, false) => Attendance::Absent,
             (true, true) => Attendance::Present,
         };
-        Ok(Answer { now_ms, attendance, present, sums, overrides: readable(modes).collect() })
+        Ok(Answer {
+            now_ms,
+            attendance,
+            present,
+            sums,
+            overrides: overrides(modes, now_ms),
+            refusal,
+        })
     }
 
+    /// Gives the fleet as it was just before, or why members can't report.
     pub(super) async fn set_mode(
         &mut self,
         breaker: &str,
         mode: Mode,
         lasting: Duration,
-    ) -> Result<(), FleetError> {
-        let is_set =
-            self.run("set-mode", (breaker, mode.to_string(), lasting.as_millis() as u64)).await?;
+    ) -> Result<Result<FleetSnapshot, FleetError>, FleetError> {
+        let arguments = (breaker, mode.to_string(), lasting.as_millis() as u64);
+        let Reply { now_ms, refusal, result: (is_set, result) } =
+            self.run("set_mode", arguments).await?;
         if is_set {
-            Ok(())
+            Ok(snapshot(Reply { now_ms, refusal, result }))
         } else {
-            Err(FleetError("the fleet already has modes for 1,000 breakers".into()))
+            Err(FleetError("the fleet has modes in force for 1,000 breakers: lift one".into()))
         }
     }
 
-    /// Of a member that is there twice, the later report is the newer.
-    pub(super) async fn reports(&mut self) -> Result<Vec<(String, Report)>, FleetError> {
-        let (last, current) = self.run("reports", Vec::<String>::new()).await?;
-        Ok(readable(last).chain(readable(current)).collect())
+    pub(super) async fn snapshot(&mut self) -> Result<FleetSnapshot, FleetError> {
+        snapshot(self.run("reports", Vec::<String>::new()).await?)
     }
 
     async fn run<T: FromRedisValue>(
         &mut self,
         action: &str,
         arguments: impl ToRedisArgs,
-    ) -> Result<T, FleetError> {
-        let mut connection = match self.connection.take() {
-            Some(connection) => connection,
-            None => {
-                let timeouts = AsyncConnectionConfig::new()
-                    .set_connection_timeout(Some(CONNECT_TIMEOUT))
-                    .set_response_timeout(Some(ANSWER_TIMEOUT));
-                let connecting =
-                    self.client.get_multiplexed_async_connection_with_config(&timeouts);
-                connecting.await.map_err(FleetError::from_redis)?
+    ) -> Result<Reply<T>, FleetError> {
+        let mut connection = self.connector.take().await?;
+        // A wrong guess at the round changes nothing, and tells the time.
+        for _ in 0..3 {
+            let guess =
+                self.clock.0.saturating_add(self.clock.1.elapsed().as_millis() as u64) / ROUND_MS;
+            let (first, mut script) = (guess.saturating_sub(2), SCRIPT.prepare_invoke());
+            let rounds = (first..first + 4)
+                .flat_map(|it| ["members", "sums"].map(|part| format!("round:{it}:{part}")));
+            for key in ["modes".into(), "absent".into()].into_iter().chain(rounds) {
+                script.key(format!("{}{key}", self.prefix));
             }
-        };
-        let mut script = SCRIPT.key(format!("{}modes", self.prefix));
-        script.arg(action).arg(&self.prefix).arg(arguments);
-        let answer = script.invoke_async(&mut connection).await.map_err(FleetError::from_redis)?;
-        self.connection = Some(connection);
-        Ok(answer)
+            script.arg(action).arg(first).arg(&arguments);
+            let (now_ms, code, result): (u64, Option<String>, Option<T>) =
+                script.invoke_async(&mut connection).await.map_err(FleetError::from_redis)?;
+            self.clock = (now_ms, Instant::now());
+            let Some(result) = result else { continue };
+            if code.as_deref().is_none_or(|code| code == "OOM") {
+                self.connector.keep(connection);
+            }
+            return Ok(Reply {
+                now_ms,
+                refusal: code.as_deref().map(FleetError::from_code),
+                result,
+            });
+        }
+        Err(FleetError("Redis is too slow to answer within a round".into()))
     }
+}
+
+fn snapshot(reply: Reply<(Hash, Hash, Hash)>) -> Result<FleetSnapshot, FleetError> {
+    let Reply { now_ms, refusal, result: (last, current, modes) } = reply;
+    // Of a member that is there twice, the later report is the newer.
+    let reports = readable(last).chain(readable(current)).collect();
+    refusal.map_or(Ok(FleetSnapshot::new(reports, overrides(modes, now_ms))), Err)
+}
+
+fn overrides(modes: Hash, now_ms: u64) -> Vec<(String, Mode, Duration)> {
+    let named = readable::<Override>(modes).filter(|(name, _)| name.len() <= LONGEST_NAME);
+    let read =
+        named.filter_map(|(name, entry)| entry.at(now_ms).map(|(mode, left)| (name, mode, left)));
+    read.take(MOST_OVERRIDES).collect()
 }
 
 fn readable<T: serde::de::DeserializeOwned>(hash: Hash) -> impl Iterator<Item = (String, T)> {

@@ -7,8 +7,9 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::error::FleetError;
-use super::format::{ROUND_MS, Report};
+use super::format::ROUND_MS;
 use super::member::Member;
+use super::snapshot::FleetSnapshot;
 use super::store::Store;
 use crate::base::time::{Tick, nanos};
 use crate::breaker::state::Mode;
@@ -17,7 +18,7 @@ pub(super) type Reply<T> = oneshot::Sender<Result<T, FleetError>>;
 
 pub(super) enum Request {
     SetMode { breaker: String, mode: Mode, lasting: Duration, reply: Reply<()> },
-    Reports(Reply<Vec<(String, Report)>>),
+    Snapshot(Reply<FleetSnapshot>),
 }
 
 #[derive(PartialEq)]
@@ -61,14 +62,7 @@ impl Task {
     async fn round(&mut self) -> Duration {
         let (report, sums) = self.member.report(Tick::now());
         let answer = minding(&mut self.member, self.store.report(&self.name, &report, &sums)).await;
-        let contact = if answer.is_ok() { Contact::Made } else { Contact::Lost };
-        match (&answer, std::mem::replace(&mut self.contact, contact)) {
-            (Ok(_), Contact::Lost) => tracing::info!(target: "resilient", "back in the fleet"),
-            (Err(error), Contact::Made) => {
-                tracing::warn!(target: "resilient", %error, "cut off from the fleet: carrying on alone")
-            }
-            _ => {}
-        }
+        self.note_contact(answer.as_ref().map_or_else(Some, |answer| answer.refusal.as_ref()));
         let Ok(answer) = answer else {
             self.member.go_alone(Tick::now());
             return Duration::from_millis(ROUND_MS);
@@ -77,21 +71,42 @@ impl Task {
         Duration::from_millis(ROUND_MS - answer.now_ms % ROUND_MS + self.offset_ms)
     }
 
+    fn note_contact(&mut self, error: Option<&FleetError>) {
+        let contact = if error.is_none() { Contact::Made } else { Contact::Lost };
+        match (error, std::mem::replace(&mut self.contact, contact)) {
+            (None, Contact::Lost) => tracing::info!(target: "resilient", "back in the fleet"),
+            (Some(error), Contact::Made) => {
+                tracing::warn!(target: "resilient", %error, "cut off from the fleet: carrying on alone")
+            }
+            _ => {}
+        }
+    }
+
+    /// A request that nobody waits for any more is skipped, or a backlog of them would hold up the switch.
     async fn serve(&mut self, request: Request) {
         match request {
-            Request::SetMode { reply, .. } if reply.is_closed() => {}
-            Request::SetMode { breaker, mode, lasting, reply } => {
-                let set =
-                    minding(&mut self.member, self.store.set_mode(&breaker, mode, lasting)).await;
-                if set.is_ok() {
-                    self.member.set_mode(&breaker, mode, nanos(lasting), Tick::now());
-                }
-                let _ = reply.send(set);
+            Request::SetMode { breaker, mode, lasting, reply } if !reply.is_closed() => {
+                let _ = reply.send(self.set_mode(&breaker, mode, lasting).await);
             }
-            Request::Reports(reply) => {
-                let _ = reply.send(minding(&mut self.member, self.store.reports()).await);
+            Request::Snapshot(reply) if !reply.is_closed() => {
+                let _ = reply.send(minding(&mut self.member, self.store.snapshot()).await);
             }
+            Request::SetMode { .. } | Request::Snapshot(_) => {}
         }
+    }
+
+    async fn set_mode(
+        &mut self,
+        breaker: &str,
+        mode: Mode,
+        lasting: Duration,
+    ) -> Result<(), FleetError> {
+        let before = minding(&mut self.member, self.store.set_mode(breaker, mode, lasting)).await?;
+        self.member.set_mode(breaker, mode, nanos(lasting), Tick::now());
+        let before = before.map_err(|error| {
+            FleetError(format!("{error}. The mode is stored, but a member of an earlier release does not read it until that is mended"))
+        })?;
+        if mode == Mode::Automatic { Ok(()) } else { self.member.check_spelling(breaker, &before) }
     }
 }
 

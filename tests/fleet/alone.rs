@@ -85,9 +85,12 @@ async fn before_it_knows_better_a_member_and_each_key_take_the_expected_share() 
     let (_guard, url) = (isolate(), format!("redis://127.0.0.1:{}", free_port()));
     let config = BreakerConfig::new().max_rate(10, secs(600)).shared(true);
     let early = configured("early", config.clone());
-    let _fleet = Fleet::join(url, "shop", 5).unwrap();
+    let fleet = Fleet::join(url, "shop", 5).unwrap();
     let (late, local) =
         (configured("late", config.clone()), configured("local", config.shared(false)));
+    // Until it has found that the server is not there, so slow a rate waits for the fleet's word.
+    assert_eq!(early.try_acquire().unwrap_err().retry_after(), Some(secs(1)));
+    fleet.snapshot().await.unwrap_err();
     for (breaker, interval) in
         [(early.for_key("host"), 300), (early, 300), (late, 300), (local, 60)]
     {

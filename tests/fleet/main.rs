@@ -5,6 +5,7 @@
 mod alone;
 mod crowd;
 mod processes;
+mod shares;
 mod stored;
 mod switch;
 mod troubles;

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use super::Breaker;
 use super::feed::Feed;
+use super::limit::quota::sharing::Sharing;
 use super::settings::{BreakerConfig, Layer};
 use super::state::{Holder, Mode, Modes};
 use crate::base::spelling::Names;
@@ -24,8 +25,8 @@ pub(crate) struct Environment {
     pub(crate) file: RwLock<Arc<FileLayers>>,
     /// Held from checking a layer to storing it, so that two valid changes can't add up to a wrong one.
     pub(crate) changing: Mutex<()>,
-    /// The size of the fleet, once the process has joined one. It stays after the process leaves.
-    pub(crate) members: RwLock<Option<u32>>,
+    /// Once the process has joined a fleet. It stays after the process leaves.
+    pub(crate) fleet: RwLock<Option<Sharing>>,
     pub(crate) feed: Feed,
     /// The breakers that code or the file has given settings.
     pub(crate) configured: Names,
@@ -74,8 +75,9 @@ impl Layers {
         if self.is_registered { environment.file.read().clone() } else { Arc::default() }
     }
 
-    pub(super) fn members(&self, environment: &Environment) -> Option<u32> {
-        environment.members.read().filter(|_| self.is_registered)
+    pub(super) fn fleet(&self, environment: &Environment, is_key: bool) -> Option<Sharing> {
+        let fleet = environment.fleet.read().filter(|_| self.is_registered);
+        fleet.map(|it| Sharing { gets_passes: it.gets_passes && !is_key, ..it })
     }
 }
 
@@ -134,9 +136,8 @@ impl Breaker {
         self.hold_mode(Holder::Code, mode);
     }
 
-    /// The size of the fleet that it is in.
-    pub(crate) fn members(&self) -> Option<u32> {
-        self.0.layers.read().members(&self.0.environment)
+    pub(crate) fn fleet(&self) -> Option<Sharing> {
+        self.0.layers.read().fleet(&self.0.environment, self.0.keyed.is_some())
     }
 
     pub(crate) fn modes(&self) -> Modes {
@@ -156,10 +157,8 @@ impl Breaker {
         self.warn_if_unknown(holder, mode);
         self.change_all(|breaker, machine, now| {
             breaker.0.layers.write().modes[holder] = mode;
-            let layers = breaker.0.layers.read().clone();
-            machine.set_mode(layers.modes.in_force(), now);
-            let members = layers.members(&self.0.environment);
-            breaker.0.limiter.configure(machine.settings(), machine.mode(), members, now)
+            machine.set_mode(breaker.modes().in_force(), now);
+            breaker.0.limiter.configure(machine.settings(), machine.mode(), breaker.fleet(), now)
         });
     }
 
@@ -185,8 +184,7 @@ impl Breaker {
                 let shared = if settings == *named { named.clone() } else { settings.into() };
                 machine.configure(shared, now);
             }
-            let members = breaker.0.layers.read().members(&self.0.environment);
-            breaker.0.limiter.configure(machine.settings(), machine.mode(), members, now)
+            breaker.0.limiter.configure(machine.settings(), machine.mode(), breaker.fleet(), now)
         });
         if !was_shared {
             self.warn_if_shared_with_nobody();

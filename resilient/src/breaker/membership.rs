@@ -1,8 +1,10 @@
 //! What a fleet reads of a breaker, and does to it.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Breaker;
+pub(crate) use super::limit::quota::sharing::{Share, Sharing};
 pub(crate) use super::limit::scheduler::Arrivals;
 use crate::base::time::Tick;
 use crate::breaker::settings::Settings;
@@ -23,11 +25,15 @@ pub(crate) struct Reading {
     /// Since the start.
     pub(crate) arrivals: Arrivals,
     pub(crate) waiting: u64,
+    /// Its tokens are going unused for want of slots.
+    pub(crate) lacks_only_slots: bool,
+    pub(crate) has_been_used: bool,
 }
 
 impl Breaker {
     pub(crate) fn reading(&self, now: Tick) -> Reading {
         let (arrivals, waiting) = (self.0.limiter.arrivals(), self.0.limiter.load(now).waiting);
+        let lacks_only_slots = self.0.limiter.lacks_only_slots(now);
         let injected_at = *self.0.injected_at.read();
         self.look(now, |machine| Reading {
             settings: machine.settings().clone(),
@@ -40,16 +46,26 @@ impl Breaker {
             injected_at,
             arrivals,
             waiting,
+            lacks_only_slots,
+            has_been_used: !self.0.awaits_first_use.load(Relaxed),
         })
     }
 
-    pub(crate) fn set_share(&self, share: f64, now: Tick) {
+    pub(crate) fn set_share(&self, share: Share, now: Tick) {
         self.0.limiter.set_share(share, now);
     }
 
-    pub(crate) fn set_keys_share(&self, share: f64, now: Tick) {
+    pub(crate) fn set_keys_share(&self, share: Share, now: Tick) {
         let keys = self.0.keys.read().all();
         keys.iter().for_each(|key| key.set_share(share, now));
+    }
+
+    pub(crate) fn wants_pass(&self, now: Tick) -> bool {
+        self.0.limiter.wants_pass(now)
+    }
+
+    pub(crate) fn give_pass(&self, now: Tick) {
+        self.0.limiter.give_pass(now);
     }
 
     pub(crate) fn adopt_opening(&self, now: Tick) {

@@ -42,7 +42,7 @@ impl Breaker {
 
     /// It waits for the first call, since a process may join after it has configured its breakers.
     pub(super) fn warn_if_shared_with_nobody(&self) {
-        let is_alone = self.settings().shared && self.members().is_none();
+        let is_alone = self.settings().shared && self.fleet().is_none();
         let is_in_use = self.0.keyed.is_none() && !self.0.awaits_first_use.load(Relaxed);
         if is_alone && is_in_use {
             tracing::warn!(target: "resilient", breaker = self.name(), "this breaker is `shared`, but is in no fleet, so each process takes the whole quota: call `Fleet::join`, and get the breaker by its name");

@@ -79,7 +79,7 @@ impl Breaker {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let (now, mode, limiter) = (Tick::now(), layers.modes.in_force(), Limiter::default());
         let spread = if keyed.is_some() { Spread::Single } else { Spread::PerThread };
-        limiter.configure(&settings, mode, layers.members(&environment), now);
+        limiter.configure(&settings, mode, layers.fleet(&environment, keyed.is_some()), now);
         Self(Arc::new(Shared {
             id: NEXT_ID.fetch_add(1, Relaxed),
             name,

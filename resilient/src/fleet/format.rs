@@ -20,8 +20,13 @@ pub(super) fn prefix(fleet: &str) -> String {
 pub(super) enum Sum {
     Demand,
     Askers,
+    /// The askers that have never made a call.
+    Idle,
     Voters,
     Open,
+    /// Not sums, but the greatest of the members' seconds for one call, and for one unit of cost.
+    CallTime,
+    CostTime,
 }
 
 impl Sum {
@@ -29,6 +34,9 @@ impl Sum {
         let sum = match self {
             Self::Demand => "demand",
             Self::Askers => "askers",
+            Self::Idle => "idle",
+            Self::CallTime => "most-call-time",
+            Self::CostTime => "most-cost-time",
             Self::Voters => "voters",
             Self::Open => "open",
         };

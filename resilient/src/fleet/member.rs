@@ -4,29 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::error::FleetError;
-use super::format::{Report, Reported, Sum};
-use super::opening::{Opening, Vote};
-use super::share::{Census, Demands, demand, share};
+use super::format::{Report, Reported};
+use super::part::Part;
+use super::share::Census;
 use super::snapshot::FleetSnapshot;
-use super::store::{Answer, Attendance};
+use super::store::{Answer, Attendance, PassWish};
 use crate::base::spelling::nearest;
 use crate::base::time::{Nanos, Tick, nanos};
 use crate::breaker::Breaker;
-use crate::breaker::membership::Arrivals;
+use crate::breaker::membership::Sharing;
 use crate::breaker::state::{Holder, Mode};
 use crate::registry::Registry;
-
-/// One shared breaker.
-struct Part {
-    breaker: Breaker,
-    opening: Opening,
-    arrivals: Arrivals,
-    /// Of the calls in the last round that had any.
-    usual_cost: u64,
-    /// In the report that is on its way, and in the last one that was counted.
-    asking: Option<u64>,
-    asked: Option<u64>,
-}
 
 /// Dropping it lifts the fleet's overrides. Shared rates stay at an even share.
 pub(super) struct Member {
@@ -40,8 +28,7 @@ pub(super) struct Member {
 
 impl Member {
     pub(super) fn new(registry: Arc<Registry>, expected: u32) -> Self {
-        *registry.environment.members.write() = Some(expected);
-        registry.all_breakers().iter().for_each(Breaker::refresh);
+        set_fleet(&registry, Sharing { members: expected, gets_passes: true });
         let (parts, overrides) = Default::default();
         Self {
             registry,
@@ -53,7 +40,7 @@ impl Member {
     }
 
     /// Every breaker's state, and what to add to the round's sums.
-    pub(super) fn report(&mut self, now: Tick) -> (Report, Vec<(String, u64)>) {
+    pub(super) fn report(&mut self, now: Tick) -> (Report, Vec<(String, String)>) {
         let elapsed = now.since(std::mem::replace(&mut self.reported_at, now));
         let (mut report, mut sums) = (Report::default(), Vec::new());
         for breaker in self.registry.all_breakers() {
@@ -73,38 +60,10 @@ impl Member {
                 self.parts.remove(&name);
                 continue;
             }
-            let new = || Part {
-                breaker,
-                opening: Opening::default(),
-                arrivals: reading.arrivals,
-                usual_cost: 1,
-                asking: None,
-                asked: None,
-            };
-            let part = self.parts.entry(name.clone()).or_insert_with(new);
-            let before = std::mem::replace(&mut part.arrivals, reading.arrivals);
-            let calls = reading.arrivals.calls - before.calls;
-            let cost = reading.arrivals.cost.wrapping_sub(before.cost);
-            part.usual_cost = cost.checked_div(calls).unwrap_or(part.usual_cost);
-            let of_rate = reading.settings.max_rate.map(|(turns, per)| {
-                demand(calls, elapsed, reading.waiting, f64::from(turns) / per.as_secs_f64())
-            });
-            let of_cost = reading.settings.max_cost.map(|(whole, per)| {
-                let waiting = reading.waiting.saturating_mul(part.usual_cost);
-                demand(cost, elapsed, waiting, whole as f64 / per.as_secs_f64())
-            });
-            // One share serves both quotas, which is all that the format has room for.
-            part.asking = of_rate.max(of_cost);
-            let vote = part.opening.vote(&reading, now);
-            let additions = [
-                (Sum::Demand, part.asking),
-                (Sum::Askers, part.asking.and(Some(1))),
-                (Sum::Voters, (vote != Vote::Abstains).then_some(1)),
-                (Sum::Open, (vote == Vote::Open).then_some(1)),
-            ];
-            sums.extend(
-                additions.into_iter().filter_map(|(sum, value)| Some((sum.field(&name), value?))),
-            );
+            let new = || Part::new(breaker, &reading, self.census.members());
+            let additions =
+                self.parts.entry(name.clone()).or_insert_with(new).report(&reading, elapsed, now);
+            sums.extend(additions.into_iter().map(|(sum, value)| (sum.field(&name), value)));
         }
         (report, sums)
     }
@@ -116,47 +75,32 @@ impl Member {
         match answer.attendance {
             _ if answer.refusal.is_some() => return self.go_alone(now),
             Attendance::Early => return,
-            Attendance::Absent => self.go_alone(now),
-            Attendance::Present => self.follow_last_round(answer, now),
-        }
-        self.parts.values_mut().for_each(|part| part.asked = part.asking);
-    }
-
-    fn follow_last_round(&mut self, answer: &Answer, now: Tick) {
-        self.census.note(answer.present);
-        let members = self.census.members();
-        let (even, before) =
-            (1.0 / f64::from(members), self.registry.environment.members.write().replace(members));
-        for (name, part) in &mut self.parts {
-            let sum = |sum| answer.sum(sum, name);
-            let demands = || {
-                Some(Demands {
-                    own: part.asked?,
-                    sum: sum(Sum::Demand)?,
-                    askers: sum(Sum::Askers)?,
-                })
-            };
-            part.breaker.set_share(
-                demands().map_or(even, |demands| share(demands, answer.present, members)),
-                now,
-            );
-            if before != Some(members) {
-                part.breaker.set_keys_share(even, now);
+            Attendance::Absent => {
+                self.parts.values_mut().for_each(|part| part.take_even_part(true, now))
             }
-            let [open, voters] = [Sum::Open, Sum::Voters].map(|votes| sum(votes).unwrap_or(0));
-            if open <= answer.present.into()
-                && part.opening.adopts(&part.breaker.reading(now), open, voters, now)
-            {
-                part.breaker.adopt_opening(now);
+            Attendance::Present => {
+                self.census.note(answer.present);
+                let fleet = Sharing { members: self.census.members(), gets_passes: true };
+                *self.registry.environment.fleet.write() = Some(fleet);
+                self.parts.values_mut().for_each(|part| part.follow_last_round(answer, now));
             }
         }
+        self.parts.values_mut().for_each(Part::note_counted);
     }
 
     pub(super) fn go_alone(&mut self, now: Tick) {
-        for part in self.parts.values_mut() {
-            part.asked = None;
-            part.breaker.set_share(1.0 / f64::from(self.census.members()), now);
-        }
+        self.parts.values_mut().for_each(|part| part.take_even_part(false, now));
+    }
+
+    pub(super) fn may_want_passes(&self) -> bool {
+        self.parts.values().any(Part::is_slow)
+    }
+
+    pub(super) fn pass_wishes(&self, now: Tick) -> Vec<(Breaker, PassWish)> {
+        self.parts
+            .values()
+            .filter_map(|part| Some((part.breaker.clone(), part.pass_wish(now)?)))
+            .collect()
     }
 
     pub(super) fn set_mode(&mut self, name: &str, mode: Mode, lasting: Nanos, now: Tick) {
@@ -196,6 +140,11 @@ impl Member {
     }
 }
 
+fn set_fleet(registry: &Registry, fleet: Sharing) {
+    *registry.environment.fleet.write() = Some(fleet);
+    registry.all_breakers().iter().for_each(Breaker::refresh);
+}
+
 fn hold(registry: &Arc<Registry>, name: &str, mode: Mode) {
     let breaker = registry.breaker(name);
     if breaker.modes()[Holder::Fleet] != mode {
@@ -207,6 +156,7 @@ impl Drop for Member {
     fn drop(&mut self) {
         tracing::info!(target: "resilient", "left the fleet: its overrides are lifted here");
         self.go_alone(Tick::now());
+        set_fleet(&self.registry, Sharing { members: self.census.members(), gets_passes: false });
         self.expire_overrides(Tick::NEVER);
     }
 }

@@ -1,7 +1,7 @@
 //! One quota and one switch for many processes, on Redis or Valkey.
 //!
-//! A task in the background does all the talking, so no call waits for Redis. Without it, each
-//! member carries on alone.
+//! A task in the background does all the talking, and calls only read what it has left for them.
+//! Without Redis, each member carries on alone.
 //!
 //! ```no_run
 //! use resilient::{BreakerConfig, Mode, fleet::Fleet};
@@ -22,6 +22,7 @@ mod error;
 mod format;
 mod member;
 mod opening;
+mod part;
 mod share;
 mod snapshot;
 mod store;

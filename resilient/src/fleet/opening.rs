@@ -111,6 +111,8 @@ mod tests {
             injected_at: None,
             arrivals: Default::default(),
             waiting: 0,
+            lacks_only_slots: false,
+            has_been_used: true,
         }
     }
 

@@ -48,18 +48,18 @@ pub(super) struct Demands {
     pub(super) own: u64,
     pub(super) sum: u64,
     /// The members that asked.
-    pub(super) askers: u64,
+    pub(super) askers: u32,
 }
 
 /// The member's share, above 0 and at most 1. What nobody asked for is split evenly.
-pub(super) fn share(demands: Demands, present: u32, members: u32) -> f64 {
-    let available = f64::from(present.clamp(1, members)) / f64::from(members);
+pub(super) fn share(demands: Demands, members: u32) -> f64 {
+    let available = f64::from(demands.askers.clamp(1, members)) / f64::from(members);
     let [own, sum] =
         [demands.own, demands.sum.max(demands.own)].map(|parts| parts as f64 / WHOLE as f64);
     if sum > available {
         own / sum * available
     } else {
-        own + (available - sum) / demands.askers.max(1) as f64
+        own + (available - sum) / f64::from(demands.askers.max(1))
     }
 }
 
@@ -74,9 +74,8 @@ mod tests {
             let (present, most) = (random.u32(1..=1_000), WHOLE >> random.u32(..19));
             let members = present + random.u32(..3);
             let wants = Vec::from_iter((0..present).map(|_| random.u64(1..=most)));
-            let (sum, askers) = (wants.iter().sum(), present.into());
-            let shares =
-                wants.iter().map(|&own| share(Demands { own, sum, askers }, present, members));
+            let (sum, askers) = (wants.iter().sum(), present);
+            let shares = wants.iter().map(|&own| share(Demands { own, sum, askers }, members));
             assert!((shares.sum::<f64>() - f64::from(present) / f64::from(members)).abs() < 1e-9);
         }
     }
@@ -102,7 +101,7 @@ mod tests {
 
     #[test]
     fn a_member_gets_its_demand_and_an_even_part_of_the_rest_or_else_its_proportion() {
-        let part = |own, sum| share(Demands { own, sum, askers: 2 }, 2, 2);
+        let part = |own, sum| share(Demands { own, sum, askers: 2 }, 2);
         assert_eq!([part(WHOLE / 8, WHOLE / 2), part(WHOLE / 2, WHOLE * 2)], [0.375, 0.25]);
     }
 }

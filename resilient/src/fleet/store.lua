@@ -1,6 +1,6 @@
 -- Everything that a member does in Redis. All times are the server's, and each write sets an expiry.
 --
--- KEYS: the hash of modes, a key that is never stored, and the members and the sums of four rounds.
+-- KEYS: the hash of modes, a key that is never stored or else that of a pass, and the members and the sums of four rounds.
 -- ARGV: the action, the number of the first of those rounds, and the action's own arguments.
 -- It answers with the time, the code of the first command that was refused, and the action's result.
 local ROUND_MS, ROUND_KEPT_MS, MODE_KEPT_MS, MOST_MODES = 500, 5000, 7 * 86400000, 1000
@@ -33,13 +33,19 @@ end
 
 local actions = {}
 
--- The report is followed by a field of the sums and what to add to it, again and again.
+-- The report is followed by a field of the sums and what to add to it, again and again. Of a
+-- field that starts with `most-`, the greatest value is kept.
 function actions.report(member, report)
   local is_first = try('HSETNX', members, member, report) == 1
   if is_first then
     try('PEXPIRE', members, ROUND_KEPT_MS)
     for at = 5, #ARGV, 2 do
-      try('HINCRBY', sums, ARGV[at], ARGV[at + 1])
+      local field, value = ARGV[at], ARGV[at + 1]
+      if field:sub(1, 5) ~= 'most-' then
+        try('HINCRBY', sums, field, value)
+      elseif tonumber(value) > (tonumber(try('HGET', sums, field) or 0) or 0) then
+        try('HSET', sums, field, value)
+      end
     end
     try('PEXPIRE', sums, ROUND_KEPT_MS)
   end
@@ -92,6 +98,18 @@ function actions.set_mode(breaker, mode, lasting_ms)
   redis.call('HSET', modes, breaker, string.format('{"mode":"%s","until_ms":%.0f}', mode, now + lasting_ms))
   redis.call('PEXPIRE', modes, MODE_KEPT_MS)
   return { 1, before }
+end
+
+-- The key holds when the next pass is due. Members ask only now and then, so one that is a little
+-- late keeps to the grid.
+function actions.pass(interval_ms, burst)
+  local key, lead = KEYS[2], interval_ms * (burst - 1)
+  local due = math.min(tonumber(redis.pcall('GET', key) or 0) or 0, now + lead + interval_ms)
+  if due > now + lead then
+    return 0
+  end
+  due = (due < now - ROUND_MS and now or due) + interval_ms
+  return try('SET', key, string.format('%.3f', due), 'PX', string.format('%.0f', due - now + ROUND_KEPT_MS)) and 1 or 0
 end
 
 local result = actions[ARGV[1]](ARGV[3], ARGV[4], ARGV[5])

@@ -1,6 +1,7 @@
 //! What is asked of Redis, and what its answers mean.
 
 use std::collections::HashMap;
+use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
 use once_cell::sync::Lazy;
@@ -14,6 +15,8 @@ use super::snapshot::FleetSnapshot;
 use crate::breaker::state::Mode;
 
 const MOST_OVERRIDES: usize = 1_000;
+/// A key under which nothing is ever stored.
+const ABSENT: &str = "absent";
 
 static SCRIPT: Lazy<Script> = Lazy::new(|| Script::new(include_str!("store.lua")));
 
@@ -43,9 +46,17 @@ pub(super) enum Attendance {
 
 impl Answer {
     /// In the last round.
-    pub(super) fn sum(&self, sum: Sum, breaker: &str) -> Option<u64> {
+    pub(super) fn sum<T: FromStr>(&self, sum: Sum, breaker: &str) -> Option<T> {
         String::from_utf8_lossy(self.sums.get(sum.field(breaker).as_bytes())?).parse().ok()
     }
+}
+
+/// The whole fleet's rate, for a breaker that wants a pass.
+#[derive(Clone, Copy)]
+pub(super) struct PassWish {
+    /// In seconds.
+    pub(super) call_time: f64,
+    pub(super) burst: u32,
 }
 
 struct Reply<T> {
@@ -75,12 +86,12 @@ impl Store {
         &mut self,
         member: &str,
         report: &Report,
-        sums: &[(String, u64)],
+        sums: &[(String, String)],
     ) -> Result<Answer, FleetError> {
         let report =
             serde_json::to_string(report).map_err(|error| FleetError(error.to_string()))?;
         let Reply { now_ms, refusal, result: (is_first, was_present, present, sums, modes) } =
-            self.run("report", (member, report, sums)).await?;
+            self.run("report", ABSENT, (member, report, sums)).await?;
         let attendance = match (is_first, was_present) {
             (false, _) => Attendance::Early,
             (true, false) => Attendance::Absent,
@@ -105,7 +116,7 @@ impl Store {
     ) -> Result<Result<FleetSnapshot, FleetError>, FleetError> {
         let arguments = (breaker, mode.to_string(), lasting.as_millis() as u64);
         let Reply { now_ms, refusal, result: (is_set, result) } =
-            self.run("set_mode", arguments).await?;
+            self.run("set_mode", ABSENT, arguments).await?;
         if is_set {
             Ok(snapshot(Reply { now_ms, refusal, result }))
         } else {
@@ -114,12 +125,25 @@ impl Store {
     }
 
     pub(super) async fn snapshot(&mut self) -> Result<FleetSnapshot, FleetError> {
-        snapshot(self.run("reports", Vec::<String>::new()).await?)
+        snapshot(self.run("reports", ABSENT, Vec::<String>::new()).await?)
+    }
+
+    /// Whether the fleet lets one call go now.
+    pub(super) async fn take_pass(
+        &mut self,
+        breaker: &str,
+        wish: PassWish,
+    ) -> Result<bool, FleetError> {
+        let reply = self
+            .run("pass", &format!("pass:{breaker}"), (wish.call_time * 1e3, wish.burst))
+            .await?;
+        reply.refusal.map_or(Ok(reply.result), Err)
     }
 
     async fn run<T: FromRedisValue>(
         &mut self,
         action: &str,
+        own_key: &str,
         arguments: impl ToRedisArgs,
     ) -> Result<Reply<T>, FleetError> {
         let mut connection = self.connector.take().await?;
@@ -130,7 +154,7 @@ impl Store {
             let (first, mut script) = (guess.saturating_sub(2), SCRIPT.prepare_invoke());
             let rounds = (first..first + 4)
                 .flat_map(|it| ["members", "sums"].map(|part| format!("round:{it}:{part}")));
-            for key in ["modes".into(), "absent".into()].into_iter().chain(rounds) {
+            for key in ["modes".into(), own_key.into()].into_iter().chain(rounds) {
                 script.key(format!("{}{key}", self.prefix));
             }
             script.arg(action).arg(first).arg(&arguments);

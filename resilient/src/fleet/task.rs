@@ -14,6 +14,8 @@ use super::store::Store;
 use crate::base::time::{Tick, nanos};
 use crate::breaker::state::Mode;
 
+const LOOK_FOR_WISHES: Duration = Duration::from_millis(10);
+
 pub(super) type Reply<T> = oneshot::Sender<Result<T, FleetError>>;
 
 pub(super) enum Request {
@@ -48,14 +50,35 @@ impl Task {
         while !requests.is_closed() {
             let wait = self.round().await;
             let due = Instant::now() + wait;
+            // Once in a round, so that a crowd that is refused does not load the server.
+            let mut may_ask = self.member.may_want_passes();
             while Instant::now() < due {
-                match minding(&mut self.member, timeout_at(due, requests.recv())).await {
+                may_ask = may_ask && !self.fetch_passes().await;
+                let until = if may_ask { due.min(Instant::now() + LOOK_FOR_WISHES) } else { due };
+                match minding(&mut self.member, timeout_at(until, requests.recv())).await {
                     Ok(Some(request)) => self.serve(request).await,
                     Ok(None) => return,
-                    Err(_) => break,
+                    Err(_) => {}
                 }
             }
         }
+    }
+
+    /// Gives whether any breaker wanted one.
+    async fn fetch_passes(&mut self) -> bool {
+        let wishes = self.member.pass_wishes(Tick::now());
+        for (breaker, wish) in &wishes {
+            match minding(&mut self.member, self.store.take_pass(breaker.name(), *wish)).await {
+                Ok(true) => breaker.give_pass(Tick::now()),
+                Ok(false) => {}
+                Err(error) => {
+                    self.note_contact(Some(&error));
+                    self.member.go_alone(Tick::now());
+                    break;
+                }
+            }
+        }
+        !wishes.is_empty()
     }
 
     /// Gives the time until the next.

@@ -62,7 +62,7 @@ impl QuotaStats {
             whole,
             per_second_here,
             is_shared,
-            members: breaker.members().filter(|_| is_shared),
+            members: breaker.fleet().filter(|_| is_shared).map(|fleet| fleet.members),
         })
     }
 }

@@ -11,12 +11,14 @@ pub(super) mod adaptive;
 mod descent;
 #[cfg(test)]
 mod fixtures;
+#[cfg(feature = "fleet")]
+mod membership;
 mod onset;
 mod overtaken;
 mod pace;
 mod patience;
 mod queue;
-mod quota;
+pub(super) mod quota;
 #[cfg(all(test, resilient_loom))]
 mod races;
 pub(super) mod round;
@@ -29,6 +31,7 @@ use std::task::Waker;
 
 use self::adaptive::Shift;
 use self::quota::Quotas;
+use self::quota::sharing::Sharing;
 use self::scheduler::{Decision, Departure, Left, Scheduler, Ticket};
 use self::slots::Slot;
 use super::acquire::{Applicant, Purpose};
@@ -99,7 +102,7 @@ impl Limiter {
         &self,
         settings: &Settings,
         mode: Mode,
-        members: Option<u32>,
+        fleet: Option<Sharing>,
         now: Tick,
     ) -> Option<Shift> {
         let mut locked = self.scheduler.lock();
@@ -107,7 +110,7 @@ impl Limiter {
             settings.max_concurrent.is_some() || settings.has_quota() || settings.adaptive;
         let scheduler = if is_needed { locked.get_or_insert_default() } else { locked.as_mut()? };
         let had_limit = scheduler.limit().is_some();
-        scheduler.configure(settings, mode, members, now);
+        scheduler.configure(settings, mode, fleet, now);
         self.publish(scheduler);
         (had_limit && scheduler.limit().is_none()).then_some(Shift::Lifted)
     }
@@ -130,20 +133,6 @@ impl Limiter {
                 published.store(time, Relaxed);
             }
         }
-    }
-
-    #[cfg(feature = "fleet")]
-    pub(super) fn set_share(&self, share: f64, now: Tick) {
-        if self.wants_arrival(Tick(0)) {
-            self.change(now, |scheduler| {
-                (scheduler.quotas.iter_mut().for_each(|it| it.set_share(share, now)), None)
-            });
-        }
-    }
-
-    #[cfg(feature = "fleet")]
-    pub(super) fn arrivals(&self) -> scheduler::Arrivals {
-        self.scheduler.lock().as_ref().map(|scheduler| scheduler.arrivals).unwrap_or_default()
     }
 
     /// `uncounted` is read under the lock, so that an attempt that ends meanwhile wakes this one.

@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::adaptive::{Adaptive, Shift};
 use super::patience::{Futility, Recent};
 use super::queue::{PATIENCE, Position, Queue};
+use super::quota::sharing::Sharing;
 use super::quota::{Quotas, Turn};
 use super::round::{Reply, Sample};
 use super::slots::{Slot, Slots};
@@ -119,6 +120,8 @@ pub(crate) struct Arrivals {
     pub(crate) calls: u64,
     /// It wraps.
     pub(crate) cost: u64,
+    /// Those of them that got it.
+    pub(crate) granted: u64,
 }
 
 #[derive(Debug, Default)]
@@ -143,12 +146,11 @@ pub(super) struct Scheduler {
 }
 
 impl Scheduler {
-    /// `members` is the size of the fleet, if the process is in one.
     pub(super) fn configure(
         &mut self,
         settings: &Settings,
         mode: Mode,
-        members: Option<u32>,
+        fleet: Option<Sharing>,
         now: Tick,
     ) {
         self.mode = mode;
@@ -157,8 +159,8 @@ impl Scheduler {
         self.window = settings.step().saturating_mul(10);
         self.adaptive = settings.adaptive.then(|| self.adaptive.take().unwrap_or_default());
         self.quotas = settings.has_quota().then(|| self.quotas.take().unwrap_or_default());
-        let members = members.filter(|_| settings.shared);
-        self.quotas.iter_mut().for_each(|quotas| quotas.configure(settings, members, now));
+        let fleet = fleet.filter(|_| settings.shared);
+        self.quotas.iter_mut().for_each(|quotas| quotas.configure(settings, fleet, now));
     }
 
     /// Forgets what it has learnt about the dependency.
@@ -319,7 +321,10 @@ impl Scheduler {
             Ok(()) => Decision::Granted(self.grant(ticket, Some(ticket.arrived), uncounted, now)),
         };
         match (decision, &mut self.quotas) {
-            (Decision::Refused(_), _) => self.give_up(ticket, now),
+            (Decision::Refused(_), quotas) => {
+                quotas.iter_mut().for_each(|quotas| quotas.note_refusal(now));
+                self.give_up(ticket, now)
+            }
             (Decision::Wait(_), Some(quotas)) if ahead == 0 => {
                 quotas.note_first(ticket.position.arrival, ticket.request.cost)
             }
@@ -355,6 +360,7 @@ impl Scheduler {
         if let (Some(quotas), Some(wanted)) = (&mut self.quotas, token_wanted) {
             quotas.take(slot, ticket.request.cost, wanted, now);
         }
+        self.arrivals.granted += 1;
         self.queue.charge(slot, ticket.request.tenant, self.weight(&ticket.request));
         let load = self.slots.load(uncounted);
         self.adaptive.iter_mut().for_each(|adaptive| adaptive.note_admission(load, now));

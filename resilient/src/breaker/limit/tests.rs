@@ -25,7 +25,12 @@ fn limiter(config: BreakerConfig) -> Limiter {
     let limiter = Limiter::default();
     assert!(!limiter.wants_arrival(NOW));
     let settings = config.max_wait(Duration::from_secs(9)).shown.settings();
-    limiter.configure(&settings, Mode::Automatic, Some(2), NOW);
+    limiter.configure(
+        &settings,
+        Mode::Automatic,
+        Some(Sharing { members: 2, gets_passes: false }),
+        NOW,
+    );
     limiter
 }
 
@@ -81,7 +86,8 @@ fn a_cancelled_attempt_gives_back_its_slot_and_its_token() {
 fn the_fleet_hears_of_each_arrival_and_its_share_spaces_the_tokens() {
     let limiter =
         limiter(BreakerConfig::classic().max_rate(1, Duration::from_secs(1)).shared(true));
-    limiter.set_share(0.25, NOW);
+    let share = quota::sharing::Share { of_rate: 0.25, of_cost: 0.25, needs_passes: false };
+    limiter.set_share(share, NOW);
     let (_slot, waiter) = (granted(&limiter), queued(&limiter));
     let turn = Tick(4 * crate::base::time::SECOND);
     assert!(

@@ -116,6 +116,13 @@ impl Settings {
         !self.classic_defaults && self.min_calls <= MIN_CALLS
     }
 
+    /// Whether this share of `max_rate` is less than one token of its burst, and one in over two seconds.
+    pub(crate) fn is_slow_at(&self, share: f64) -> bool {
+        let is_slow =
+            |(calls, per): (u32, Duration)| per.as_secs_f64() > 2.0 * f64::from(calls) * share;
+        self.max_rate.is_some_and(is_slow) && f64::from(self.burst) * share < 1.0
+    }
+
     pub(crate) fn has_quota(&self) -> bool {
         self.max_rate.is_some() || self.max_cost.is_some() || self.learn_quota
     }

@@ -248,7 +248,8 @@ settings! {
         check: |_, _, _, _| Ok(()),
         /// Makes `max_rate` and `max_cost` the whole fleet's, and opens it when most of the fleet has. Default `false`.
         ///
-        /// It is for a named breaker, and does nothing until the process joins a fleet (feature `fleet`).
+        /// It is for a named breaker, in a process that has joined a fleet (feature `fleet`). Of members' quotas that
+        /// differ, the lowest holds.
         Flag shared(shared: bool) => shared,
     }
 }

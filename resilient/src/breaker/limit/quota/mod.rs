@@ -6,6 +6,7 @@ mod balance;
 mod learner;
 mod pacer;
 mod rate;
+pub(in crate::breaker) mod sharing;
 mod window;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ use self::balance::Balance;
 use self::learner::Learner;
 use self::pacer::Pacer;
 use self::rate::{LONGEST_PAUSE, Quota, Rate};
+use self::sharing::{PASS_TIME, Pass, Sharing};
 use self::window::Window;
 use super::scheduler::{Departure, Disposal};
 use super::slots::Slot;
@@ -56,6 +58,7 @@ pub(super) struct Quotas {
     rate: Option<Rate>,
     /// The whole fleet's, of which `rate` has a share that can grow at any moment.
     shared_rate: Option<Quota>,
+    pass: Pass,
     /// The rate as it was before the newest slot took its token.
     rate_before: Option<(Slot, Rate)>,
     window: Option<Window>,
@@ -75,14 +78,17 @@ pub(super) struct Quotas {
 }
 
 impl Quotas {
-    /// `members` is the size of the fleet, if the quotas are shared with one.
-    pub(super) fn configure(&mut self, settings: &Settings, members: Option<u32>, now: Tick) {
-        let (burst, even) = (settings.burst, members.map(|all| 1.0 / f64::from(all)));
+    pub(super) fn configure(&mut self, settings: &Settings, fleet: Option<Sharing>, now: Tick) {
+        let (burst, even) = (settings.burst, fleet.map(|it| 1.0 / f64::from(it.members)));
         let whole = settings.max_rate.map(|(tokens, per)| Quota { tokens, per: nanos(per), burst });
-        let before = std::mem::replace(&mut self.shared_rate, members.and(whole));
+        let before = std::mem::replace(&mut self.shared_rate, fleet.and(whole));
         // The share that the fleet has given this process stands while the quota does.
         if before.is_none() || before != self.shared_rate {
             self.set_rate(whole.map(|whole| even.map_or(whole, |even| whole.share(even))), now);
+            self.pass.require(even.is_some_and(|even| settings.is_slow_at(even)));
+        }
+        if !fleet.is_some_and(|it| it.gets_passes) {
+            self.pass.require(false);
         }
 
         self.window = settings.max_cost.map(|(max_cost, per)| {
@@ -104,11 +110,32 @@ impl Quotas {
     }
 
     #[cfg(feature = "fleet")]
-    pub(super) fn set_share(&mut self, share: f64, now: Tick) {
+    pub(super) fn set_share(&mut self, share: sharing::Share, now: Tick) {
         if let Some(whole) = self.shared_rate {
-            self.set_rate(Some(whole.share(share)), now);
+            self.set_rate(Some(whole.share(share.of_rate)), now);
+            self.pass.require(share.needs_passes);
         }
-        self.shared_cost.iter_mut().for_each(|(whole, pacer)| pacer.change(*whole * share, now));
+        self.shared_cost
+            .iter_mut()
+            .for_each(|(whole, pacer)| pacer.change(*whole * share.of_cost, now));
+    }
+
+    /// Whether a call is waiting, or was just refused, and its token is due.
+    #[cfg(feature = "fleet")]
+    pub(super) fn wants_pass(&self, has_waiters: bool, now: Tick) -> bool {
+        matches!(self.pass, Pass::Lacking { wanted_until } if has_waiters || now < wanted_until)
+            && self.rate.is_some_and(|rate| rate.token_after(0, now) <= now)
+    }
+
+    #[cfg(feature = "fleet")]
+    pub(super) fn give_pass(&mut self) {
+        if self.pass.is_lacking() {
+            self.pass = Pass::Held;
+        }
+    }
+
+    pub(super) fn note_refusal(&mut self, now: Tick) {
+        self.pass.note_refusal(now);
     }
 
     fn set_rate(&mut self, quota: Option<Quota>, now: Tick) {
@@ -131,7 +158,8 @@ impl Quotas {
         let no_quota = |at: Tick| Refusal::NoQuota { wait: at.since(now) };
         let mut turn = Turn::now(now);
         if let Some(rate) = self.rate {
-            let at = rate.token_after(ahead, now);
+            let passed_at = if self.pass.is_lacking() { now.after(PASS_TIME) } else { Tick(0) };
+            let at = rate.token_after(ahead, now).max(passed_at);
             let at_best = |whole: Quota| now.after(whole.interval().saturating_mul(ahead as u64));
             turn = turn.after(
                 at,
@@ -212,6 +240,7 @@ impl Quotas {
         if let Some(rate) = &mut self.rate {
             self.rate_before = Some((slot, *rate));
             rate.take(wanted, now);
+            self.pass.spend();
         }
         if self.window.is_none() && self.learner.is_none() {
             return;

@@ -28,6 +28,13 @@ impl Scheduler {
             .max(passed_over)
     }
 
+    /// Whether a call would have its token now, and no slot.
+    #[cfg(feature = "fleet")]
+    pub(in crate::breaker::limit) fn lacks_only_slots(&self, now: Tick) -> bool {
+        self.room_for(Priority::Normal, false, 0, now).is_err()
+            && self.quotas.as_ref().is_some_and(|quotas| quotas.turn(1, 0, now).at <= now)
+    }
+
     pub(super) fn is_first_stuck(&self, uncounted: u64, now: Tick) -> bool {
         self.queue.first(None).is_some_and(|(first, _)| {
             self.room_for(BY_RANK[first.rank / 2], false, uncounted, now).is_err()

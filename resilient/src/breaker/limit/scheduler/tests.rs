@@ -10,7 +10,12 @@ const NOW: Tick = Tick(100 * SECOND);
 
 fn scheduler(config: BreakerConfig) -> Scheduler {
     let mut scheduler = Scheduler::default();
-    scheduler.configure(&config.shown.settings(), Mode::Automatic, Some(4), Tick(0));
+    scheduler.configure(
+        &config.shown.settings(),
+        Mode::Automatic,
+        Some(Sharing { members: 4, gets_passes: false }),
+        Tick(0),
+    );
     scheduler
 }
 
@@ -106,9 +111,16 @@ fn a_shared_rate_starts_at_an_even_part() {
 fn the_fleet_s_share_stands_until_the_rate_changes() {
     for (tokens, interval) in [(10, 125), (20, 200)] {
         let mut scheduler = scheduler(ten_a_second().shared(true));
-        scheduler.quotas.as_mut().unwrap().set_share(0.8, Tick(0));
+        let share =
+            crate::breaker::membership::Share { of_rate: 0.8, of_cost: 0.8, needs_passes: false };
+        scheduler.quotas.as_mut().unwrap().set_share(share, Tick(0));
         let again = ten_a_second().shared(true).max_rate(tokens, Duration::from_secs(1)).probes(9);
-        scheduler.configure(&again.shown.settings(), Mode::Automatic, Some(4), Tick(0));
+        scheduler.configure(
+            &again.shown.settings(),
+            Mode::Automatic,
+            Some(Sharing { members: 4, gets_passes: false }),
+            Tick(0),
+        );
         granted(&mut scheduler, CALL);
         assert_eq!(ask(&mut scheduler, CALL, 0), wait_ms(interval));
     }

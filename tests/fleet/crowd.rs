@@ -5,7 +5,7 @@ use resilient::Verdict;
 use crate::prelude::*;
 
 #[tokio::test]
-#[ignore = "a measurement that needs a quiet machine: see docs/fleet.md"]
+#[ignore = "a measurement that needs a quiet machine: see docs/measurements.md"]
 async fn a_thousand_members_keep_to_the_rate() {
     const QUOTA: u32 = 1_000;
     let server = Redis::start("redis-server");

@@ -166,16 +166,19 @@ pub fn feed(breaker: &Breaker, results: &str) {
     }
 }
 
-/// Every Rust block in the manual is a doctest, except those that tests/recipes runs.
+/// Every Rust block in the manual is a doctest, except those of the recipes and the guide, which have tests of their own.
 #[cfg(doctest)]
 mod manual {
     #[doc = include_str!("../../README.md")]
     mod readme {}
     #[doc = include_str!("../../docs/breakers.md")]
     mod breakers {}
+    #[cfg(feature = "grpc")]
+    #[doc = include_str!("../../docs/clients.md")]
+    mod clients {}
     #[cfg(feature = "operate")]
-    #[doc = include_str!("../../docs/operating.md")]
-    mod operating {}
+    #[doc = include_str!("../../docs/settings.md")]
+    mod settings {}
     #[cfg(feature = "fleet")]
     #[doc = include_str!("../../docs/fleet.md")]
     mod fleet {}
@@ -197,7 +200,6 @@ mod manual {
     mod testing {}
     #[doc = include_str!("../../docs/verdicts.md")]
     mod verdicts {}
-    #[cfg(feature = "pools")]
     #[doc = include_str!("../../docs/writes.md")]
     mod writes {}
 }

@@ -58,6 +58,7 @@ fn by_code(code: &str, is_fatal: bool) -> Verdict {
         // A wrong bind; a constraint checked at the commit.
         "08P01" | "40002" => Verdict::healthy(),
         _ if HEALTHY_CLASSES.contains(&class) => Verdict::healthy(),
+        // What can be an outage or a caller's mistake, as 55P03 is both `lock_timeout` and NOWAIT.
         _ => Verdict::ignored(),
     }
 }

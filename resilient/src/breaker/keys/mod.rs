@@ -22,6 +22,9 @@ impl Breaker {
     /// At `max_keys`, a key that nobody is using makes room, if it is closed or has not been asked
     /// for in ten minutes. If none is found, you get this breaker itself, as you do if it is a key
     /// already. Of a key longer than 128 bytes, only the start and a hash are kept.
+    ///
+    /// A key that is forced open is always kept, and an open one for at least its longest cooldown. Settings
+    /// given to one key last until it is evicted, or this breaker is configured.
     #[track_caller]
     pub fn for_key(&self, key: impl Display) -> Self {
         self.note_use(Location::caller());

@@ -124,6 +124,8 @@ settings! {
         check: |name, failures, _, _| count(name, failures.unwrap_or(1), u32::MAX),
         /// Also opens on this many failures in a row, whatever `min_calls` is. By default it is 40, or twice
         /// `min_calls` if that is more.
+        ///
+        /// Errors must also be `failure_rate`, or 0.9 if that is less, of the errors and the running attempts together.
         Count consecutive_failures(failures: u32) => Some(failures),
         /// Turns off [`consecutive_failures`](Self::consecutive_failures), wherever that came from.
         Off no_consecutive_failures() => None,
@@ -223,6 +225,7 @@ settings! {
         /// The attempts of any span of `per` cost at most this much together. Off by default.
         ///
         /// Each reserves its [`cost`](macro@crate::resilient#cost-tenant), and [`spent`](crate::spent) corrects that.
+        /// What was spent comes back after `per`, and 0.4% more.
         Cost max_cost(cost: u64, per: Duration) => Some((cost, per)),
         /// Turns off a [`max_cost`](Self::max_cost) that `[defaults]` has.
         Off no_max_cost() => None,
@@ -232,7 +235,14 @@ settings! {
         check: |_, _, _, _| Ok(()),
         /// Says that this breaker, or each of its keys, stands for one quota of unknown size. Default `false`.
         ///
-        /// Throttles then teach it a rate that all callers keep to, and it obeys what headers say is remaining.
+        /// Throttles then teach it a rate that all callers keep to, and it obeys what headers say is remaining:
+        ///
+        /// | Peer | Headers |
+        /// |---|---|
+        /// | the IETF's draft | `RateLimit`, with `r` and `t` |
+        /// | GitHub | `x-ratelimit-remaining`, `x-ratelimit-reset` |
+        /// | OpenAI | the same two, ending in `-requests` and in `-tokens` |
+        /// | Anthropic | `anthropic-ratelimit-requests-remaining` and `-reset`, and the same for `tokens` |
         Flag learn_quota(learn: bool) => learn,
     }
     max_wait: Option<Duration> {
@@ -249,7 +259,8 @@ settings! {
         /// Makes `max_rate` and `max_cost` the whole fleet's, and opens it when most of the fleet has. Default `false`.
         ///
         /// It is for a named breaker, in a process that has joined a fleet (feature `fleet`). Of members' quotas that
-        /// differ, the lowest holds.
+        /// differ, the lowest holds. A member spends its part of `max_cost` evenly, so a span can exceed that by one
+        /// call for each member.
         Flag shared(shared: bool) => shared,
     }
 }

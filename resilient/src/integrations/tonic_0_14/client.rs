@@ -32,7 +32,8 @@ use crate::policy::Policy;
 /// [`buffer`](Self::buffer). One that the server never saw, as when it recycles a connection, is sent again at once and uncounted.
 ///
 /// `timeout` ends at those headers too, and `deadline` covers the whole response. The breaker
-/// also hears of a status that comes in the trailers.
+/// also hears of a status that comes in the trailers. A deadline that passes within a response ends it with a
+/// plain `DEADLINE_EXCEEDED`, which has no `source()`. A retry carries `grpc-previous-rpc-attempts`.
 #[derive(Clone)]
 #[must_use]
 pub struct ClientLayer {

@@ -11,6 +11,9 @@ use crate::registry;
 /// if your exporter pushes or listens by itself. It keeps no handles, so the recorder may be
 /// installed at any time. Each counter is incremented by what is new since the last call.
 ///
+/// Names go into labels as they are. metrics-exporter-prometheus drops a backslash that stands before a quote
+/// or another backslash.
+///
 /// | Metric | Labels | Value |
 /// |---|---|---|
 /// | `resilient_breaker_state` | `breaker`, `state` | 1 for the current one of `closed`, `open` and `half-open`, else 0 |

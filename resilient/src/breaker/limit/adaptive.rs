@@ -308,3 +308,7 @@ impl Adaptive {
         InForce { limit: limit.max(1.0), ..it }
     }
 }
+
+#[cfg(test)]
+#[cfg(not(resilient_loom))]
+mod tests;

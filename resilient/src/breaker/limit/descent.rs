@@ -43,3 +43,7 @@ impl Descent {
         (self.load >= 1.9 * load || cannot_go_lower || self.cuts >= MOST_CUTS).then_some(self.level)
     }
 }
+
+#[cfg(test)]
+#[cfg(not(resilient_loom))]
+mod tests;

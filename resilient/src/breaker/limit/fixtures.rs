@@ -1,8 +1,9 @@
 //! Plain values for the limiter's tests.
 
+use super::round::Summary;
 use super::scheduler::{Departure, Disposal};
 use super::slots::Slot;
-use crate::base::time::{Limit, Tick};
+use crate::base::time::{Limit, MILLISECOND, Tick};
 use crate::breaker::acquire::{Applicant, Purpose, Request};
 use crate::breaker::circuit::tally::Attempts;
 use crate::outcome::caller::Tenant;
@@ -34,4 +35,32 @@ pub(super) fn departure(slot: Slot, disposal: Disposal) -> Departure {
         has_succeeded: false,
         disposal,
     }
+}
+
+/// So long after a start that is far from zero.
+pub(super) fn at_ms(milliseconds: u64) -> Tick {
+    Tick((1_000_000 + milliseconds) * MILLISECOND)
+}
+
+/// A second in which ten attempts were answered, each in this many seconds.
+pub(super) fn round(latency: f64) -> Summary {
+    Summary {
+        quickest: latency,
+        low: latency,
+        mean: latency,
+        answered: 10,
+        late_share: 0.0,
+        lasted: 1.0,
+    }
+}
+
+/// Slots, oldest first.
+pub(super) fn slots<const N: usize>() -> [Slot; N] {
+    let mut slots = super::slots::Slots::default();
+    [(); N].map(|()| slots.take())
+}
+
+#[track_caller]
+pub(super) fn assert_near(got: f64, expected: f64) {
+    assert!((got - expected).abs() <= expected.abs() / 1_000.0, "{got} is not {expected}");
 }

@@ -10,6 +10,7 @@
 pub(super) mod adaptive;
 mod descent;
 #[cfg(test)]
+#[cfg_attr(resilient_loom, allow(dead_code, reason = "the races use only some"))]
 mod fixtures;
 #[cfg(feature = "fleet")]
 mod membership;

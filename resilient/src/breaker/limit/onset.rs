@@ -84,3 +84,7 @@ impl Silence {
         })
     }
 }
+
+#[cfg(test)]
+#[cfg(not(resilient_loom))]
+mod tests;

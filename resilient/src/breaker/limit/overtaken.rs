@@ -50,3 +50,7 @@ impl Overtaken {
         (self.marked_at, self.includes_uncounted) = (now, false);
     }
 }
+
+#[cfg(test)]
+#[cfg(not(resilient_loom))]
+mod tests;

@@ -49,3 +49,7 @@ impl Pace {
         }
     }
 }
+
+#[cfg(test)]
+#[cfg(not(resilient_loom))]
+mod tests;

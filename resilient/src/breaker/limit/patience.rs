@@ -91,3 +91,7 @@ impl Futility {
         self.arrivals += 1;
     }
 }
+
+#[cfg(test)]
+#[cfg(not(resilient_loom))]
+mod tests;

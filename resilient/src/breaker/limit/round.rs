@@ -109,3 +109,7 @@ impl Round {
         *self = Self { began: now, latencies, most_in_flight: in_flight, ..Self::default() };
     }
 }
+
+#[cfg(test)]
+#[cfg(not(resilient_loom))]
+mod tests;

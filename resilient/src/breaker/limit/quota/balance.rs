@@ -85,3 +85,7 @@ impl Balance {
         self.resets <= now
     }
 }
+
+#[cfg(test)]
+#[cfg(not(resilient_loom))]
+mod tests;

@@ -149,3 +149,7 @@ impl Learner {
         0
     }
 }
+
+#[cfg(test)]
+#[cfg(not(resilient_loom))]
+mod tests;

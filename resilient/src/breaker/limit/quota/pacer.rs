@@ -52,3 +52,7 @@ impl Pacer {
         self.paid_at = self.paid_at.min(time);
     }
 }
+
+#[cfg(test)]
+#[cfg(not(resilient_loom))]
+mod tests;

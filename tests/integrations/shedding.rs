@@ -91,6 +91,27 @@ async fn an_overloaded_server_answers_what_it_can_and_only_a_trusted_caller_s_pr
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_first_seconds_of_an_overload_are_not_lost_to_callers_who_have_left() {
+    for (length, is_cancelled) in [(20, true), (50, true), (50, false), (100, true)] {
+        let pool = Arc::new(Semaphore::new(4));
+        let query = async move || {
+            let _connection = pool.acquire().await;
+            sleep(ms(length)).await;
+        };
+        let cancelled = Router::new().fallback(query).layer(layer().shed(fresh_name()));
+        let app = if is_cancelled { cancelled } else { pooled(layer()) };
+        let capacity = 4_000 / length as u32;
+        let steady = |rate: u32| {
+            Vec::from_iter((0..10 * rate).map(|index| (secs(1) * index / rate, length, "")))
+        };
+        load(&app, &steady(capacity / 2)).await;
+        let answered = load(&app, &steady(3 * capacity)).await.iter().flatten().count();
+        let share = answered as f64 / f64::from(10 * capacity);
+        assert!(share >= 0.9, "{share} at {length} ms");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn bursts_over_routes_that_differ_a_hundredfold_are_all_answered() {
     let calls = Vec::from_iter(
         (0..3_000).map(|index| (ms(500 * (index / 78)), if index % 20 == 0 { 300 } else { 3 }, "")),

@@ -77,11 +77,11 @@ impl Futility {
         self.overruns >= 3
     }
 
-    pub(super) fn note_arrival(&mut self, limit: u64, latency: Nanos, now: Tick) {
+    pub(super) fn note_arrival(&mut self, limit: u64, latency: Nanos, target: Nanos, now: Tick) {
         let lasted = now.since(self.counted_since);
         // It takes longer to be sure of the end, since a wrong guess lets the queue grow again.
         let periods = if self.up_to.is_some() { 4 } else { 1 };
-        if lasted / periods >= (SECOND / 2).max(latency.saturating_mul(4)) {
+        if lasted / periods >= (SECOND / 2).max(latency.min(target).saturating_mul(4)) {
             let is_overrun =
                 self.arrivals as f64 * seconds(latency) >= 0.9 * limit as f64 * seconds(lasted);
             self.overruns = if is_overrun { self.overruns.saturating_add(1) } else { 0 };

@@ -224,7 +224,9 @@ impl Scheduler {
                     .is_none_or(|max| admitted < self.share_of(max, request.priority, now)))
             && self.turn(&request, 0, now).at <= now;
         if let Some(limit) = self.limit() {
-            self.futility.note_arrival(limit, self.recent.mean, now);
+            // Recent answers may have stood in the backlog from before the limit, which is no part of its pace.
+            let target = self.adaptive.as_ref().map_or(0, |it| it.long_time() / 4);
+            self.futility.note_arrival(limit, self.recent.mean, target, now);
             // Under a long timeout, the first to give up would come long after the queue was hopeless.
             let wait =
                 self.recent.mean.saturating_mul(self.queue.ahead_of_new(position) as u64) / limit;

@@ -31,7 +31,7 @@ fn latency_is_forgotten_after_a_minute_or_four_times_itself() {
 /// Calls arrive evenly through these seconds, at a limit that serves 50 a second.
 fn arrive(futility: &mut Futility, calls_a_second: u64, seconds: std::ops::Range<u64>) {
     for call in seconds.start * calls_a_second..seconds.end * calls_a_second {
-        futility.note_arrival(10, 200 * MILLISECOND, at_ms(call * 1_000 / calls_a_second));
+        futility.note_arrival(10, 200 * MILLISECOND, SECOND, at_ms(call * 1_000 / calls_a_second));
     }
 }
 

@@ -26,8 +26,12 @@ impl Peer {
     }
 
     /// Starts a call so often, for a minute at most, which lasts so long.
-    fn calling(mut self, every: Duration, lasting: Duration) -> Self {
-        let policy = Policy::new().breaker(&self.breaker);
+    fn calling(self, every: Duration, lasting: Duration) -> Self {
+        self.spending(1, every, lasting)
+    }
+
+    fn spending(mut self, cost: u64, every: Duration, lasting: Duration) -> Self {
+        let policy = Policy::new().breaker(&self.breaker).cost(cost);
         self.callers.spawn(async move {
             let (mut arrivals, mut calls) = (tokio::time::interval(every), JoinSet::new());
             for _ in 0..secs(60).div_duration_f64(every) as u32 {
@@ -157,7 +161,7 @@ async fn of_quotas_that_differ_the_lowest_holds_while_its_member_is_there() {
 
 #[tokio::test]
 #[ignore = "needs Redis: use .ci/run"]
-async fn a_tool_that_comes_and_goes_takes_no_share_even_with_the_same_settings() {
+async fn a_tool_that_comes_and_goes_takes_no_share_whatever_its_settings() {
     let server = Redis::start("redis-server");
     let busy = [Peer::join(&server, 1, per_second(100)).calling(ms(5), ms(0))];
     let key = busy[0].breaker.for_key("host");
@@ -165,7 +169,7 @@ async fn a_tool_that_comes_and_goes_takes_no_share_even_with_the_same_settings()
     let tools = async {
         let _guard = isolate();
         let bare = Fleet::join(server.url(), "shop", 1).unwrap();
-        let _with_settings = Peer::join(&server, 1, per_second(100));
+        let _with_old_settings = Peer::join(&server, 1, per_second(1));
         bare.set_mode("orders", Mode::Observe, secs(1)).await.unwrap();
         sleep(secs(1)).await;
     };
@@ -173,4 +177,54 @@ async fn a_tool_that_comes_and_goes_takes_no_share_even_with_the_same_settings()
     assert!((93.0..=105.0).contains(&rate));
     feed(&key, "S");
     assert!(key.try_acquire().unwrap_err().retry_after().unwrap() <= ms(10));
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: use .ci/run"]
+async fn fifty_members_keep_to_a_quota_of_cost_that_is_less_than_a_call_each() {
+    let (server, config) =
+        (Redis::start("redis-server"), BreakerConfig::new().max_cost(200_000, secs(60)));
+    let join = |_| Peer::join(&server, 50, config.clone()).spending(4_000, ms(500), ms(0));
+    let calls = (rate(&Vec::from_iter((0..50).map(join)), secs(10)).await * 10.0).round();
+    assert!((8.0..=9.0).contains(&calls), "{calls} of 9");
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: use .ci/run"]
+async fn passes_that_were_not_used_do_not_add_up() {
+    let server = Redis::start("redis-server");
+    let peers = Vec::from_iter((0..5).map(|_| Peer::join(&server, 50, slow())));
+    for peer in &peers {
+        assert!(peer.breaker.try_acquire().is_err());
+        sleep(ms(800)).await;
+    }
+    sleep(secs(2)).await;
+    assert!(peers.iter().all(|peer| peer.breaker.try_acquire().is_err()));
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: use .ci/run"]
+async fn members_in_line_for_a_pass_do_not_all_go_when_the_server_dies() {
+    let mut server = Redis::start("redis-server");
+    let peers =
+        Vec::from_iter((0..50).map(|_| Peer::join(&server, 50, slow()).calling(ms(500), ms(0))));
+    sleep(secs(3)).await;
+    server.kill();
+    // Each of the 45 goes in these 3 s with a chance of a twelfth.
+    assert!(rate(&peers, secs(3)).await * 3.0 < 16.0);
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: use .ci/run"]
+async fn a_worker_that_waits_for_each_turn_soon_has_what_the_others_leave() {
+    let server = Redis::start("redis-server");
+    let mut peers = Vec::from_iter((0..20).map(|_| Peer::join(&server, 20, per_second(100))));
+    let policy = Policy::new().breaker(&peers[0].breaker);
+    peers[0].callers.spawn(async move {
+        for _ in 0..2_000 {
+            policy.call(|| async { io::Result::Ok(()) }).await.unwrap();
+        }
+    });
+    sleep(secs(6)).await;
+    assert!((90.0..=105.0).contains(&rate(&peers, secs(2)).await));
 }

@@ -160,3 +160,18 @@ async fn the_script_uses_only_the_keys_that_it_declares_even_if_the_member_s_clo
     }
     assert!(used > 20);
 }
+
+#[tokio::test]
+#[ignore = "needs Redis: use .ci/run"]
+async fn a_tool_that_takes_over_a_second_to_connect_still_sets_its_mode() {
+    let (_guard, logs, server) = (isolate(), Logs::capture(), Redis::start("redis-server"));
+    signal(&server, "STOP");
+    let fleet = Fleet::join(server.url(), "shop", 1).unwrap();
+    let thaw = async {
+        sleep(ms(900)).await;
+        signal(&server, "CONT");
+        command::<()>(&server, &["CLIENT", "PAUSE", "400"]);
+    };
+    tokio::join!(fleet.set_mode("orders", Mode::ForcedOpen, secs(60)), thaw).0.unwrap();
+    assert_eq!(logs.with("is the fleet's name right?").len(), 1);
+}

@@ -60,8 +60,9 @@ impl Breaker {
         keys.iter().for_each(|key| key.set_share(share, now));
     }
 
-    pub(crate) fn wants_pass(&self, now: Tick) -> bool {
-        self.0.limiter.wants_pass(now)
+    /// The likely cost of a call that lacks only a pass.
+    pub(crate) fn pass_wish(&self, now: Tick) -> Option<f64> {
+        self.0.limiter.pass_wish(now)
     }
 
     pub(crate) fn give_pass(&self, now: Tick) {

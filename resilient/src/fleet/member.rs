@@ -93,14 +93,22 @@ impl Member {
     }
 
     pub(super) fn may_want_passes(&self) -> bool {
-        self.parts.values().any(Part::is_slow)
+        self.parts.values().any(|part| part.passes_from().is_some())
     }
 
-    pub(super) fn pass_wishes(&self, now: Tick) -> Vec<(Breaker, PassWish)> {
+    pub(super) fn pass_wishes(&self, now: Tick) -> Vec<(String, PassWish)> {
         self.parts
-            .values()
-            .filter_map(|part| Some((part.breaker.clone(), part.pass_wish(now)?)))
+            .iter()
+            .filter_map(|(name, part)| Some((name, part.pass_wish(now)?)))
+            .map(|(name, wish)| (name.clone(), wish))
             .collect()
+    }
+
+    pub(super) fn hear_of_pass(&mut self, name: &str, wish: PassWish, is_given: bool, now: Tick) {
+        self.parts
+            .get_mut(name)
+            .into_iter()
+            .for_each(|part| part.hear_of_pass(wish, is_given, now));
     }
 
     pub(super) fn set_mode(&mut self, name: &str, mode: Mode, lasting: Nanos, now: Tick) {
@@ -121,6 +129,9 @@ impl Member {
         let (used, here) = (fleet.used_names(), &self.registry.environment.known);
         if used.contains(name) || here.contains(name) {
             return Ok(());
+        }
+        if fleet.members().count() <= 1 {
+            tracing::warn!(target: "resilient", name, "a mode is set, but the fleet has no other member: is the fleet's name right?");
         }
         let similar =
             nearest(name, used.into_iter()).map(str::to_owned).or_else(|| here.likely_meant(name));

@@ -32,7 +32,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 
 use self::connection::ANSWER_TIMEOUT;
@@ -50,6 +50,8 @@ use crate::registry;
 #[must_use = "keep it, or the process leaves the fleet at once"]
 pub struct Fleet {
     requests: mpsc::Sender<Request>,
+    /// Whether the first round is over.
+    has_begun: watch::Receiver<bool>,
     _membership: Arc<()>,
 }
 
@@ -84,8 +86,9 @@ impl Fleet {
             random,
         );
         let (sender, requests) = mpsc::channel(16);
-        runtime.spawn(task.run(requests));
-        Ok(Self { requests: sender, _membership })
+        let (begins, has_begun) = watch::channel(false);
+        runtime.spawn(task.run(requests, begins));
+        Ok(Self { requests: sender, has_begun, _membership })
     }
 
     /// Overrides a named breaker on every member, and on those that join, for at most a week.
@@ -93,7 +96,7 @@ impl Fleet {
     /// `Mode::Automatic` lifts it. A mode that code or a file holds is not undone. After an error the
     /// mode may or may not have been stored, and it is safe to try again.
     ///
-    /// It takes a second at most. It is an error if no member has used this name and some use one that is nearly
+    /// After the first exchange with Redis, it takes a second at most. It is an error if no member has used this name and some use one that is nearly
     /// the same. The mode is stored even so, in case the name is right.
     pub async fn set_mode(
         &self,
@@ -110,12 +113,14 @@ impl Fleet {
         self.ask(|reply| Request::SetMode { breaker: breaker.into(), mode, lasting, reply }).await
     }
 
-    /// Every member's named breakers, as of the last second. It takes a second at most.
+    /// Every member's named breakers, as of the last second. It has the time limit of `set_mode`.
     pub async fn snapshot(&self) -> Result<FleetSnapshot, FleetError> {
         self.ask(Request::Snapshot).await
     }
 
     async fn ask<T>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Result<T, FleetError> {
+        // Connecting has limits of its own, and over a long link it takes more than a second.
+        self.has_begun.clone().wait_for(|it| *it).await.map_err(|_| FleetError::stopped())?;
         let (reply, answer) = oneshot::channel();
         let asking = async {
             self.requests.send(request(reply)).await.map_err(|_| FleetError::stopped())?;

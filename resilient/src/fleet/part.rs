@@ -2,17 +2,17 @@
 
 use super::format::Sum;
 use super::opening::{Opening, Vote};
-use super::share::{Census, Demands, demand, share};
+use super::share::{Census, Demands, WHOLE, demand, share};
 use super::store::{Answer, PassWish};
-use crate::base::time::{Nanos, Tick};
+use crate::base::time::{Nanos, SECOND, Tick};
 use crate::breaker::Breaker;
 use crate::breaker::membership::{Arrivals, Reading, Share};
 
-/// A member whose share has been quick for so many rounds saves up next to nothing, and needs no passes.
-const ROUNDS_TO_BE_BUSY: u32 = 4;
+/// A member that has had a large part for so many rounds is busy, and saves up next to nothing.
+const ROUNDS_TO_BE_BUSY: usize = 4;
 
 pub(super) struct Part {
-    pub(super) breaker: Breaker,
+    breaker: Breaker,
     opening: Opening,
     /// Of the members that have called through it. So a tool that comes and goes leaves no gap.
     callers: Census,
@@ -26,7 +26,13 @@ pub(super) struct Part {
     asked: Option<u64>,
     /// The lowest `max_rate` in the fleet as a share of this member's, and the same of `max_cost`.
     lowest: [f64; 2],
-    busy_rounds: u32,
+    /// Its last few parts, the newest last.
+    parts: [f64; ROUNDS_TO_BE_BUSY],
+    /// What the others left in the last round, and how much of that it has asked for to grow into.
+    spare: u64,
+    headroom: u64,
+    /// The time of the last pass that it asked for, if that was not given.
+    denied_time: Option<f64>,
 }
 
 impl Part {
@@ -41,7 +47,10 @@ impl Part {
             asking: None,
             asked: None,
             lowest: [1.0; 2],
-            busy_rounds: 0,
+            parts: [0.0; ROUNDS_TO_BE_BUSY],
+            spare: 0,
+            headroom: 0,
+            denied_time: None,
         }
     }
 
@@ -60,8 +69,16 @@ impl Part {
         elapsed: Nanos,
         now: Tick,
     ) -> Vec<(Sum, String)> {
-        self.asking = self.demand(reading, elapsed);
-        let (vote, [call_time, cost_time]) = (self.opening.vote(reading, now), self.times());
+        let demand = self.demand(reading, elapsed);
+        // Workers that each wait for their turn arrive only as fast as the share lets them.
+        let is_held_back = reading.waiting > 0 && !reading.lacks_only_slots;
+        self.headroom =
+            demand.filter(|_| is_held_back).map_or(0, |it| it.min(self.spare).min(WHOLE - it));
+        self.asking = demand.map(|it| it + self.headroom);
+        let vote = self.opening.vote(reading, now);
+        // A tool's settings may be out of date.
+        let [call_time, cost_time] =
+            self.times().map(|time| time.filter(|_| reading.has_been_used));
         let counts = [
             (Sum::Demand, self.asking),
             (Sum::Askers, self.asking.and(Some(1))),
@@ -113,8 +130,10 @@ impl Part {
         let part = demands.map_or(self.even(), |(own, sum)| {
             share(Demands { own, sum, askers: self.askers }, self.callers.members())
         });
-        self.busy_rounds =
-            if self.is_slow_at(part) { 0 } else { self.busy_rounds.saturating_add(1) };
+        let others = demands.map_or(WHOLE, |(_, sum): (_, u64)| sum.saturating_sub(self.headroom));
+        self.spare = WHOLE.saturating_sub(others);
+        self.parts.rotate_left(1);
+        self.parts[ROUNDS_TO_BE_BUSY - 1] = part;
         self.take(part, true, now);
 
         let [open, voters] = [Sum::Open, Sum::Voters].map(count);
@@ -142,7 +161,7 @@ impl Part {
 
     /// For a round in which it was not counted.
     pub(super) fn take_even_part(&mut self, is_in_contact: bool, now: Tick) {
-        (self.asked, self.busy_rounds) = (None, 0);
+        (self.asked, self.spare, self.parts) = Default::default();
         self.take(self.even(), is_in_contact, now);
     }
 
@@ -150,28 +169,43 @@ impl Part {
         1.0 / f64::from(self.callers.members().max(self.askers))
     }
 
-    fn is_slow_at(&self, part: f64) -> bool {
-        self.breaker.settings().is_slow_at(part * self.lowest[0])
+    fn share(&self, part: f64) -> Share {
+        let [of_rate, of_cost] = self.lowest.map(|lowest| part * lowest);
+        Share { of_rate, of_cost, ..Share::default() }
     }
 
-    fn take(&self, part: f64, is_in_contact: bool, now: Tick) {
-        let share = |part: f64, needs_passes| Share {
-            of_rate: part * self.lowest[0],
-            of_cost: part * self.lowest[1],
-            needs_passes,
-        };
-        let is_slow = self.is_slow_at(self.even()) && self.busy_rounds < ROUNDS_TO_BE_BUSY;
-        self.breaker.set_share(share(part, is_in_contact && is_slow), now);
-        self.breaker.set_keys_share(share(self.even(), false), now);
+    pub(super) fn passes_from(&self) -> Option<u64> {
+        let steady = self.parts.into_iter().fold(1.0, f64::min).max(self.even());
+        self.breaker.settings().passes_from(self.lowest.map(|lowest| steady * lowest))
+    }
+
+    fn take(&mut self, part: f64, is_in_contact: bool, now: Tick) {
+        let mut share =
+            Share { passes_from: self.passes_from().filter(|_| is_in_contact), ..self.share(part) };
+        // All that were in line for a pass would go at once. Each picks a moment in its even part's interval.
+        if let Some(time) = self.denied_time.take_if(|_| !is_in_contact) {
+            share.pause = (fastrand::f64() * time / part * SECOND as f64) as Nanos;
+        }
+        self.breaker.set_share(share, now);
+        self.breaker.set_keys_share(self.share(self.even()), now);
     }
 
     pub(super) fn pass_wish(&self, now: Tick) -> Option<PassWish> {
-        let call_time = self.breaker.wants_pass(now).then(|| self.times()[0])?? / self.lowest[0];
-        Some(PassWish { call_time, burst: self.breaker.settings().burst })
+        let (cost, settings) = (self.breaker.pass_wish(now)?, self.breaker.settings());
+        let [call_time, cost_time] =
+            [0, 1].map(|at| self.times()[at].unwrap_or(0.0) / self.lowest[at]);
+        let most_cost = settings.max_cost.map_or(0.0, |(most, _)| most as f64);
+        Some(PassWish {
+            time: call_time.max(cost * cost_time),
+            lead: call_time * f64::from(settings.burst - 1),
+            longest: call_time.max(most_cost * cost_time),
+        })
     }
 
-    /// Whether it may come to want a pass before the next round.
-    pub(super) fn is_slow(&self) -> bool {
-        self.is_slow_at(self.even())
+    pub(super) fn hear_of_pass(&mut self, wish: PassWish, is_given: bool, now: Tick) {
+        self.denied_time = (!is_given).then_some(wish.time);
+        if is_given {
+            self.breaker.give_pass(now);
+        }
     }
 }

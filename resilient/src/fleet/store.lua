@@ -101,10 +101,10 @@ function actions.set_mode(breaker, mode, lasting_ms)
 end
 
 -- The key holds when the next pass is due. Members ask only now and then, so one that is a little
--- late keeps to the grid.
-function actions.pass(interval_ms, burst)
-  local key, lead = KEYS[2], interval_ms * (burst - 1)
-  local due = math.min(tonumber(redis.pcall('GET', key) or 0) or 0, now + lead + interval_ms)
+-- late keeps to the grid. What a slower quota has left there counts for no longer than this one's `longest_ms`.
+function actions.pass(interval_ms, lead, longest_ms)
+  local key = KEYS[2]
+  local due = math.min(tonumber(redis.pcall('GET', key) or 0) or 0, now + lead + longest_ms)
   if due > now + lead then
     return 0
   end

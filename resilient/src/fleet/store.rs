@@ -51,12 +51,14 @@ impl Answer {
     }
 }
 
-/// The whole fleet's rate, for a breaker that wants a pass.
+/// What a call takes of the whole fleet's quota, in seconds.
 #[derive(Clone, Copy)]
 pub(super) struct PassWish {
-    /// In seconds.
-    pub(super) call_time: f64,
-    pub(super) burst: u32,
+    pub(super) time: f64,
+    /// How long before it is due a pass may be given, as in a burst.
+    pub(super) lead: f64,
+    /// The most that any call takes.
+    pub(super) longest: f64,
 }
 
 struct Reply<T> {
@@ -135,7 +137,11 @@ impl Store {
         wish: PassWish,
     ) -> Result<bool, FleetError> {
         let reply = self
-            .run("pass", &format!("pass:{breaker}"), (wish.call_time * 1e3, wish.burst))
+            .run(
+                "pass",
+                &format!("pass:{breaker}"),
+                &[wish.time, wish.lead, wish.longest].map(|it| it * 1e3)[..],
+            )
             .await?;
         reply.refusal.map_or(Ok(reply.result), Err)
     }

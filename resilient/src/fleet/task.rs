@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::error::FleetError;
@@ -46,9 +46,14 @@ impl Task {
     }
 
     /// It ends when the `Fleet` is dropped.
-    pub(super) async fn run(mut self, mut requests: mpsc::Receiver<Request>) {
+    pub(super) async fn run(
+        mut self,
+        mut requests: mpsc::Receiver<Request>,
+        has_begun: watch::Sender<bool>,
+    ) {
         while !requests.is_closed() {
             let wait = self.round().await;
+            has_begun.send_replace(true);
             let due = Instant::now() + wait;
             // Once in a round, so that a crowd that is refused does not load the server.
             let mut may_ask = self.member.may_want_passes();
@@ -68,9 +73,8 @@ impl Task {
     async fn fetch_passes(&mut self) -> bool {
         let wishes = self.member.pass_wishes(Tick::now());
         for (breaker, wish) in &wishes {
-            match minding(&mut self.member, self.store.take_pass(breaker.name(), *wish)).await {
-                Ok(true) => breaker.give_pass(Tick::now()),
-                Ok(false) => {}
+            match minding(&mut self.member, self.store.take_pass(breaker, *wish)).await {
+                Ok(is_given) => self.member.hear_of_pass(breaker, *wish, is_given, Tick::now()),
                 Err(error) => {
                     self.note_contact(Some(&error));
                     self.member.go_alone(Tick::now());
@@ -127,7 +131,7 @@ impl Task {
         let before = minding(&mut self.member, self.store.set_mode(breaker, mode, lasting)).await?;
         self.member.set_mode(breaker, mode, nanos(lasting), Tick::now());
         let before = before.map_err(|error| {
-            FleetError(format!("{error}. The mode is stored, but a member of an earlier release does not read it until that is mended"))
+            FleetError(format!("{error}. The mode is stored, but the server may evict it, and members of an earlier release do not read it"))
         })?;
         if mode == Mode::Automatic { Ok(()) } else { self.member.check_spelling(breaker, &before) }
     }

@@ -29,13 +29,11 @@ impl Limiter {
         self.change_quotas(now, |quotas| quotas.set_share(share, now));
     }
 
-    pub(in crate::breaker) fn wants_pass(&self, now: Tick) -> bool {
-        self.read_scheduler(|it| {
-            it.quotas.as_ref().is_some_and(|quotas| quotas.wants_pass(it.queue.len() > 0, now))
-        })
+    pub(in crate::breaker) fn pass_wish(&self, now: Tick) -> Option<f64> {
+        self.read_quotas(|quotas| quotas.pass_wish(now))?
     }
 
     pub(in crate::breaker) fn give_pass(&self, now: Tick) {
-        self.change_quotas(now, Quotas::give_pass);
+        self.change_quotas(now, |quotas| quotas.give_pass(now));
     }
 }

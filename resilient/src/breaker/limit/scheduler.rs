@@ -322,11 +322,11 @@ impl Scheduler {
             Err(refusal) => wait_or(until, refusal),
             Ok(()) => Decision::Granted(self.grant(ticket, Some(ticket.arrived), uncounted, now)),
         };
+        if ahead == 0 && room.is_ok() && token > now {
+            self.quotas.iter_mut().for_each(|it| it.note_held_back(ticket.request.cost, now));
+        }
         match (decision, &mut self.quotas) {
-            (Decision::Refused(_), quotas) => {
-                quotas.iter_mut().for_each(|quotas| quotas.note_refusal(now));
-                self.give_up(ticket, now)
-            }
+            (Decision::Refused(_), _) => self.give_up(ticket, now),
             (Decision::Wait(_), Some(quotas)) if ahead == 0 => {
                 quotas.note_first(ticket.position.arrival, ticket.request.cost)
             }

@@ -86,7 +86,7 @@ fn a_cancelled_attempt_gives_back_its_slot_and_its_token() {
 fn the_fleet_hears_of_each_arrival_and_its_share_spaces_the_tokens() {
     let limiter =
         limiter(BreakerConfig::classic().max_rate(1, Duration::from_secs(1)).shared(true));
-    let share = quota::sharing::Share { of_rate: 0.25, of_cost: 0.25, needs_passes: false };
+    let share = quota::sharing::Share { of_rate: 0.25, of_cost: 0.25, ..Default::default() };
     limiter.set_share(share, NOW);
     let (_slot, waiter) = (granted(&limiter), queued(&limiter));
     let turn = Tick(4 * crate::base::time::SECOND);

@@ -116,11 +116,17 @@ impl Settings {
         !self.classic_defaults && self.min_calls <= MIN_CALLS
     }
 
-    /// Whether this share of `max_rate` is less than one token of its burst, and one in over two seconds.
-    pub(crate) fn is_slow_at(&self, share: f64) -> bool {
-        let is_slow =
-            |(calls, per): (u32, Duration)| per.as_secs_f64() > 2.0 * f64::from(calls) * share;
-        self.max_rate.is_some_and(is_slow) && f64::from(self.burst) * share < 1.0
+    /// The least cost of a call that needs a pass from the fleet, under these shares of `max_rate` and `max_cost`.
+    /// That is a call that takes over two seconds' share, unless the share of `burst` covers it.
+    pub(crate) fn passes_from(&self, [of_rate, of_cost]: [f64; 2]) -> Option<u64> {
+        let in_two_seconds =
+            |most: f64, per: Duration, share: f64| 2.0 * most * share / per.as_secs_f64();
+        let is_slow = |(calls, per): (u32, _)| in_two_seconds(calls.into(), per, of_rate) < 1.0;
+        if self.max_rate.is_some_and(is_slow) && f64::from(self.burst) * of_rate < 1.0 {
+            return Some(0);
+        }
+        let (most, per) = self.max_cost.filter(|_| of_cost < 1.0)?;
+        Some((in_two_seconds(most as f64, per, of_cost) as u64).saturating_add(1))
     }
 
     pub(crate) fn has_quota(&self) -> bool {

@@ -259,8 +259,7 @@ settings! {
         /// Makes `max_rate` and `max_cost` the whole fleet's, and opens it when most of the fleet has. Default `false`.
         ///
         /// It is for a named breaker, in a process that has joined a fleet (feature `fleet`). Of members' quotas that
-        /// differ, the lowest holds. A member spends its part of `max_cost` evenly, so a span can exceed that by one
-        /// call for each member.
+        /// differ, the lowest holds. A member spends its part of `max_cost` evenly, with no burst.
         Flag shared(shared: bool) => shared,
     }
 }

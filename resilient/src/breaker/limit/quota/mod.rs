@@ -15,7 +15,7 @@ use self::balance::Balance;
 use self::learner::Learner;
 use self::pacer::Pacer;
 use self::rate::{LONGEST_PAUSE, Quota, Rate};
-use self::sharing::{PASS_TIME, Pass, Sharing};
+use self::sharing::{PASS_TIME, Passes, Sharing};
 use self::window::Window;
 use super::scheduler::{Departure, Disposal};
 use super::slots::Slot;
@@ -58,7 +58,7 @@ pub(super) struct Quotas {
     rate: Option<Rate>,
     /// The whole fleet's, of which `rate` has a share that can grow at any moment.
     shared_rate: Option<Quota>,
-    pass: Pass,
+    passes: Passes,
     /// The rate as it was before the newest slot took its token.
     rate_before: Option<(Slot, Rate)>,
     window: Option<Window>,
@@ -85,12 +85,9 @@ impl Quotas {
         // The share that the fleet has given this process stands while the quota does.
         if before.is_none() || before != self.shared_rate {
             self.set_rate(whole.map(|whole| even.map_or(whole, |even| whole.share(even))), now);
-            self.pass.require(even.is_some_and(|even| settings.is_slow_at(even)));
-        }
-        if !fleet.is_some_and(|it| it.gets_passes) {
-            self.pass.require(false);
         }
 
+        let wholes = (before, self.shared_cost.map(|(whole, _)| whole));
         self.window = settings.max_cost.map(|(max_cost, per)| {
             let mut window = self.window.take().unwrap_or_default();
             window.configure(max_cost, nanos(per), now);
@@ -105,6 +102,13 @@ impl Quotas {
             (whole, pacer)
         });
 
+        let has_changed = wholes != (self.shared_rate, self.shared_cost.map(|(whole, _)| whole));
+        self.passes.needed_from = match even.filter(|_| fleet.is_some_and(|it| it.gets_passes)) {
+            Some(even) if has_changed => settings.passes_from([even; 2]),
+            Some(_) => self.passes.needed_from,
+            None => None,
+        };
+
         self.learner = settings.learn_quota.then(|| self.learner.take().unwrap_or_default());
         self.balances = self.balances.map(|balance| balance.filter(|_| settings.learn_quota));
     }
@@ -113,29 +117,31 @@ impl Quotas {
     pub(super) fn set_share(&mut self, share: sharing::Share, now: Tick) {
         if let Some(whole) = self.shared_rate {
             self.set_rate(Some(whole.share(share.of_rate)), now);
-            self.pass.require(share.needs_passes);
         }
         self.shared_cost
             .iter_mut()
             .for_each(|(whole, pacer)| pacer.change(*whole * share.of_cost, now));
-    }
-
-    /// Whether a call is waiting, or was just refused, and its token is due.
-    #[cfg(feature = "fleet")]
-    pub(super) fn wants_pass(&self, has_waiters: bool, now: Tick) -> bool {
-        matches!(self.pass, Pass::Lacking { wanted_until } if has_waiters || now < wanted_until)
-            && self.rate.is_some_and(|rate| rate.token_after(0, now) <= now)
-    }
-
-    #[cfg(feature = "fleet")]
-    pub(super) fn give_pass(&mut self) {
-        if self.pass.is_lacking() {
-            self.pass = Pass::Held;
+        self.passes.needed_from = share.passes_from;
+        if share.pause > 0 {
+            self.paused_until = self.paused_until.max(now.after(share.pause));
         }
     }
 
-    pub(super) fn note_refusal(&mut self, now: Tick) {
-        self.pass.note_refusal(now);
+    /// For the first call in line, which has a slot to go to and has not been let in.
+    pub(super) fn note_held_back(&mut self, cost: u64, now: Tick) {
+        if self.passes.hold_back(cost, now) && self.own_turn(cost, 0, now).at <= now {
+            self.passes.note_wish(cost, now);
+        }
+    }
+
+    #[cfg(feature = "fleet")]
+    pub(super) fn pass_wish(&self, now: Tick) -> Option<f64> {
+        self.passes.wish(now)
+    }
+
+    #[cfg(feature = "fleet")]
+    pub(super) fn give_pass(&mut self, now: Tick) {
+        self.passes.receive(now);
     }
 
     fn set_rate(&mut self, quota: Option<Quota>, now: Tick) {
@@ -152,14 +158,22 @@ impl Quotas {
         self.balances = [None; 2];
     }
 
-    /// For an attempt that has `ahead` others before it. Only the first is asked whether its cost fits, so
-    /// that a large call is as likely to get there as a small one.
+    /// For an attempt that has `ahead` others before it.
     pub(super) fn turn(&self, cost: u64, ahead: usize, now: Tick) -> Turn {
+        let turn = self.own_turn(cost, ahead, now);
+        if turn.at > now || !self.passes.hold_back(cost, now) {
+            return turn;
+        }
+        turn.after(now.after(PASS_TIME), now, Refusal::NoQuota { wait: PASS_TIME })
+    }
+
+    /// Whatever the fleet's passes say. Only the first is asked whether its cost fits, so that a large call is as
+    /// likely to get there as a small one.
+    pub(super) fn own_turn(&self, cost: u64, ahead: usize, now: Tick) -> Turn {
         let no_quota = |at: Tick| Refusal::NoQuota { wait: at.since(now) };
         let mut turn = Turn::now(now);
         if let Some(rate) = self.rate {
-            let passed_at = if self.pass.is_lacking() { now.after(PASS_TIME) } else { Tick(0) };
-            let at = rate.token_after(ahead, now).max(passed_at);
+            let at = rate.token_after(ahead, now);
             let at_best = |whole: Quota| now.after(whole.interval().saturating_mul(ahead as u64));
             turn = turn.after(
                 at,
@@ -240,8 +254,8 @@ impl Quotas {
         if let Some(rate) = &mut self.rate {
             self.rate_before = Some((slot, *rate));
             rate.take(wanted, now);
-            self.pass.spend();
         }
+        self.passes.spend(cost);
         if self.window.is_none() && self.learner.is_none() {
             return;
         }
@@ -273,6 +287,7 @@ impl Quotas {
         let cost = if is_unused { 0 } else { departure.usage.spent.unwrap_or(estimate) };
         self.correct(slot, reservation, cost, now);
         self.reserved -= u128::from(estimate);
+        self.passes.note_spent(cost, estimate);
         if let Some(learner) = &mut self.learner {
             if departure.has_succeeded {
                 learner.note_success(slot, cost, has_waited, now);

@@ -1,12 +1,12 @@
 //! What a fleet decides of a shared quota. Pure.
 //!
-//! Each member keeps to its share, and may save up one token however small that is. Under a slow rate, all
-//! those tokens together are far more than `burst`. So there a call also needs a *pass*, which the fleet gives
-//! out at the whole rate.
+//! Each member keeps to its share, and may save up one call however small that is. Where one call is a long
+//! time's share, all those calls together are far more than the quota. So such a call also needs a *pass*, which
+//! the fleet gives out at the whole rate.
 
 use crate::base::time::{Nanos, SECOND, Tick};
 
-/// When a call that lacks a pass is told to come back, and for how long its refusal counts as a wish for one.
+/// When a call that lacks a pass asks again, or is told to.
 pub(super) const PASS_TIME: Nanos = SECOND;
 
 /// The fleet that a breaker is in, as far as is known before any round.
@@ -19,46 +19,61 @@ pub(crate) struct Sharing {
 
 /// This member's part of `max_rate` and of `max_cost`, each from 0 to 1.
 #[cfg(feature = "fleet")]
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Share {
     pub(crate) of_rate: f64,
     pub(crate) of_cost: f64,
-    pub(crate) needs_passes: bool,
+    /// The least cost of a call that needs a pass.
+    pub(crate) passes_from: Option<u64>,
+    pub(crate) pause: Nanos,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) enum Pass {
-    #[default]
-    NotNeeded,
-    Lacking {
-        wanted_until: Tick,
-    },
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Passes {
+    /// The least cost of a call that needs one.
+    pub(super) needed_from: Option<u64>,
+    held_until: Tick,
+    /// The cost of the last call that lacked nothing else, and until when that counts.
+    wish: (u64, Tick),
+    /// How far what attempts really spend is under their estimates, as a share of those.
+    overestimate: f64,
+}
+
+impl Passes {
+    fn are_needed_for(&self, cost: u64) -> bool {
+        self.needed_from.is_some_and(|least| cost >= least)
+    }
+
+    pub(super) fn hold_back(&self, cost: u64, now: Tick) -> bool {
+        self.are_needed_for(cost) && now >= self.held_until
+    }
+
+    pub(super) fn spend(&mut self, cost: u64) {
+        if self.are_needed_for(cost) {
+            (self.held_until, self.wish) = Default::default();
+        }
+    }
+
+    pub(super) fn note_wish(&mut self, cost: u64, now: Tick) {
+        self.wish = (cost, now.after(PASS_TIME));
+    }
+
+    pub(super) fn note_spent(&mut self, cost: u64, estimate: u64) {
+        let share = 1.0 - cost.min(estimate) as f64 / estimate.max(1) as f64;
+        self.overestimate += (share - self.overestimate) / 4.0;
+    }
+
+    /// The likely cost of the call that wants one. The fleet hears of no correction, so it is made beforehand.
     #[cfg(feature = "fleet")]
-    Held,
-}
-
-impl Pass {
-    const UNWANTED: Self = Self::Lacking { wanted_until: Tick(0) };
-
-    pub(super) fn is_lacking(self) -> bool {
-        matches!(self, Self::Lacking { .. })
+    pub(super) fn wish(&self, now: Tick) -> Option<f64> {
+        let (cost, until) = self.wish;
+        (now < until && self.hold_back(cost, now))
+            .then_some(cost as f64 * (1.0 - self.overestimate))
     }
 
-    pub(super) fn require(&mut self, is_needed: bool) {
-        if is_needed == (*self == Self::NotNeeded) {
-            *self = if is_needed { Self::UNWANTED } else { Self::NotNeeded };
-        }
-    }
-
-    pub(super) fn spend(&mut self) {
-        if *self != Self::NotNeeded {
-            *self = Self::UNWANTED;
-        }
-    }
-
-    pub(super) fn note_refusal(&mut self, now: Tick) {
-        if let Self::Lacking { wanted_until } = self {
-            *wanted_until = now.after(PASS_TIME);
-        }
+    /// It lapses, or the members' passes would add up as their tokens do.
+    #[cfg(feature = "fleet")]
+    pub(super) fn receive(&mut self, now: Tick) {
+        self.held_until = now.after(2 * PASS_TIME);
     }
 }

@@ -32,7 +32,7 @@ impl Scheduler {
     #[cfg(feature = "fleet")]
     pub(in crate::breaker::limit) fn lacks_only_slots(&self, now: Tick) -> bool {
         self.room_for(Priority::Normal, false, 0, now).is_err()
-            && self.quotas.as_ref().is_some_and(|quotas| quotas.turn(1, 0, now).at <= now)
+            && self.quotas.as_ref().is_some_and(|quotas| quotas.own_turn(1, 0, now).at <= now)
     }
 
     pub(super) fn is_first_stuck(&self, uncounted: u64, now: Tick) -> bool {

@@ -112,7 +112,7 @@ fn the_fleet_s_share_stands_until_the_rate_changes() {
     for (tokens, interval) in [(10, 125), (20, 200)] {
         let mut scheduler = scheduler(ten_a_second().shared(true));
         let share =
-            crate::breaker::membership::Share { of_rate: 0.8, of_cost: 0.8, needs_passes: false };
+            crate::breaker::membership::Share { of_rate: 0.8, of_cost: 0.8, ..Default::default() };
         scheduler.quotas.as_mut().unwrap().set_share(share, Tick(0));
         let again = ten_a_second().shared(true).max_rate(tokens, Duration::from_secs(1)).probes(9);
         scheduler.configure(

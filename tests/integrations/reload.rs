@@ -326,20 +326,22 @@ async fn the_file_turns_details_on_and_off_over_the_code() {
     assert!(misplaced.unwrap_err().to_string().contains("before any section"));
 }
 
-#[test]
-fn the_file_s_unknown_names_and_its_overrides_are_reported() {
+#[tokio::test]
+async fn the_file_s_unknown_names_and_its_overrides_are_reported() {
     let _guard = isolate();
-    feed(&resilient::breaker("orders"), "S");
-    let _built = Policy::new().timeout(secs(1)).name("search");
+    let built = Policy::new().timeout(secs(1)).retries(1).breaker("orders").name("search");
+    built.call(|| async { io::Result::Ok(()) }).await.unwrap();
     let config = file(
         "breakers = { orders.mode = 'observe', ordres.mode = 'forced-open', usres.probes = 2 }
+        budgets = { orders.reserve = 5, odrers.reserve = 5 }
         policies = { search.timeout = '2s', serach.timeout = '2s' }",
     );
     config.reload().unwrap();
     resilient::breaker("orders").set_mode(Mode::ForcedOpen);
-    assert_eq!(config.unknown_names(), ["ordres", "usres", "serach"]);
+    assert_eq!(config.unknown_names(), ["odrers", "ordres", "serach", "usres"]);
     let snapshot = resilient::snapshot();
-    assert_eq!(Vec::from_iter(snapshot.unknown_names()), ["ordres", "usres"]);
+    assert_eq!(Vec::from_iter(snapshot.unknown_names()), config.unknown_names());
+    assert!(snapshot.to_string().contains("search           timeout  2s"), "{snapshot}");
     assert_eq!(
         Vec::from_iter(snapshot.overrides().map(|it| (it.breaker(), it.mode(), it.set_by()))),
         [

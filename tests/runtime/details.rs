@@ -41,11 +41,16 @@ async fn failures_behind_a_fallback_warn_every_thirty_seconds_and_only_details_s
     assert!(!logs.with("changed state").is_empty());
     assert!(["certificate", "eu.internal", "acme"].iter().all(|it| logs.with(it).is_empty()));
 
-    advance(secs(30)).await;
+    for (wait, warnings) in [(29, 1), (1, 2)] {
+        advance(secs(wait)).await;
+        resilient::breaker("prices").reset();
+        price("eu.internal").await.unwrap();
+        assert_eq!(logs.with("WARN resilient: failed").len(), warnings);
+    }
     resilient::breaker("prices").reset();
     resilient::log_details(true);
     fail().await;
-    let warning = &logs.with("WARN resilient: failed")[1];
+    let warning = &logs.with("WARN resilient: failed")[2];
     assert!(warning.contains(WHOLE) && warning.contains(r#"key="eu.internal""#), "{warning}");
     assert!(logs.with("changed state").last().unwrap().contains(r#"key="eu.internal""#));
     assert!(logs.with("acme").is_empty());

@@ -102,6 +102,7 @@ async fn a_replica_s_name_is_shown_without_its_secrets() {
         ("redis://:hun/ter@2@cache", "cache"),
         ("https://node.example/v3/hunter2", "node.example"),
         ("db:5432?token=hunter2", "db:5432"),
+        ("postgres:///shop?host=db", "#"),
         ("host=db password=hunter2", "#"),
         ("host=db password=x@hunter2", "#"),
     ] {
@@ -117,8 +118,9 @@ async fn a_mode_on_a_name_that_nothing_uses_is_in_the_log_and_the_snapshot() {
     let (_guard, logs) = (isolate(), Logs::capture());
     feed(&resilient::breaker("orders"), "S");
     feed(&resilient::breaker("hosts").for_key("a"), "S");
-    configured("idle", BreakerConfig::new());
-    for name in ["orders", "hosts", "idle", "ordres", "billing"] {
+    configured("bnak", BreakerConfig::new().max_rate(1, secs(3_600)));
+    resilient::breaker("only looked at").state();
+    for name in ["orders", "hosts", "ordres", "billing"] {
         resilient::breaker(name).set_mode(Mode::ForcedOpen);
     }
     for name in ["hots", "later"] {
@@ -129,7 +131,8 @@ async fn a_mode_on_a_name_that_nothing_uses_is_in_the_log_and_the_snapshot() {
     assert_eq!(warnings.len(), 3);
     assert!(warnings.iter().zip(ends).all(|(line, end)| line.ends_with(end)), "{warnings:?}");
     feed(&resilient::breaker("later"), "S");
-    assert_eq!(rows("never used"), ["billing", "hots", "ordres"]);
+    assert_eq!(rows("never used"), ["billing", "bnak", "hots", "ordres"]);
+    assert_eq!(rows("quota"), ["bnak max_rate 1 in 1h 1.00/h no"]);
 }
 
 #[cfg(feature = "hooks")]

@@ -68,6 +68,7 @@ impl Names {
         self.0.write().insert(name);
     }
 
+    #[cfg(any(feature = "chaos", feature = "fleet"))]
     pub(crate) fn contains(&self, name: &str) -> bool {
         let [forwards, _] = entries(name);
         self.0.read().forwards.contains(&forwards)

@@ -22,6 +22,11 @@ impl Throttle {
         self.due.fetch_update(Relaxed, Relaxed, next).is_ok()
     }
 
+    /// Lets the next message out.
+    pub(crate) fn reset(&self) {
+        self.due.store(0, Relaxed);
+    }
+
     /// Starts an interval, for a message that goes out regardless.
     pub(crate) fn restart(&self, now: Tick) {
         self.due.store(now.after(INTERVAL).0, Relaxed);

@@ -30,7 +30,7 @@ pub(crate) struct Environment {
     pub(crate) feed: Feed,
     /// The breakers that code or the file has given settings.
     pub(crate) configured: Names,
-    /// The breakers that code has called through or configured.
+    /// The breakers that a call has gone through.
     pub(crate) known: Names,
     pub(crate) budgets: Arc<Budgets>,
     /// What code has said. The file wins.
@@ -116,7 +116,6 @@ impl Breaker {
         drop((keys, changing));
         if self.0.layers.read().is_registered && self.0.keyed.is_none() {
             environment.configured.insert(self.name());
-            environment.known.insert(self.name());
         }
         self.refresh();
         Ok(())
@@ -134,6 +133,12 @@ impl Breaker {
     /// A file and a fleet may hold modes of their own, which this does not undo. `ForcedOpen` from any wins.
     pub fn set_mode(&self, mode: Mode) {
         self.hold_mode(Holder::Code, mode);
+    }
+
+    /// Whether code or the file has said anything of it.
+    pub(crate) fn has_own_settings(&self) -> bool {
+        *self.0.layers.read().code != Layer::EMPTY
+            || self.0.environment.file.read().entries.contains_key(self.name())
     }
 
     pub(crate) fn fleet(&self) -> Option<Sharing> {

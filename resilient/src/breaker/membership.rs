@@ -1,7 +1,6 @@
 //! What a fleet reads of a breaker, and does to it.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::Breaker;
 pub(crate) use super::limit::quota::sharing::{Share, Sharing};
@@ -47,7 +46,7 @@ impl Breaker {
             arrivals,
             waiting,
             lacks_only_slots,
-            has_been_used: !self.0.awaits_first_use.load(Relaxed),
+            has_been_used: !self.is_unknown(),
         })
     }
 

@@ -23,9 +23,9 @@ impl Breaker {
         }
     }
 
-    /// Whether no code has called through it or configured it, so that its name may be misspelt.
+    /// Whether no call has gone through it, so that its name may be misspelt.
     pub(crate) fn is_unknown(&self) -> bool {
-        self.0.awaits_first_use.load(Relaxed) && !self.0.environment.known.contains(self.name())
+        self.0.awaits_first_use.load(Relaxed)
     }
 
     /// Forcing a misspelt breaker open looks like success, while the real one goes on. Other modes are

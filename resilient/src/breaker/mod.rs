@@ -180,9 +180,11 @@ impl Breaker {
     /// The budget of its name.
     #[inline]
     pub(crate) fn budget(&self) -> &Budget {
-        self.0
-            .budget
-            .get_or_init(|| self.0.environment.budgets.get(self.name(), Tenure::WhileInUse))
+        self.0.budget.get_or_init(|| {
+            let budget = self.0.environment.budgets.get(self.name(), Tenure::WhileInUse);
+            budget.note_use();
+            budget
+        })
     }
 
     #[cfg(any(feature = "axum-0_8", feature = "tonic-0_14"))]

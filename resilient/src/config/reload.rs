@@ -46,7 +46,7 @@ impl Config {
             }
         }
         let before = describe(&registry);
-        *environment.file.write() = Arc::new(layers);
+        registry.change_details(|| *environment.file.write() = Arc::new(layers));
         drop(changing);
 
         // A breaker is forced open first and let go last, so that no call gets through with half of the change.
@@ -73,15 +73,14 @@ impl Config {
         Ok(())
     }
 
-    /// The breakers and policies that it names, and that no code in this process has used yet. After start-up,
-    /// such a name is probably misspelt, so show these to whoever asked for a [`reload`](Self::reload).
+    /// The breakers, budgets and policies that it names, and that no code in this process has used yet. After start-up,
+    /// such a name is probably misspelt, so call this after [`reload`](Self::reload) and show them.
     pub fn unknown_names(&self) -> Vec<&str> {
-        let registry = current();
-        let breakers =
-            self.breakers.keys().filter(|name| !registry.environment.known.contains(name));
-        let built = registry.functions.built_policies();
-        let policies = self.policies.keys().filter(|name| !built.contains_key(name.as_str()));
-        breakers.chain(policies).map(String::as_str).collect()
+        let unknown = current().unknown_names();
+        let named = self.breakers.keys().chain(self.budgets.keys()).chain(self.policies.keys());
+        BTreeSet::from_iter(named.map(String::as_str).filter(|name| unknown.contains(*name)))
+            .into_iter()
+            .collect()
     }
 
     fn layers(&self) -> FileLayers {

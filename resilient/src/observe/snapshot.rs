@@ -6,7 +6,7 @@ use super::function_stats::FunctionStats;
 use super::overrides::Override;
 use super::quotas::QuotaStats;
 use crate::breaker::stats::Stats;
-use crate::registry::{self, Registry};
+use crate::registry;
 use crate::replicas::stats::ReplicaStats;
 use crate::retry::ledger::BudgetStats;
 
@@ -25,11 +25,12 @@ pub fn snapshot() -> Snapshot {
         }
     }
     let stats = Vec::from_iter(breakers.iter().map(|breaker| (breaker, breaker.stats())));
-    let overrides = Vec::from_iter(breakers.iter().flat_map(Override::all_of));
     Snapshot {
         functions,
-        unknown_names: unknown_names(&registry, &overrides),
-        overrides,
+        unknown_names: registry.unknown_names(),
+        overrides: breakers.iter().flat_map(Override::all_of).collect(),
+        #[cfg(feature = "serde")]
+        tunings: tunings(&registry),
         quotas: stats
             .iter()
             .flat_map(|(breaker, stats)| QuotaStats::all_of(breaker, stats))
@@ -44,19 +45,28 @@ pub fn snapshot() -> Snapshot {
     }
 }
 
-fn unknown_names(registry: &Registry, overrides: &[Override]) -> BTreeSet<String> {
-    let file = registry.environment.file.read().clone();
-    let breakers =
-        overrides.iter().map(Override::breaker).chain(file.entries.keys().map(String::as_str));
-    let unknown =
-        breakers.filter(|name| !registry.environment.known.contains(name)).map(str::to_owned);
-    #[cfg(feature = "chaos")]
-    let unknown = unknown.chain(
-        (registry.faults.active().into_iter())
-            .filter(|it| it.is_unknown_in(registry))
-            .map(|it| it.target.clone()),
+/// What the file has changed, beside breakers and budgets.
+#[cfg(feature = "serde")]
+fn tunings(registry: &registry::Registry) -> Vec<(&'static str, &'static str, String)> {
+    let mut all = Vec::new();
+    for (_, function) in registry.functions.all() {
+        all.extend(
+            function
+                .tuning()
+                .described()
+                .into_iter()
+                .map(|(key, value)| (function.name(), key, value)),
+        );
+    }
+    all.extend(
+        registry
+            .environment
+            .file
+            .read()
+            .log_details
+            .map(|is_on| ("-", "log_details", is_on.to_string())),
     );
-    unknown.collect()
+    all
 }
 
 /// What [`snapshot`] returns.
@@ -67,6 +77,8 @@ pub struct Snapshot {
     budgets: BTreeMap<String, BudgetStats>,
     functions: BTreeMap<&'static str, FunctionStats>,
     overrides: Vec<Override>,
+    #[cfg(feature = "serde")]
+    pub(super) tunings: Vec<(&'static str, &'static str, String)>,
     quotas: Vec<QuotaStats>,
     replicas: Vec<ReplicaStats>,
     unknown_names: BTreeSet<String>,
@@ -106,7 +118,7 @@ impl Snapshot {
         self.replicas.iter()
     }
 
-    /// The names that have a mode, an injected fault or a breaker's entry in the file, and that no code has used
+    /// The names that have settings, a mode or an injected fault, and that no call has used
     /// yet. After start-up, such a name is probably misspelt.
     pub fn unknown_names(&self) -> impl Iterator<Item = &str> {
         self.unknown_names.iter().map(String::as_str)

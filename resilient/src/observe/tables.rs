@@ -63,8 +63,17 @@ impl fmt::Display for Snapshot {
         });
         table_if_any(f, "override of", ["mode", "set by", "on"], overrides)?;
 
+        #[cfg(feature = "serde")]
+        {
+            let tunings = self
+                .tunings
+                .iter()
+                .map(|(name, key, value)| (*name, vec![(*key).into(), value.clone()]));
+            table_if_any(f, "set by the file", ["key", "value"], tunings)?;
+        }
+
         let quotas = self.quotas().map(|it| {
-            let here = it.per_second_here().map_or("-".into(), |rate| format!("{rate:.2}/s"));
+            let here = it.per_second_here().map_or("-".into(), rate);
             (it.breaker(), vec![it.setting().into(), it.whole.clone(), here, it.sharing()])
         });
         table_if_any(f, "quota of", ["setting", "whole", "here", "shared"], quotas)?;
@@ -95,6 +104,14 @@ impl fmt::Display for Snapshot {
 
 fn time(time: Option<Duration>) -> String {
     time.map_or("-".into(), |time| format!("{time:.1?}"))
+}
+
+fn rate(per_second: f64) -> String {
+    if per_second < 0.1 {
+        format!("{:.2}/h", per_second * 3_600.0)
+    } else {
+        format!("{per_second:.2}/s")
+    }
 }
 
 fn replica(stats: &ReplicaStats) -> Vec<String> {

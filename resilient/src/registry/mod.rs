@@ -6,6 +6,7 @@ pub(crate) mod function;
 #[cfg(feature = "testing")]
 pub(crate) mod isolation;
 pub(crate) mod tuning;
+mod unknown;
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -13,7 +14,7 @@ use std::sync::{Arc, Weak};
 
 use once_cell::sync::Lazy;
 
-use self::function::Functions;
+use self::function::{Function, Functions};
 use crate::base::sync::RwLock;
 use crate::breaker::Breaker;
 use crate::breaker::layers::Environment;
@@ -40,7 +41,8 @@ pub fn budget(name: impl AsRef<str>) -> Budget {
 ///
 /// `log_details` in a file wins over this, so an operator can turn it on during an incident.
 pub fn log_details(is_on: bool) {
-    *current().environment.log_details.write() = is_on;
+    let registry = current();
+    registry.change_details(|| *registry.environment.log_details.write() = is_on);
 }
 
 impl Breaker {
@@ -106,6 +108,18 @@ impl Registry {
             Breaker::registered(name, self.environment.clone())
         };
         self.breakers.write().entry(name.into()).or_insert_with(new).clone()
+    }
+
+    /// If the change turns details on, each function's next failure is a warning, however lately it had one.
+    pub(crate) fn change_details(&self, change: impl FnOnce()) {
+        let was_on = self.environment.logs_details();
+        change();
+        if !was_on && self.environment.logs_details() {
+            let named = self.functions.all().into_iter().map(|(_, function)| function);
+            named
+                .chain([Function::unnamed()])
+                .for_each(|function| function.failure_warnings.reset());
+        }
     }
 
     pub(crate) fn budget(&self, name: &str) -> Budget {

@@ -83,5 +83,5 @@ pub(super) fn label(name: &str, id: u64) -> String {
     let is_pairs = after_scheme
         .map_or(name.split('?').next(), |_| Some(host))
         .is_some_and(|it| it.contains('='));
-    if is_pairs { format!("#{id}") } else { host.into() }
+    if is_pairs || host.is_empty() { format!("#{id}") } else { host.into() }
 }

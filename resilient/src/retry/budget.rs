@@ -61,7 +61,7 @@ struct Shared {
     name: Box<str>,
     ledger: Ledger,
     home: Weak<Budgets>,
-    is_spell_check_due: AtomicBool,
+    awaits_first_use: AtomicBool,
 }
 
 impl Drop for Shared {
@@ -88,7 +88,7 @@ impl Budget {
             name: name.into(),
             ledger,
             home,
-            is_spell_check_due: true.into(),
+            awaits_first_use: true.into(),
         }))
     }
 
@@ -126,11 +126,20 @@ impl Budget {
         &self.0.ledger
     }
 
+    /// Whether no call has used it, so that its name may be misspelt.
+    pub(crate) fn is_unknown(&self) -> bool {
+        self.0.awaits_first_use.load(Relaxed)
+    }
+
+    /// Gives whether this is the first.
+    #[inline]
+    pub(crate) fn note_use(&self) -> bool {
+        self.is_unknown() && self.0.awaits_first_use.swap(false, Relaxed)
+    }
+
     #[inline]
     pub(crate) fn check_spelling(&self, used_at: &Location<'_>) {
-        let Shared { is_spell_check_due, home, .. } = &*self.0;
-        let is_due = is_spell_check_due.load(Relaxed) && is_spell_check_due.swap(false, Relaxed);
-        if let Some(home) = is_due.then(|| home.upgrade()).flatten() {
+        if let Some(home) = self.note_use().then(|| self.0.home.upgrade()).flatten() {
             home.configured.warn_if_misspelt("budget", self.name(), used_at);
         }
     }

@@ -118,3 +118,17 @@ async fn no_span_or_event_in_one_holds_an_error_s_text_a_key_or_a_tenant() {
     let all = format!("{spans:?}");
     assert!(all.contains("\"hedge\"") && all.contains("retrying") && !all.contains("secret"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_s_span_ends_with_its_attempt_and_not_after_the_next_wait() {
+    let _guard = isolate();
+    let spans = spans_of(async {
+        let policy = Policy::new().retries(2).jitter(false);
+        tokio::join!(policy.call(|| async { Err::<(), _>(DOWN) }), async {
+            sleep(ms(200)).await;
+            drop(tracing::info_span!("body"));
+        })
+    })
+    .await;
+    assert_eq!(names(&spans), ["retry", "body", "retry", "request"]);
+}

@@ -239,3 +239,21 @@ async fn a_dependency_that_drifts_slower_with_no_queue_soon_serves_everyone_agai
         assert_eq!(call.await.unwrap(), Ok(()));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn only_an_error_that_comes_as_the_time_runs_out_is_a_sign_of_overload() {
+    let ignored = Fault::Judged(Verdict::ignored());
+    for (takes, fault, limits) in
+        [(ms(950), DOWN, true), (ms(850), DOWN, false), (ms(950), ignored, false)]
+    {
+        let breaker = owned(BreakerConfig::new().min_calls(999));
+        let policy = Policy::new().timeout(secs(1)).breaker(&breaker);
+        for _ in 0..8 {
+            policy.call(|| after(ms(10), Ok(()))).await.unwrap();
+        }
+        for _ in 0..10 {
+            policy.call(|| after(takes, Err(fault.clone()))).await.unwrap_err();
+        }
+        assert_eq!(breaker.stats().limit().is_some(), limits, "{takes:?} {fault:?}");
+    }
+}

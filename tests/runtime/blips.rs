@@ -176,3 +176,21 @@ async fn the_one_line_takes_a_batch_through_a_short_blip_even_if_answers_are_slo
         assert_eq!(results.iter().flatten().count(), 64, "seed {seed}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_that_waits_for_the_breaker_counts_as_refused_once_and_only_if_it_gives_up() {
+    // Another call opens the breaker during this one's first backoff.
+    for (cooldown, is_answered) in [(ms(250), true), (secs(9), false)] {
+        let (breaker, attempts) = (
+            owned(BreakerConfig::new().consecutive_failures(2).cooldown(cooldown)),
+            Attempts::default(),
+        );
+        let policy = Policy::new().retries(4).jitter(false).breaker(&breaker);
+        let call = policy.call(|| async { if attempts.start() == 1 { Err(DOWN) } else { Ok(()) } });
+        let (result, ()) = tokio::join!(call, async { feed(&breaker, "F") });
+        assert_eq!(
+            (result.is_ok(), breaker.stats().total().refused()),
+            (is_answered, u64::from(!is_answered))
+        );
+    }
+}

@@ -105,3 +105,15 @@ async fn an_owned_breaker_s_budget_goes_with_it_unless_it_was_asked_for_by_name(
     drop(breakers);
     assert_eq!(names(), ["kept"]);
 }
+
+#[cfg(feature = "hooks")]
+#[tokio::test(start_paused = true)]
+async fn an_isolated_test_has_a_budget_of_its_own_even_for_a_breaker_from_outside() {
+    let outside = Breaker::new(fresh_name(), BreakerConfig::new()).unwrap();
+    let (guard, attempts) = (isolate(), Attempts::default());
+    Policy::new().retries(2).breaker(&outside).call(|| attempts.fail(DOWN)).await.unwrap_err();
+    let retries = || resilient::budget(outside.name()).stats().total_retries();
+    assert_eq!(retries(), 2);
+    drop(guard);
+    assert_eq!(retries(), 0);
+}

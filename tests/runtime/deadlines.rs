@@ -211,3 +211,24 @@ async fn a_destructor_sees_the_deadline_of_the_body_that_it_is_in() {
     drop(started(deadline::within(secs(2), body())).await);
     assert_eq!(seen.take(), [0, 0, 1, 2].map(|left| Some(secs(left))));
 }
+
+#[tokio::test(start_paused = true)]
+async fn within_says_whose_time_ran_out_and_that_is_the_caller_s_own_ending() {
+    let error = |inner| async move {
+        let hang = deadline::within(inner, std::future::pending::<()>());
+        deadline::within(secs(2), hang).await.unwrap().unwrap_err().to_string()
+    };
+    assert_eq!(error(secs(1)).await, "deadline of 1s exceeded");
+    assert_eq!(
+        [error(secs(2)).await, error(secs(3)).await],
+        ["the caller's deadline was exceeded"; 2]
+    );
+
+    let hides_the_cause = || async {
+        deadline::within(secs(9), std::future::pending::<()>()).await.map_err(|_| NOT_FOUND)
+    };
+    assert_eq!(
+        stopped(Policy::new().timeout(secs(1)).call(hides_the_cause).await),
+        Some(ErrorKind::Timeout)
+    );
+}

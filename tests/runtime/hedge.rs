@@ -221,3 +221,16 @@ async fn no_hedge_starts_after_retry_until_has_fired() {
         assert_eq!((slow(&attempts, until).await, attempts.count()), (Ok(()), started));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_policy_starts_no_hedge_once_its_signal_has_fired() {
+    for (fires_after, expected) in [(ms(5), 1), (ms(50), 2)] {
+        let (attempts, policy) = (Attempts::default(), Policy::new().retries(1).hedge(ms(10)));
+        let slow = || {
+            attempts.start();
+            after(ms(30), Ok(()))
+        };
+        policy.retry_until(move || sleep(fires_after)).call(slow).await.unwrap();
+        assert_eq!(attempts.count(), expected);
+    }
+}

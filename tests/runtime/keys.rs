@@ -159,3 +159,33 @@ async fn dead_keys_leave_a_live_one_the_budget_that_it_needs() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn failing_keys_share_half_the_reserve_and_a_part_of_their_own_calls() {
+    let breaker = Breaker::new(fresh_name(), BreakerConfig::classic().min_calls(9_999)).unwrap();
+    let policy = Policy::new().retries(2).backoff(Duration::ZERO).breaker(&breaker);
+    let (live, dead, attempts) =
+        (policy.clone().key("live"), policy.key("dead"), Attempts::default());
+    for _ in 0..2_000 {
+        live.call(|| async { Ok::<_, Fault>(()) }).await.unwrap();
+    }
+    feed(&breaker.for_key("dead"), "FF");
+    for _ in 0..100 {
+        let fail = || attempts.fail(DOWN);
+        dead.call_with(|_| Verdict::failure().retry(), fail).await.unwrap_err();
+    }
+    assert_eq!(attempts.count(), 100 + 10 + 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_keys_that_have_an_adaptive_limit_are_counted() {
+    let (breaker, attempts) = (owned(BreakerConfig::new().min_calls(999)), Attempts::default());
+    for key in ["a", "b"] {
+        let policy = Policy::new().timeout(ms(100)).breaker(&breaker).key(key);
+        for _ in 0..10 {
+            policy.call(|| attempts.hang()).await.unwrap_err();
+        }
+    }
+    breaker.for_key("c");
+    assert_eq!((breaker.stats().limited_keys(), breaker.stats().limit()), (2, None));
+}

@@ -38,3 +38,32 @@ async fn it_probes_with_one_call_in_five_or_after_five_seconds() {
         assert_eq!(attempts.count(), probes, "{gap:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_few_timeouts_do_not_open_one_that_was_asked_to_be_slow_to_open() {
+    for config in [BreakerConfig::classic(), BreakerConfig::new().min_calls(21)] {
+        let (breaker, attempts) = (owned(config), Attempts::default());
+        for _ in 0..10 {
+            Policy::new()
+                .timeout(secs(10))
+                .breaker(&breaker)
+                .call(|| attempts.hang())
+                .await
+                .unwrap_err();
+        }
+        assert_eq!(reason(&breaker), None);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_a_cooldown_of_its_own_an_idle_spell_does_not_close_it() {
+    for (config, state) in [
+        (BreakerConfig::new(), State::Closed),
+        (BreakerConfig::new().cooldown(ms(100)), State::HalfOpen),
+    ] {
+        let breaker = owned(config);
+        feed(&breaker, &"F".repeat(20));
+        sleep(secs(9)).await;
+        assert_eq!(breaker.state(), state);
+    }
+}

@@ -183,3 +183,38 @@ async fn one_failure_does_not_sideline_a_replica_of_a_quiet_service() {
     }
     assert!(asked.matches(&failed).count() > 15, "{asked}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_after_a_hedge_goes_to_a_replica_that_neither_has_tried() {
+    for _ in 0..20 {
+        let (policy, hosts) = (Policy::new().hedge(ms(8)).retries(1), named("abc"));
+        let takes = || ms(if resilient::attempt().unwrap().number() > 2 { 1 } else { 10 });
+        let (asked, _) = ask(&policy, &hosts, async |_| after(takes(), Err(DOWN)).await).await;
+        assert!("abc".chars().all(|host| asked[..3].contains(host)), "{asked}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_is_that_of_the_picks_still_in_use_also_inside_a_deadline() {
+    let (_guard, policy) = (isolate(), Policy::new());
+    let [first, other] = [named("ab"), Replicas::new("other", [("x", 'x')])];
+    let failing = || {
+        Vec::from_iter(
+            resilient::snapshot()
+                .replicas()
+                .filter(|it| it.is_failing())
+                .map(|it| it.name().to_owned()),
+        )
+    };
+    let [done, used] =
+        ['a', 'b'].map(|host| (0..).find(|key| *first.pick_for(key).unwrap() == host).unwrap());
+    let attempt = || async {
+        drop((first.pick_for(done)?, other.pick()?));
+        deadline::within(secs(1), async { first.pick_for(used).map(drop) }).await??;
+        after(ms(1), Err(DOWN)).await
+    };
+    for _ in 0..3 {
+        policy.call(attempt).await.unwrap_err();
+    }
+    assert_eq!(failing(), ["b", "x"]);
+}

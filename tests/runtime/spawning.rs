@@ -1,5 +1,8 @@
 //! What `deadline::inherit` carries into a task, and back.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
 use resilient::{Priority, report, write};
 
 use crate::prelude::*;
@@ -71,4 +74,58 @@ async fn no_fallback_s_code_runs_beside_a_task_that_could_still_write() {
     }
 
     assert_eq!(stopped(pay_late().await), Some(ErrorKind::Timeout));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_task_that_has_written_or_may_yet_write_holds_back_a_fallback_that_runs_code() {
+    async fn pay_elsewhere() -> Result<(), Fault> {
+        Ok(())
+    }
+
+    #[resilient(timeout = "1s")]
+    #[fallback(pay_elsewhere().await)]
+    async fn check_out(task_takes: Duration, writes: bool) -> Result<(), Fault> {
+        tokio::spawn(deadline::inherit(async move {
+            if writes {
+                write(after(task_takes, Ok(()))).await
+            } else {
+                after(task_takes, Ok(())).await
+            }
+        }));
+        after(ms(10), Err(DOWN)).await
+    }
+
+    for (task_takes, writes, falls_back) in
+        [(ms(1), false, true), (ms(1), true, false), (ms(99), false, false)]
+    {
+        assert_eq!(
+            check_out(task_takes, writes).await.is_ok(),
+            falls_back,
+            "{task_takes:?} {writes}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn retries_that_a_caller_has_used_up_stay_used_up_in_a_task() {
+    let (count, inner) = (Arc::new(AtomicU32::new(0)), Policy::new().retries(2));
+    let fail = || {
+        let (count, inner) = (count.clone(), inner.clone());
+        async move {
+            let attempt = || async {
+                count.fetch_add(1, Relaxed);
+                Err::<(), _>(DOWN)
+            };
+            inner.call(attempt).await
+        }
+    };
+    let body = || async {
+        if resilient::attempt().unwrap().number() == 1 {
+            fail().await
+        } else {
+            spawned(fail()).await
+        }
+    };
+    Policy::new().retries(1).retry_nested(true).call(body).await.unwrap_err();
+    assert_eq!(count.load(Relaxed), 4);
 }

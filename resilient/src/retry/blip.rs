@@ -71,3 +71,7 @@ impl Blip {
         Ok(())
     }
 }
+
+#[cfg(test)]
+#[cfg(not(resilient_loom))]
+mod tests;

@@ -30,3 +30,7 @@ impl Shares {
         *self.retries.newest_mut(tenant) += 1;
     }
 }
+
+#[cfg(test)]
+#[cfg(not(resilient_loom))]
+mod tests;

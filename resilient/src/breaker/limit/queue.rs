@@ -203,3 +203,7 @@ impl Queue {
         self.entries.values_mut().filter_map(|entry| entry.waker.take()).collect()
     }
 }
+
+#[cfg(test)]
+#[cfg(not(resilient_loom))]
+mod tests;

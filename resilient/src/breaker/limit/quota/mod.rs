@@ -368,3 +368,7 @@ impl Quotas {
             && self.paused_until <= now
     }
 }
+
+#[cfg(test)]
+#[cfg(not(resilient_loom))]
+mod tests;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::super::fixtures::{CALL, REQUEST, departure, none_uncounted};
+use super::super::fixtures::{CALL, REQUEST, departure, none_uncounted, slots};
 use super::*;
 use crate::breaker::settings::BreakerConfig;
 
@@ -133,5 +133,169 @@ fn under_a_shared_rate_a_call_waits_if_the_whole_rate_would_serve_it_in_time() {
     assert_eq!(
         ask(&mut scheduler, CALL, 50),
         Decision::Refused(Refusal::NoToken { wait: 20 * SECOND })
+    );
+}
+
+fn with(request: Request) -> Applicant {
+    Applicant { request, ..CALL }
+}
+
+/// Its adaptive limit of 33 is full. It was started by a silence, so it is only a precaution, and it aims for 15 ms of queue.
+fn cautious() -> Scheduler {
+    let mut scheduler = scheduler(BreakerConfig::new());
+    for index in 0..8 {
+        let (sent, ran) = (Tick((90 + index) * SECOND), 10 * MILLISECOND);
+        let sample = Sample { reply: Reply::Answered, sent, ran, waited: 0, time_limit: SECOND };
+        let end = Departure {
+            sample: Some(sample),
+            slot: None,
+            ..departure(slots::<1>()[0], Disposal::GiveBack)
+        };
+        scheduler.leave(end, none_uncounted(), sent.after(ran));
+    }
+    scheduler.advance(16, Tick(NOW.0 - SECOND));
+    assert_eq!(scheduler.advance(32, NOW), Some(Shift::Started { limit: 33 }));
+    (0..33).for_each(|_| _ = granted(&mut scheduler, CALL));
+    scheduler
+}
+
+/// Calls outrun the limit for long enough.
+fn overrun(scheduler: &mut Scheduler) {
+    scheduler.futility = Futility::default();
+    for call in 0..30_000 {
+        scheduler.futility.note_arrival(
+            33,
+            10 * MILLISECOND,
+            SECOND,
+            Tick(NOW.0 - 3 * SECOND + call * SECOND / 10_000),
+        );
+    }
+}
+
+#[test]
+fn a_probe_passes_a_full_adaptive_limit_and_so_does_a_call_that_can_t_wait_if_it_is_a_precaution() {
+    let immediate = || with(Request { purpose: Purpose::Immediate, ..REQUEST });
+    assert!(matches!(ask(&mut cautious(), immediate(), 0), Decision::Granted(_)));
+    assert!(matches!(ask(&mut cautious(), CALL, 0), Decision::Wait(_)));
+
+    let (mut scheduler, limit) = overloaded(BreakerConfig::new());
+    (0..limit).for_each(|_| _ = granted(&mut scheduler, CALL));
+    assert_eq!(
+        ask(&mut scheduler, immediate(), 0),
+        Decision::Refused(Refusal::Overloaded { limit })
+    );
+    let probe = scheduler.arrive(CALL, true, 0, NOW);
+    assert!(matches!(scheduler.decide(&probe, 0, 0, NOW), Decision::Granted(_)));
+}
+
+#[test]
+fn after_long_waits_in_vain_a_call_waits_only_for_half_the_aim_until_the_limit_starts_over() {
+    let hurried = || with(Request { deadline: NOW.after(200 * MILLISECOND), ..REQUEST });
+    for (waited_ms, is_futile) in [(15, false), (17, true)] {
+        let mut scheduler = cautious();
+        let ticket = scheduler.arrive(hurried(), false, 0, NOW);
+        overrun(&mut scheduler);
+        (0..4).for_each(|_| scheduler.give_up(&ticket, NOW.after(waited_ms * MILLISECOND)));
+        let waits =
+            |scheduler: &Scheduler| scheduler.waits_until(&ticket, 0).since(NOW) / MILLISECOND;
+        assert_eq!(waits(&scheduler), if is_futile { 7 } else { 185 });
+        scheduler.start_over(NOW);
+        assert_eq!(waits(&scheduler), 185);
+    }
+}
+
+#[test]
+fn under_a_lasting_overrun_a_queue_that_outlasts_the_deadline_is_futile_before_anyone_has_given_up()
+{
+    for (queued, is_lasting, is_futile) in
+        [(700, true, true), (600, true, false), (700, false, false)]
+    {
+        let mut scheduler = cautious();
+        for arrival in 0..queued {
+            scheduler.queue.wait(Position { rank: 3, arrival, ..Position::default() }, NOW, None);
+        }
+        if is_lasting {
+            overrun(&mut scheduler);
+        }
+        let request = Request { deadline: NOW.after(200 * MILLISECOND), ..REQUEST };
+        (0..4).for_each(|_| drop(scheduler.arrive(with(request), false, 0, NOW)));
+        assert_eq!(scheduler.futility.holds_for(Priority::Normal), is_futile, "{queued}");
+    }
+}
+
+#[test]
+fn a_waiter_looks_again_soon_only_while_attempts_from_before_the_limit_are_running() {
+    for (uncounted, wait) in [(0, 9_000), (1, 100)] {
+        let mut scheduler =
+            scheduler(BreakerConfig::classic().max_concurrent(1).max_wait(Duration::from_secs(9)));
+        granted(&mut scheduler, CALL);
+        let ticket = scheduler.arrive(CALL, false, uncounted, NOW);
+        assert_eq!(scheduler.decide(&ticket, 0, uncounted, NOW), wait_ms(wait));
+    }
+}
+
+#[test]
+fn each_priority_s_nested_calls_rank_just_ahead_of_its_new_ones() {
+    let mut scheduler = scheduler(BreakerConfig::classic().max_concurrent(1));
+    let ranks = BY_RANK.map(|priority| {
+        [Some(Arc::default()), None].map(|parent| {
+            let applicant = Applicant { request: Request { priority, ..REQUEST }, parent };
+            scheduler.arrive(applicant, false, 0, NOW).position.rank
+        })
+    });
+    assert_eq!(ranks, [[0, 1], [2, 3], [4, 5]]);
+}
+
+#[test]
+fn a_nested_call_takes_the_token_that_the_first_in_line_has_no_slot_for() {
+    let config =
+        BreakerConfig::classic().max_rate(10, Duration::from_secs(1)).burst(9).max_concurrent(5);
+    for (rank, is_granted) in [(4, true), (1, false)] {
+        let mut scheduler = scheduler(config.clone());
+        let [slot, ..] = [(); 4].map(|()| granted(&mut scheduler, CALL));
+        scheduler.queue.wait(Position { rank, ..Position::default() }, NOW, None);
+        assert_eq!(
+            matches!(ask(&mut scheduler, inside(slot), 1), Decision::Granted(_)),
+            is_granted
+        );
+    }
+}
+
+#[test]
+fn a_slot_is_lent_to_the_oldest_nested_call_and_not_after_its_attempt_has_ended() {
+    let mut scheduler = scheduler(BreakerConfig::classic().max_concurrent(1));
+    let nested = inside(granted(&mut scheduler, CALL));
+    let [elder, younger] = [(); 2].map(|()| scheduler.arrive(nested.clone(), false, 0, NOW));
+    scheduler.queue.wait(elder.position, NOW, None);
+    assert_eq!([&elder, &younger].map(|it| scheduler.lent_at(it)), [Tick(0), NOW.after(PATIENCE)]);
+    nested.parent.unwrap().end();
+    assert_eq!(scheduler.lent_at(&elder), Tick::NEVER);
+}
+
+#[test]
+fn with_no_limit_in_force_it_hears_of_attempts_only_now_and_then() {
+    let mut scheduler = scheduler(BreakerConfig::new());
+    scheduler.advance(0, NOW);
+    assert_eq!(scheduler.wants_news_from(), (NOW.after(LOOK_AGAIN), Tick(1)));
+}
+
+#[test]
+fn under_a_quota_of_cost_a_call_counts_for_its_cost() {
+    let mut scheduler = scheduler(BreakerConfig::classic().max_cost(100, Duration::from_secs(1)));
+    granted(&mut scheduler, with(Request { cost: 60, ..REQUEST }));
+    ask(&mut scheduler, with(Request { cost: 70, ..REQUEST }), 0);
+    let Arrivals { calls, cost, granted } = scheduler.arrivals;
+    assert_eq!([calls, cost, granted], [2, 130, 1]);
+}
+
+#[cfg(feature = "fleet")]
+#[test]
+fn it_lacks_only_slots_while_they_are_full_and_a_token_is_due() {
+    let mut scheduler = scheduler(ten_a_second().max_concurrent(1));
+    assert!(!scheduler.lacks_only_slots(NOW));
+    granted(&mut scheduler, CALL);
+    assert_eq!(
+        [99, 100].map(|ms| scheduler.lacks_only_slots(NOW.after(ms * MILLISECOND))),
+        [false, true]
     );
 }

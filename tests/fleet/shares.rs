@@ -228,3 +228,27 @@ async fn a_worker_that_waits_for_each_turn_soon_has_what_the_others_leave() {
     sleep(secs(6)).await;
     assert!((90.0..=105.0).contains(&rate(&peers, secs(2)).await));
 }
+
+#[tokio::test]
+#[ignore = "needs Redis: use .ci/run"]
+async fn a_drill_on_most_members_opens_nobody_else_s_breaker() {
+    let server = Redis::start("redis-server");
+    let config = BreakerConfig::new().consecutive_failures(1).cooldown(secs(60)).shared(true);
+    let mut members = Vec::new();
+    for is_drilled in [true, true, false] {
+        let (_guard, policy) = (isolate(), Policy::new().breaker("orders"));
+        members.push((
+            configured("orders", config.clone()),
+            Fleet::join(server.url(), "shop", 3).unwrap(),
+        ));
+        if is_drilled {
+            let _fault = resilient::chaos::inject("orders", resilient::chaos::Fault::failure());
+            policy.call(|| async { io::Result::Ok(()) }).await.unwrap_err();
+        }
+    }
+    sleep(secs(3)).await;
+    assert_eq!(
+        Vec::from_iter(members.iter().map(|it| it.0.state())),
+        [State::Open, State::Open, State::Closed]
+    );
+}

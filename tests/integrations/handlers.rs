@@ -174,3 +174,21 @@ async fn a_handler_that_panics_after_its_write_is_not_polled_again() {
     assert!(std::panic::AssertUnwindSafe(served).catch_unwind().await.is_err());
     assert_eq!(tokio::runtime::Handle::current().metrics().num_alive_tasks(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_extra_time_does_not_carry_a_function_past_its_own_deadline() {
+    let handler: Handler = |shop| {
+        async {
+            let late = async || shop.charge().await.and(shop.step("row", 9_000).await);
+            let policy = Policy::new().deadline(ms(450));
+            let ended = policy
+                .call(|| async { anyhow::Ok(late().await.is_ok()) })
+                .await
+                .unwrap_err()
+                .to_string();
+            shop.step(ended.leak(), 0).await
+        }
+        .boxed()
+    };
+    assert_eq!(serve(Caller::Waits, handler).await.1, ["charge", "deadline of 450ms exceeded"]);
+}

@@ -278,3 +278,15 @@ async fn under_max_rate_the_excess_is_refused_before_callers_give_up() {
     let calls = Vec::from_iter((0..1_500).map(|index| (secs(1) / 150 * index, 0, "")));
     assert!(load(&app, &calls).await.iter().flatten().count() >= 490);
 }
+
+#[tokio::test(start_paused = true)]
+async fn requests_that_hang_and_are_abandoned_never_open_the_server_s_breaker() {
+    let breaker = Breaker::new("inbound", BreakerConfig::classic()).unwrap();
+    let app = Router::new().route("/{length}", get(async |Path(length)| sleep(ms(length)).await));
+    let app = app.layer(layer().shed(&breaker));
+    let calls = Vec::from_iter(
+        (0..400).map(|index| (ms(100 * index), if index < 5 { 1 } else { 99_000 }, "")),
+    );
+    assert_eq!(load(&app, &calls).await.iter().flatten().count(), 5);
+    assert_eq!(breaker.stats().last_transition(), None);
+}

@@ -194,3 +194,21 @@ async fn a_retry_that_waits_for_the_breaker_counts_as_refused_once_and_only_if_i
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_that_waits_in_vain_ends_as_a_failure_and_one_that_can_t_outlast_its_backoff_does_not_wait()
+ {
+    let _guard = isolate();
+    resilient::budget("none").configure(BudgetConfig::new().reserve(0).ratio(0.0)).unwrap();
+    let policy = Policy::new().name("upload").retries(1).jitter(false).budget("none");
+    let attempts = Attempts::default();
+    join_all((0..40).map(|_| policy.call(|| attempts.fail(DOWN)))).await;
+    let snapshot = resilient::snapshot();
+    let (_, stats) = snapshot.functions().next().unwrap();
+    assert_eq!((stats.failed(), stats.dropped(), attempts.elapsed_ms()), (40, 0, 100));
+
+    policy.clone().deadline(ms(150)).call(|| attempts.fail(DOWN)).await.unwrap_err();
+    let not_yet = Fault::Judged(Verdict::healthy().retry());
+    policy.call(|| attempts.fail(not_yet.clone())).await.unwrap_err();
+    assert_eq!(attempts.elapsed_ms(), 100);
+}

@@ -117,3 +117,12 @@ async fn an_isolated_test_has_a_budget_of_its_own_even_for_a_breaker_from_outsid
     drop(guard);
     assert_eq!(retries(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn only_a_call_that_may_retry_earns_retries() {
+    let name = fresh_name();
+    for retries in [0, 0, 1] {
+        Policy::new().retries(retries).breaker(name).call(|| after(ms(1), Ok(()))).await.unwrap();
+    }
+    assert_eq!(resilient::budget(name).stats().first_attempts(), 1);
+}

@@ -128,3 +128,11 @@ async fn a_refusal_inside_an_error_with_no_labels_does_not_make_a_write_repeatab
         assert_eq!(attempts.count(), runs);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_wait_after_each_bare_throttle_doubles_under_jitter_too() {
+    let attempts = Attempts::default();
+    let throttled = || attempts.fail(Fault::Judged(Verdict::throttled()));
+    Policy::new().retries(3).call(throttled).await.unwrap_err();
+    assert!(attempts.elapsed_ms() >= 500 + 1_000 + 2_000);
+}

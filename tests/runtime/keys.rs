@@ -189,3 +189,32 @@ async fn the_keys_that_have_an_adaptive_limit_are_counted() {
     breaker.for_key("c");
     assert_eq!((breaker.stats().limited_keys(), breaker.stats().limit()), (2, None));
 }
+
+#[tokio::test(start_paused = true)]
+async fn failing_keys_take_no_more_than_half_of_the_budget() {
+    let breaker = Breaker::new(fresh_name(), BreakerConfig::classic().min_calls(9_999)).unwrap();
+    let (dead, attempts) = (
+        Policy::new().retries(2).backoff(Duration::ZERO).breaker(&breaker).key("dead"),
+        Attempts::default(),
+    );
+    feed(&breaker.for_key("dead"), "FF");
+    for _ in 0..100 {
+        dead.call_with(|_| Verdict::failure().retry(), || attempts.fail(DOWN)).await.unwrap_err();
+    }
+    assert_eq!(attempts.count(), 100 + 30 / 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_s_waiters_are_counted_and_released_when_it_opens() {
+    let breaker = owned(BreakerConfig::new().max_rate(1, secs(2)).consecutive_failures(1));
+    let (policy, clock) = (Policy::new().breaker(&breaker).key("a"), Attempts::default());
+    let calls =
+        futures_util::future::join_all((0..3).map(|_| policy.call(|| after(ms(10), Err(DOWN)))));
+    let calls = started(calls).await;
+    assert_eq!(breaker.stats().waiting(), 2);
+    assert_eq!(
+        Vec::from_iter(calls.await.into_iter().map(stopped)),
+        [None, Some(ErrorKind::Open), Some(ErrorKind::Open)]
+    );
+    assert_eq!(clock.elapsed_ms(), 10);
+}

@@ -257,3 +257,41 @@ async fn a_refusal_after_a_nested_write_does_not_repeat_the_write() {
         assert_eq!(steps.count(), runs);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_whose_last_error_asked_for_a_free_retry_has_not_given_up() {
+    let (attempts, inner) = (Attempts::default(), Policy::new().retries(1).no_budget());
+    let expired = Fault::Judged(Verdict::healthy().free());
+    let attempt =
+        || async { Err::<(), _>(if attempts.start() % 2 == 1 { DOWN } else { expired.clone() }) };
+    Policy::new().retries(1).call(|| inner.call(attempt)).await.unwrap_err();
+    assert_eq!(attempts.count(), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_attempt_is_counted_once_whatever_its_nested_calls_on_the_same_breaker_did() {
+    let ignored = Err(Fault::Judged(Verdict::ignored()));
+    for (inner, outer, counts) in
+        [(Ok(()), Ok(()), (1, 0)), (Ok(()), Err(DOWN), (1, 1)), (Err(DOWN), ignored, (0, 2))]
+    {
+        let breaker = owned(BreakerConfig::classic());
+        let policy = Policy::new().breaker(&breaker);
+        let middle = || async {
+            drop(policy.call(|| after(ms(1), inner.clone())).await);
+            after(ms(1), outer.clone()).await
+        };
+        drop(
+            policy
+                .call(|| async {
+                    policy.call(middle).await.or(if inner.is_ok() {
+                        outer.clone()
+                    } else {
+                        Err(DOWN)
+                    })
+                })
+                .await,
+        );
+        let total = breaker.stats().total();
+        assert_eq!((total.succeeded(), total.failed()), counts, "{inner:?} {outer:?}");
+    }
+}

@@ -205,3 +205,11 @@ async fn an_order_that_reaches_every_key_is_one_warning_and_a_key_s_own_opening_
     breaker.set_mode(Mode::ForcedOpen);
     assert_eq!((logs.with("WARN").len(), logs.with("DEBUG").len()), (2, 2));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_name_of_a_breaker_that_its_user_owns_is_no_model_for_spelling() {
+    let (_guard, logs) = (isolate(), Logs::capture());
+    Breaker::new("orders", BreakerConfig::new()).unwrap().configure(BreakerConfig::new()).unwrap();
+    feed(&resilient::breaker("ordres"), "S");
+    assert!(logs.with("misspelt").is_empty());
+}

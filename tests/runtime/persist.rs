@@ -174,3 +174,17 @@ async fn call_with_waits_out_a_nested_refusal_inside_anyhow() {
     let nested = || async { Ok(breaker.try_acquire().map(drop)?) };
     assert!(Policy::new().persist(true).call_with(verdict, nested).await.is_ok());
 }
+
+#[tokio::test(start_paused = true)]
+async fn with_no_backoff_it_asks_an_open_breaker_again_within_a_second() {
+    let (breaker, attempts) = (owned(BreakerConfig::new()), Attempts::default());
+    breaker.set_mode(Mode::ForcedOpen);
+    let policy =
+        Policy::new().persist(true).backoff(Duration::ZERO).jitter(false).breaker(&breaker);
+    let lift = async {
+        sleep(secs(60)).await;
+        breaker.set_mode(Mode::Automatic);
+    };
+    tokio::join!(policy.call(|| async { Ok::<_, Fault>(attempts.start()) }), lift).0.unwrap();
+    assert!(attempts.starts_ms()[0] <= 61_000);
+}

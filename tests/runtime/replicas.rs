@@ -186,12 +186,15 @@ async fn one_failure_does_not_sideline_a_replica_of_a_quiet_service() {
 
 #[tokio::test(start_paused = true)]
 async fn a_retry_after_a_hedge_goes_to_a_replica_that_neither_has_tried() {
-    for _ in 0..20 {
-        let (policy, hosts) = (Policy::new().hedge(ms(8)).retries(1), named("abc"));
-        let takes = || ms(if resilient::attempt().unwrap().number() > 2 { 1 } else { 10 });
-        let (asked, _) = ask(&policy, &hosts, async |_| after(takes(), Err(DOWN)).await).await;
-        assert!("abc".chars().all(|host| asked[..3].contains(host)), "{asked}");
-    }
+    // By a key, since a failure alone would turn any other pick away.
+    let (policy, hosts, asked) =
+        (Policy::new().hedge(ms(8)).retries(1), named("abc"), RefCell::new(String::new()));
+    let attempt = || async {
+        asked.borrow_mut().push(*hosts.pick_for("key")?);
+        after(ms(if resilient::attempt().unwrap().number() > 2 { 1 } else { 10 }), Err(DOWN)).await
+    };
+    policy.call(attempt).await.unwrap_err();
+    assert!("abc".chars().all(|host| asked.borrow().contains(host)), "{asked:?}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -217,4 +220,28 @@ async fn a_failure_is_that_of_the_picks_still_in_use_also_inside_a_deadline() {
         policy.call(attempt).await.unwrap_err();
     }
     assert_eq!(failing(), ["b", "x"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_pick_that_an_attempt_still_holds_hears_its_verdict() {
+    let (_guard, policy, hosts) = (isolate(), Policy::new(), named("ab"));
+    let keys =
+        ['a', 'b'].map(|host| (0..).find(|key| *hosts.pick_for(key).unwrap() == host).unwrap());
+    let attempt = || async {
+        let _both = keys.map(|key| hosts.pick_for(key));
+        after(ms(1), Err(DOWN)).await
+    };
+    for _ in 0..3 {
+        policy.call(attempt).await.unwrap_err();
+    }
+    assert_eq!(hosts.available(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_on_another_replica_obeys_a_peer_s_delay_of_up_to_a_long_backoff() {
+    let (policy, clock) =
+        (Policy::new().retries(1).backoff(secs(20)).jitter(false), Attempts::default());
+    let later = Fault::Judged(Verdict::failure().retry_after(secs(15)));
+    let (asked, _) = ask(&policy, &named("ab"), async |_| Err(later.clone())).await;
+    assert_eq!((asked.len(), clock.elapsed_ms()), (2, 15_000));
 }

@@ -58,8 +58,10 @@ async fn each_quota_is_listed_and_one_that_is_shared_with_nobody_is_reported() {
     feed(&shared, "SS");
     feed(&own, "S");
     assert_eq!(warnings(), 1);
-    (0..2).for_each(|_| own.configure(new().shared(true)).unwrap());
-    assert_eq!(warnings(), 2);
+    for _ in 0..2 {
+        own.configure(new().shared(true)).unwrap();
+        assert_eq!(warnings(), 2);
+    }
 }
 
 #[tokio::test(start_paused = true)]

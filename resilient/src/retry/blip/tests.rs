@@ -10,7 +10,8 @@ fn turns(blip: &mut Blip) -> usize {
 fn each_success_releases_two_of_those_that_are_still_waiting_and_otherwise_one_goes_now_and_then() {
     let mut blip = Blip::default();
     assert!(!blip.wants_successes());
-    (0..3).for_each(|_| blip.join(NOW));
+    blip.join(NOW);
+    (0..2).for_each(|_| blip.join(NOW.after(SECOND)));
     assert_eq!(blip.take_turn(NOW), Err(NOW.after(FIRST_GAP)));
     blip.note_success(NOW);
     assert_eq!(turns(&mut blip), 2);

@@ -257,3 +257,11 @@ fn a_lack_of_cpu_starts_it_once_there_is_a_pace() {
     );
     assert_eq!(Adaptive::default().note_short_of_cpu(7, at_ms(0)), None);
 }
+
+#[test]
+fn at_a_new_pace_even_the_smallest_limit_doubles_and_slow_answers_alone_start_none() {
+    let mut adaptive = limited(2.0, 10.0);
+    let limits = [(); 3].map(|()| adaptive.after(round(0.277)));
+    assert_near(limits[2], 3.61);
+    assert_eq!(calm(2.0).watch(&Summary { late_share: 0.2, ..round(1.4) }, 1, at_ms(0)), None);
+}

@@ -24,6 +24,7 @@ fn it_is_new_too_if_the_load_can_go_no_lower_or_after_many_deep_cuts() {
         [new_pace(&level[..2]), new_pace(&level), new_pace(&[(4.0, 2.5, 0.9); 3])],
         [None, Some(4.0), None]
     );
+    assert_eq!([7, 8].map(|cuts| new_pace(&vec![(4.0, 9.0, 0.5); cuts])), [None, Some(4.0)]);
     let wandering = |count, load, scale| {
         new_pace(&Vec::from_iter(
             [1.0, 4.0].into_iter().cycle().take(count).map(|low| (low, load, scale)),

@@ -68,3 +68,17 @@ fn waiting_is_futile_once_a_tenth_is_in_vain_under_an_overrun_and_until_that_has
     arrive(&mut futility, 10, 4..5);
     assert_eq!(holds(&futility), [false; 3]);
 }
+
+#[test]
+fn arrivals_are_counted_over_half_a_second_or_four_of_the_latencies_that_the_limit_aims_for() {
+    for (latency_ms, target_ms, lasting_at) in
+        [(10, 10, 1_500), (900, 200, 2_400), (300, 900, 3_600)]
+    {
+        let mut futility = Futility::default();
+        let is_lasting = |ms: &u64| {
+            futility.note_arrival(1, latency_ms * MILLISECOND, target_ms * MILLISECOND, at_ms(*ms));
+            futility.is_lasting()
+        };
+        assert_eq!((0..9_999).find(is_lasting), Some(lasting_at));
+    }
+}

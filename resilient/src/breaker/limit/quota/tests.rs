@@ -132,12 +132,14 @@ fn a_pass_is_wished_for_once_all_else_is_there_and_serves_one_call_soon() {
 
     take(&mut quotas, large, 80);
     settle(&mut quotas, large, spent(20));
-    assert!(is_held_back(&quotas, 900));
+    assert_eq!([700, 900].map(|ms| quotas.turn(80, 0, at_ms(ms)).at), [at_ms(800), at_ms(1_900)]);
     let mut wish = |ms| {
         quotas.note_held_back(80, at_ms(ms));
         quotas.pass_wish(at_ms(ms))
     };
     assert_eq!([wish(700), wish(900)], [None, Some(65.0)]);
+    quotas.passes.note_spent(80, 80);
+    assert_eq!(quotas.pass_wish(at_ms(900)), Some(68.75));
 }
 
 #[cfg(feature = "fleet")]
@@ -154,4 +156,19 @@ fn what_the_fleet_has_said_stands_until_the_quota_changes() {
     assert_eq!(quotas.turn(1, 0, at_ms(0)).at, at_ms(1_000));
     configure(&mut quotas, &config.max_cost(4_000, SECONDS_10), true);
     assert_eq!((quotas.per_second()[1], quotas.passes.needed_from), (Some(100.0), Some(201)));
+}
+
+#[test]
+fn a_cost_is_a_weight_only_under_a_quota_that_counts_it_and_no_wait_is_much_over_a_minute() {
+    let (by_rate, learning) =
+        (BreakerConfig::new().max_rate(1, SECONDS_10), BreakerConfig::new().learn_quota(true));
+    assert_eq!([by_rate, learning].map(|config| quotas(&config).weight(9)), [1, 9]);
+    assert_eq!(quotas(&by_cost().max_cost(1, 99 * SECONDS_10)).longest_wait(), 61 * SECOND);
+}
+
+#[test]
+fn a_shared_cost_is_not_at_rest_until_what_was_taken_is_paid_for() {
+    let (mut quotas, [slot]) = (quotas(&by_cost().shared(true)), slots());
+    take(&mut quotas, slot, 500);
+    assert_eq!([19_999, 20_000].map(|ms| quotas.is_at_rest(at_ms(ms))), [false, true]);
 }

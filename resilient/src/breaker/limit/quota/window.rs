@@ -90,3 +90,7 @@ impl Window {
         }
     }
 }
+
+#[cfg(test)]
+#[cfg(not(resilient_loom))]
+mod tests;

@@ -299,3 +299,51 @@ fn it_lacks_only_slots_while_they_are_full_and_a_token_is_due() {
         [false, true]
     );
 }
+
+#[test]
+fn a_waiter_that_is_refused_has_waited_in_vain() {
+    let mut scheduler = cautious();
+    let hurried = with(Request { deadline: NOW.after(200 * MILLISECOND), ..REQUEST });
+    let ticket = scheduler.arrive(hurried, false, 0, NOW);
+    overrun(&mut scheduler);
+    (0..4).for_each(|_| _ = scheduler.decide(&ticket, 0, 0, NOW.after(190 * MILLISECOND)));
+    assert!(scheduler.futility.holds_for(Priority::Normal));
+}
+
+#[test]
+fn a_backlog_s_latency_does_not_delay_the_sight_of_an_overrun() {
+    let mut scheduler = cautious();
+    (0..99).for_each(|_| scheduler.recent.add(SECOND, NOW));
+    let is_lasting = |ms: &u64| {
+        scheduler.arrive(CALL, false, 0, NOW.after(ms * MILLISECOND));
+        scheduler.futility.is_lasting()
+    };
+    assert_eq!((0..9_999).find(is_lasting), Some(1_500));
+}
+
+#[test]
+fn only_the_first_in_line_says_what_room_is_being_waited_for() {
+    let config = BreakerConfig::classic().max_cost(100, Duration::from_secs(1));
+    let (mut scheduler, costing) = (scheduler(config), |cost| with(Request { cost, ..REQUEST }));
+    granted(&mut scheduler, costing(60));
+    let first = scheduler.arrive(costing(50), false, 0, NOW);
+    scheduler.decide(&first, 0, 0, NOW);
+    scheduler.queue.wait(first.position, NOW, None);
+    assert!(matches!(ask(&mut scheduler, costing(70), 1), Decision::Wait(_)));
+    assert!(matches!(ask(&mut scheduler, costing(10), 2), Decision::Granted(_)));
+}
+
+#[cfg(feature = "fleet")]
+#[test]
+fn a_pass_is_wished_for_only_by_the_first_in_line_and_only_with_a_slot_to_go_to() {
+    let config =
+        BreakerConfig::classic().max_rate(1, Duration::from_secs(9)).max_concurrent(1).shared(true);
+    for (ahead, running, wishes) in [(0, 0, true), (1, 0, false), (0, 1, false)] {
+        let (mut scheduler, fleet) =
+            (Scheduler::default(), Sharing { members: 4, gets_passes: true });
+        scheduler.configure(&config.shown.settings(), Mode::Automatic, Some(fleet), Tick(0));
+        let ticket = scheduler.arrive(CALL, false, running, NOW);
+        scheduler.decide(&ticket, ahead, running, NOW);
+        assert_eq!(scheduler.quotas.unwrap().pass_wish(NOW).is_some(), wishes);
+    }
+}

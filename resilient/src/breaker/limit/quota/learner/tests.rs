@@ -108,9 +108,9 @@ fn only_a_throttle_after_a_success_cuts_it_again_and_the_others_pause_for_longer
     assert_eq!(client.throttle(20), 0);
     assert_near(client.share_of(first), CUT);
     // A rate that is far above what is sent would take many cuts to matter.
-    (0..20).for_each(|_| client.succeed(1_000, false));
-    client.throttle(1_000);
-    assert!((3.4..4.0).contains(&client.rate().unwrap()), "{:?}", client.rate());
+    (0..40).for_each(|_| client.succeed(500, false));
+    client.throttle(500);
+    assert!((6.8..8.0).contains(&client.rate().unwrap()), "{:?}", client.rate());
 }
 
 #[test]

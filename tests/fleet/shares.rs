@@ -252,3 +252,14 @@ async fn a_drill_on_most_members_opens_nobody_else_s_breaker() {
         [State::Open, State::Open, State::Closed]
     );
 }
+
+#[tokio::test]
+#[ignore = "needs Redis: use .ci/run"]
+async fn a_key_s_part_follows_the_number_of_members() {
+    let server = Redis::start("redis-server");
+    let peer = Peer::join(&server, 10, per_second(1));
+    let key = peer.breaker.for_key("host");
+    sleep(secs(5)).await;
+    feed(&key, "S");
+    assert!(key.try_acquire().unwrap_err().retry_after().unwrap() <= secs(1));
+}

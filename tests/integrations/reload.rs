@@ -351,3 +351,11 @@ async fn the_file_s_unknown_names_and_its_overrides_are_reported() {
         ]
     );
 }
+
+#[test]
+fn the_log_says_off_for_a_limit_that_is_turned_off() {
+    let (_guard, logs) = (isolate(), Logs::capture());
+    file("breakers.orders = { max_concurrent = 'off', probes = 2 }").reload().unwrap();
+    assert!(logs.with(r#"key="max_concurrent""#)[0].ends_with(r#"to="off""#));
+    assert!(logs.with(r#"key="probes""#)[0].ends_with(r#"to="2""#));
+}

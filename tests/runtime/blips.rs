@@ -212,3 +212,14 @@ async fn a_retry_that_waits_in_vain_ends_as_a_failure_and_one_that_can_t_outlast
     policy.call(|| attempts.fail(not_yet.clone())).await.unwrap_err();
     assert_eq!(attempts.elapsed_ms(), 100);
 }
+
+#[tokio::test(start_paused = true)]
+async fn errors_that_ask_for_no_retry_are_no_sign_of_a_blip() {
+    let name = fresh_name();
+    resilient::budget(name).configure(BudgetConfig::new().reserve(0).ratio(0.0)).unwrap();
+    let (policy, attempts) = (Policy::new().retries(3).budget(name), Attempts::default());
+    for fault in vec![Fault::Judged(Verdict::failure()); 20].into_iter().chain([DOWN]) {
+        policy.call(|| attempts.fail(fault.clone())).await.unwrap_err();
+    }
+    assert_eq!((attempts.count(), attempts.elapsed_ms()), (21, 0));
+}

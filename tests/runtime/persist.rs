@@ -28,6 +28,7 @@ async fn worker(clock: &Attempts, shutdown: Duration) -> Result<(), Fault> {
 
 #[tokio::test(start_paused = true)]
 async fn four_workers_connect_to_a_database_that_comes_up_after_three_minutes() {
+    fastrand::seed(1);
     let (_guard, clock) = (isolate(), Attempts::default());
     let results = join_all((0..4).map(|_| worker(&clock, secs(3_600)))).await;
     println!("connected by {} ms, in {} attempts", clock.elapsed_ms(), clock.count());

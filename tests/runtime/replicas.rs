@@ -245,3 +245,15 @@ async fn a_retry_on_another_replica_obeys_a_peer_s_delay_of_up_to_a_long_backoff
     let (asked, _) = ask(&policy, &named("ab"), async |_| Err(later.clone())).await;
     assert_eq!((asked.len(), clock.elapsed_ms()), (2, 15_000));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_also_avoids_the_replica_of_a_hedge_that_failed_first() {
+    let (policy, hosts, asked) =
+        (Policy::new().hedge(ms(8)).retries(1), named("abc"), RefCell::new(String::new()));
+    let attempt = || async {
+        asked.borrow_mut().push(*hosts.pick_for("key")?);
+        after(ms(if resilient::attempt().unwrap().number() == 1 { 20 } else { 1 }), Err(DOWN)).await
+    };
+    policy.call(attempt).await.unwrap_err();
+    assert!("abc".chars().all(|host| asked.borrow().contains(host)), "{asked:?}");
+}

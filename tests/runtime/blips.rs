@@ -179,6 +179,7 @@ async fn the_one_line_takes_a_batch_through_a_short_blip_even_if_answers_are_slo
 
 #[tokio::test(start_paused = true)]
 async fn a_retry_that_waits_for_the_breaker_counts_as_refused_once_and_only_if_it_gives_up() {
+    let _guard = isolate();
     // Another call opens the breaker during this one's first backoff.
     for (cooldown, is_answered) in [(ms(250), true), (secs(9), false)] {
         let (breaker, attempts) = (
@@ -222,4 +223,12 @@ async fn errors_that_ask_for_no_retry_are_no_sign_of_a_blip() {
         policy.call(|| attempts.fail(fault.clone())).await.unwrap_err();
     }
     assert_eq!((attempts.count(), attempts.elapsed_ms()), (21, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_log_says_how_long_a_retry_may_wait_for_the_breaker() {
+    let (logs, breaker) = (Logs::capture(), owned(BreakerConfig::new().consecutive_failures(1)));
+    let policy = Policy::new().retries(2).jitter(false).breaker(&breaker);
+    policy.call(|| after(ms(1), Err(DOWN))).await.unwrap_err();
+    assert!(logs.with("waiting for the dependency")[0].ends_with("wait_ms=300"));
 }

@@ -229,3 +229,13 @@ fn a_verdict_tells_its_delay_and_whether_it_was_applied() {
     let delays = [Verdict::ignored().retry_after(ms(250)), DOWN.classify()].map(|it| it.delay());
     assert_eq!(delays, [Some(ms(250)), None]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_s_id_has_128_random_bits() {
+    let mut seen = 0;
+    for _ in 0..64 {
+        let id = || async { Ok::<_, Fault>(resilient::attempt().unwrap().call_id()) };
+        seen |= Policy::new().call(id).await.unwrap();
+    }
+    assert_eq!(seen, u128::MAX);
+}

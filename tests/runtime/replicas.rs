@@ -186,15 +186,19 @@ async fn one_failure_does_not_sideline_a_replica_of_a_quiet_service() {
 
 #[tokio::test(start_paused = true)]
 async fn a_retry_after_a_hedge_goes_to_a_replica_that_neither_has_tried() {
-    // By a key, since a failure alone would turn any other pick away.
-    let (policy, hosts, asked) =
-        (Policy::new().hedge(ms(8)).retries(1), named("abc"), RefCell::new(String::new()));
-    let attempt = || async {
-        asked.borrow_mut().push(*hosts.pick_for("key")?);
-        after(ms(if resilient::attempt().unwrap().number() > 2 { 1 } else { 10 }), Err(DOWN)).await
-    };
-    policy.call(attempt).await.unwrap_err();
-    assert!("abc".chars().all(|host| asked.borrow().contains(host)), "{asked:?}");
+    // The first attempt fails before its hedge, and then after it.
+    for takes_ms in [[10, 10, 1], [20, 1, 1]] {
+        let (policy, hosts, asked) =
+            (Policy::new().hedge(ms(8)).retries(1), named("abc"), RefCell::new(String::new()));
+        let attempt = || async {
+            // By a key, since a failure alone would turn any other pick away.
+            asked.borrow_mut().push(*hosts.pick_for("key")?);
+            let number = resilient::attempt().unwrap().number().min(3);
+            after(ms(takes_ms[number as usize - 1]), Err(DOWN)).await
+        };
+        policy.call(attempt).await.unwrap_err();
+        assert!("abc".chars().all(|host| asked.borrow().contains(host)), "{takes_ms:?}: {asked:?}");
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -244,16 +248,4 @@ async fn a_retry_on_another_replica_obeys_a_peer_s_delay_of_up_to_a_long_backoff
     let later = Fault::Judged(Verdict::failure().retry_after(secs(15)));
     let (asked, _) = ask(&policy, &named("ab"), async |_| Err(later.clone())).await;
     assert_eq!((asked.len(), clock.elapsed_ms()), (2, 15_000));
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_retry_also_avoids_the_replica_of_a_hedge_that_failed_first() {
-    let (policy, hosts, asked) =
-        (Policy::new().hedge(ms(8)).retries(1), named("abc"), RefCell::new(String::new()));
-    let attempt = || async {
-        asked.borrow_mut().push(*hosts.pick_for("key")?);
-        after(ms(if resilient::attempt().unwrap().number() == 1 { 20 } else { 1 }), Err(DOWN)).await
-    };
-    policy.call(attempt).await.unwrap_err();
-    assert!("abc".chars().all(|host| asked.borrow().contains(host)), "{asked:?}");
 }

@@ -9,7 +9,7 @@ use super::state::{Holder, Mode};
 impl Breaker {
     #[inline]
     pub(crate) fn note_use(&self, at: &Location<'_>) {
-        if self.0.awaits_first_use.load(Relaxed) {
+        if self.is_unknown() {
             self.note_first_use(at);
         }
     }
@@ -43,7 +43,7 @@ impl Breaker {
     /// It waits for the first call, since a process may join after it has configured its breakers.
     pub(super) fn warn_if_shared_with_nobody(&self) {
         let is_alone = self.settings().shared && self.fleet().is_none();
-        let is_in_use = self.0.keyed.is_none() && !self.0.awaits_first_use.load(Relaxed);
+        let is_in_use = self.0.keyed.is_none() && !self.is_unknown();
         if is_alone && is_in_use {
             tracing::warn!(target: "resilient", breaker = self.name(), "this breaker is `shared`, but is in no fleet, so each process takes the whole quota: call `Fleet::join`, and get the breaker by its name");
         }

@@ -57,7 +57,10 @@ fn find<'a>(
 pub(super) fn policies(entries: &BTreeMap<String, Tuning>) -> Result<(), ConfigError> {
     let all = current().functions.all().into_iter().filter(|(origin, _)| *origin == Origin::Policy);
     let policies: Vec<_> = all.map(|(_, policy)| policy).collect();
-    let known = current().functions.built_policies();
+    let known: BTreeMap<_, _> = policies
+        .iter()
+        .filter_map(|policy| Some((policy.name(), (*policy.declared.read())?)))
+        .collect();
     // An entry that was taken before its policy was built must not block a later, urgent change.
     let in_force: BTreeMap<_, _> =
         policies.iter().map(|policy| (policy.name(), policy.tuning())).collect();

@@ -53,7 +53,7 @@ impl Member {
                     mode,
                     calls: reading.calls,
                     failed: reading.failed,
-                    unused: breaker.is_unknown(),
+                    unused: !reading.has_been_used,
                 },
             );
             if !reading.settings.shared {
@@ -99,8 +99,7 @@ impl Member {
     pub(super) fn pass_wishes(&self, now: Tick) -> Vec<(String, PassWish)> {
         self.parts
             .iter()
-            .filter_map(|(name, part)| Some((name, part.pass_wish(now)?)))
-            .map(|(name, wish)| (name.clone(), wish))
+            .filter_map(|(name, part)| part.pass_wish(now).map(|wish| (name.clone(), wish)))
             .collect()
     }
 

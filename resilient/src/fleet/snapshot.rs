@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::format::{self, Report};
 use crate::breaker::state::{Mode, State};
-use crate::observe::tables::{table, table_if_any};
+use crate::observe::tables::{table, table_if_any, unknown_names_table};
 
 /// What [`Fleet::snapshot`](super::Fleet::snapshot) returns. Print it for a table.
 #[derive(Debug)]
@@ -69,11 +69,6 @@ impl fmt::Display for FleetSnapshot {
             (name, vec![mode.to_string(), format!("{}s", left.as_secs())])
         });
         table_if_any(f, "override of", ["mode", "left"], overrides)?;
-        table_if_any(
-            f,
-            "never used, so perhaps misspelt",
-            [],
-            self.unknown_names().map(|name| (name, Vec::new())),
-        )
+        unknown_names_table(f, self.unknown_names())
     }
 }

@@ -31,6 +31,10 @@ local function has_modes()
   return redis.call('TYPE', modes).ok == 'hash'
 end
 
+local function read_modes()
+  return has_modes() and redis.call('HGETALL', modes) or {}
+end
+
 local actions = {}
 
 -- The report is followed by a field of the sums and what to add to it, again and again. Of a
@@ -54,7 +58,7 @@ function actions.report(member, report)
     try('HEXISTS', last_members, member) or 0,
     try('HLEN', last_members) or 0,
     try('HGETALL', last_sums) or {},
-    has_modes() and redis.call('HGETALL', modes) or {},
+    read_modes(),
   }
 end
 
@@ -65,7 +69,7 @@ function actions.reports()
   return {
     try('HGETALL', last_members) or {},
     try('HGETALL', members) or {},
-    has_modes() and redis.call('HGETALL', modes) or {},
+    read_modes(),
   }
 end
 

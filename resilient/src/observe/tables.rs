@@ -93,12 +93,7 @@ impl fmt::Display for Snapshot {
             ["fault"],
             self.faults().map(|(name, fault)| (name, vec![fault.into()])),
         )?;
-        table_if_any(
-            f,
-            "never used, so perhaps misspelt",
-            [],
-            self.unknown_names().map(|name| (name, Vec::new())),
-        )
+        unknown_names_table(f, self.unknown_names())
     }
 }
 
@@ -158,6 +153,13 @@ fn condition(stats: &Stats) -> Vec<String> {
             (None, None) => "-".into(),
         },
     ]
+}
+
+pub(crate) fn unknown_names_table<'a>(
+    f: &mut fmt::Formatter<'_>,
+    names: impl Iterator<Item = &'a str>,
+) -> fmt::Result {
+    table_if_any(f, "never used, so perhaps misspelt", [], names.map(|name| (name, Vec::new())))
 }
 
 pub(crate) fn table_if_any<'a>(

@@ -126,15 +126,6 @@ impl Functions {
         })
     }
 
-    /// The named policies that code has made, and their keys.
-    #[cfg(feature = "serde")]
-    pub(crate) fn built_policies(&self) -> BTreeMap<&'static str, Declared> {
-        let policies = self.all().into_iter().filter(|(origin, _)| *origin == Origin::Policy);
-        policies
-            .filter_map(|(_, policy)| Some((policy.name(), (*policy.declared.read())?)))
-            .collect()
-    }
-
     pub(crate) fn all(&self) -> Vec<(Origin, Arc<Function>)> {
         self.0.read().iter().map(|((origin, _), function)| (*origin, function.clone())).collect()
     }

@@ -165,17 +165,17 @@ fn threads_that_come_and_go_lose_no_count() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn many_refusals_log_two_lines() {
-    assert_refusals_log_two_lines("dead", 10_000).await;
+async fn many_refusals_log_three_lines() {
+    assert_refusals_log_three_lines("dead", 10_000).await;
 }
 
 #[tokio::test(start_paused = true)]
 #[ignore = "slow: a million calls"]
-async fn a_million_refusals_log_two_lines() {
-    assert_refusals_log_two_lines("long dead", 1_000_000).await;
+async fn a_million_refusals_log_three_lines() {
+    assert_refusals_log_three_lines("long dead", 1_000_000).await;
 }
 
-async fn assert_refusals_log_two_lines(name: &'static str, calls: u64) {
+async fn assert_refusals_log_three_lines(name: &'static str, calls: u64) {
     #[resilient(timeout = "1s", retries = 3, breaker = name, fallback = Ok(()))]
     async fn refused(name: &'static str) -> Result<(), Fault> {
         Err(DOWN)
@@ -188,6 +188,6 @@ async fn assert_refusals_log_two_lines(name: &'static str, calls: u64) {
     }
     assert_eq!(
         (logs.with("").len(), resilient::breaker(name).stats().total().refused()),
-        (2, calls)
+        (3, calls)
     );
 }

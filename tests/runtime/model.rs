@@ -75,6 +75,9 @@ struct Finished {
     slow: bool,
     /// It has fallen out of a count window, and a larger one does not bring it back.
     evicted: bool,
+    held_probe_slot: bool,
+    /// It was dropped after twice the time of a healthy one.
+    overdue: bool,
 }
 
 impl Finished {
@@ -105,6 +108,8 @@ struct Model {
     starts: Vec<u64>,
     /// Every healthy result that counted: when, and how long it took.
     latencies: Vec<(u64, u64)>,
+    /// How many of this period's results had come when the present round of probes began.
+    round_began: usize,
 }
 
 impl Model {
@@ -112,6 +117,7 @@ impl Model {
         (self.state, self.since, self.period) = (state, at, self.period + 1);
         self.results.clear();
         self.starts.clear();
+        self.round_began = 0;
         if state == State::Closed {
             self.failed_probes = 0;
         }
@@ -156,9 +162,14 @@ impl Model {
             for each in &mut self.running {
                 each.holds_probe_slot &= each.period == period && now - each.started < cooldown;
             }
-            if self.running.iter().filter(|each| each.holds_probe_slot).count() + self.good_probes()
-                >= self.settings.probes
-            {
+            let running = self.running.iter().filter(|each| each.holds_probe_slot).count();
+            if running == 0 {
+                self.round_began = self.results.len();
+            }
+            let (earlier, this_round) = self.results.split_at(self.round_began);
+            let extra = earlier.iter().filter(|each| !each.succeeded()).count();
+            let used = this_round.iter().filter(|each| !each.succeeded() && each.held_probe_slot);
+            if running + used.count() + self.good_probes() >= self.settings.probes + extra {
                 return Err(ErrorKind::Open);
             }
         }
@@ -187,30 +198,53 @@ impl Model {
             }
             (silent_since, next_start) = (silent_since.min(earlier.started), earlier.started);
         }
+        self.now - silent_since.max(last_answer) >= STEP && self.is_overdue(started)
+    }
+
+    fn is_overdue(&self, started: u64) -> bool {
         let Some(&(latest, _)) = self.latencies.last() else { return false };
         let recent: Vec<_> =
             self.latencies.iter().filter(|(at, _)| latest / STEP - at / STEP < 10).collect();
         let sum: u64 = recent.iter().map(|(_, took)| took).sum();
-        self.now - silent_since.max(last_answer) >= STEP
-            && (self.now - started) * recent.len() as u64 > 2 * sum
+        (self.now - started) * recent.len() as u64 > 2 * sum
+    }
+
+    fn have_probes_gone_unanswered(&self) -> bool {
+        let since_success = self.results.iter().rev().take_while(|each| !each.succeeded());
+        let tolerated = self.settings.probes << (self.failed_probes + 1).trailing_zeros();
+        since_success.filter(|each| each.overdue).count() > tolerated
     }
 
     fn finish(&mut self, index: usize, verdict: Option<Verdict>) {
-        let Running { started, period, .. } = self.running.swap_remove(index);
+        let Running { started, period, holds_probe_slot: held_probe_slot } =
+            self.running.swap_remove(index);
         if period != self.period {
             return;
         }
         let took = self.now - started;
-        let failed =
-            verdict.map_or_else(|| self.looks_hung(started), |verdict| verdict.is_failure());
+        let failed = verdict.map_or_else(
+            || self.state == State::Closed && self.looks_hung(started),
+            |verdict| verdict.is_failure(),
+        );
         let slow = verdict != Some(Verdict::ignored())
             && self.settings.slow.is_some_and(|(over, _)| took >= over);
-        let result = Finished { started, ended: self.now, verdict, failed, slow, evicted: false };
+        let (ended, overdue) = (self.now, verdict.is_none() && self.is_overdue(started));
+        let result = Finished {
+            started,
+            ended,
+            verdict,
+            failed,
+            slow,
+            evicted: false,
+            held_probe_slot,
+            overdue,
+        };
         self.results.push(result);
         if result.succeeded() {
             self.latencies.push((self.now, took));
         }
-        if self.state == State::HalfOpen && result.is_bad() {
+        if self.state == State::HalfOpen && (result.is_bad() || self.have_probes_gone_unanswered())
+        {
             self.failed_probes += 1;
             self.enter(State::Open, self.now);
         } else if self.state == State::Closed && result.counts() {
@@ -278,6 +312,7 @@ async fn the_breaker_agrees_with_the_reference() {
             results: vec![],
             starts: vec![],
             latencies: vec![],
+            round_began: 0,
         };
         let mut permits: Vec<Permit> = Vec::new();
 

@@ -56,8 +56,9 @@ async fn a_healthy_call_logs_nothing_and_a_failing_one_no_secrets() {
     let call = "function=\"runtime::observing::order\" breaker=\"orders\"";
     let failed =
         format!("failed {call} cause=\"failure\" error=\"(turn on `log_details` to see it)\"");
+    assert!(logs.with(call)[0].contains("this error has no verdict"));
     assert_eq!(
-        logs.with(call),
+        logs.with(call)[1..],
         [
             format!(" WARN resilient: {failed}"),
             format!("DEBUG resilient: retrying {call} retry=1 wait_ms=100 cause=\"failure\""),

@@ -120,16 +120,37 @@ async fn asking_for_fewer_probes_than_have_passed_closes_it() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_call_nested_in_a_probe_is_admitted_and_can_only_fail_it() {
-    for (inner, expected) in [(Ok(()), State::HalfOpen), (Err(DOWN), State::Open)] {
-        let breaker = half_open(BreakerConfig::classic().probes(1)).await;
+async fn a_call_nested_in_a_probe_is_admitted_and_its_result_is_the_probe_s() {
+    for (probes, inner, expected) in
+        [(1, Ok(()), State::Closed), (2, Ok(()), State::HalfOpen), (1, Err(DOWN), State::Open)]
+    {
+        let breaker = half_open(BreakerConfig::classic().probes(probes)).await;
         let outer = || async {
             assert_eq!(call(&breaker, ms(1), inner.clone()).await, inner);
             assert_eq!(breaker.state(), expected);
             Ok::<_, Fault>(())
         };
         Policy::new().breaker(&breaker).call(outer).await.unwrap();
-        assert_eq!(breaker.state() == State::Closed, inner.is_ok());
+        assert_eq!(breaker.state(), expected, "one result counts once");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn probes_that_learn_nothing_double_the_next_round_until_one_fails() {
+    for (config, probes) in [(BreakerConfig::new(), 1), (BreakerConfig::classic(), 3)] {
+        let breaker = half_open(config).await;
+        let round = || Vec::from_iter((0..99).filter_map(|_| breaker.try_acquire().ok()));
+        assert_eq!(round().len(), probes);
+        let ignored = round().into_iter().map(|permit| permit.record(Verdict::ignored()));
+        assert_eq!(ignored.count(), 2 * probes);
+
+        let mut third = round();
+        assert_eq!(third.len(), 4 * probes);
+        third.truncate(1);
+        assert!(round().is_empty(), "the round is not over");
+        third.remove(0).record(Verdict::failure());
+        advance(secs(5)).await;
+        assert_eq!(round().len(), probes);
     }
 }
 

@@ -28,8 +28,11 @@ async fn a_worker_that_calls_a_hung_peer_opens_it() {
 
 #[tokio::test(start_paused = true)]
 async fn it_probes_with_one_call_in_five_or_after_five_seconds() {
-    for (gap, probes) in [(secs(1), 6), (secs(3), 15), (secs(6), 30)] {
-        let (breaker, attempts) = (owned(BreakerConfig::new()), Attempts::default());
+    let (usual, own) = (BreakerConfig::new, BreakerConfig::new().cooldown(ms(101)));
+    for (config, gap, probes) in
+        [(usual(), secs(1), 6), (own, secs(1), 6), (usual(), secs(3), 15), (usual(), secs(6), 30)]
+    {
+        let (breaker, attempts) = (owned(config), Attempts::default());
         feed(&breaker, &"F".repeat(20));
         for _ in 0..30 {
             sleep(gap).await;
@@ -40,26 +43,26 @@ async fn it_probes_with_one_call_in_five_or_after_five_seconds() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_few_timeouts_do_not_open_one_that_was_asked_to_be_slow_to_open() {
-    for config in [BreakerConfig::classic(), BreakerConfig::new().min_calls(21)] {
+async fn a_few_long_timeouts_open_any_but_the_textbook_breaker() {
+    for (config, opens) in
+        [(BreakerConfig::classic(), false), (BreakerConfig::new().min_calls(21), true)]
+    {
         let (breaker, attempts) = (owned(config), Attempts::default());
+        let policy = Policy::new().timeout(secs(10)).breaker(&breaker);
         for _ in 0..10 {
-            Policy::new()
-                .timeout(secs(10))
-                .breaker(&breaker)
-                .call(|| attempts.hang())
-                .await
-                .unwrap_err();
+            policy.call(|| attempts.hang()).await.unwrap_err();
         }
-        assert_eq!(reason(&breaker), None);
+        assert_eq!(reason(&breaker), opens.then_some(Reason::Outage));
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn with_a_cooldown_of_its_own_an_idle_spell_does_not_close_it() {
+async fn an_idle_spell_closes_any_but_the_textbook_breaker() {
     for (config, state) in [
         (BreakerConfig::new(), State::Closed),
-        (BreakerConfig::new().cooldown(ms(100)), State::HalfOpen),
+        (BreakerConfig::new().cooldown(ms(101)), State::Closed),
+        (BreakerConfig::new().max_cooldown(secs(9)), State::Closed),
+        (BreakerConfig::classic().cooldown(ms(100)), State::HalfOpen),
     ] {
         let breaker = owned(config);
         feed(&breaker, &"F".repeat(20));

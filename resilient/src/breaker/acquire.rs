@@ -9,7 +9,6 @@ use super::circuit::tally::Lane;
 use super::limit::scheduler::Decision;
 use super::limit::{Arrival, Waiter};
 use super::permit::{Permit, RawPermit, lane};
-use super::stats::meter::Event;
 use super::{Breaker, Shared};
 use crate::base::guard::OnDrop;
 use crate::base::time::{Limit, Tick};
@@ -119,7 +118,7 @@ impl Breaker {
             (_, None) => Refusal::StoppedWaiting,
         };
         // This error is `not_applied`, and must not be taken for an earlier write's.
-        Feedback::default().send();
+        Feedback::of_refusal().send();
         Err(Error::new(Stop::Refused(refusal), Some(self.shared_name())))
     }
 
@@ -158,6 +157,9 @@ impl Breaker {
         let Shared { circuit, limiter, .. } = &*self.0;
         let request = applicant.request;
         let refuse = |refusal| Acquire::Refused(self.refuse(request, refusal, now));
+        if circuit.is_closed() {
+            self.log_any_refusals(now);
+        }
         let pass = match circuit.admit(now, applicant.asker(), self) {
             Ok(pass) if request.purpose == Purpose::Hedge && pass.role != Role::Call => {
                 circuit.release(pass);
@@ -201,7 +203,7 @@ impl Breaker {
     fn refuse(&self, request: Request, refusal: Refusal, now: Tick) -> Refusal {
         let will_ask_again = request.is_patient && matches!(refusal, Refusal::Open { .. });
         if request.purpose != Purpose::Hedge && !will_ask_again {
-            self.count(Event::Refused, now);
+            self.count_refusal(refusal, now);
         }
         refusal
     }

@@ -7,10 +7,10 @@ use super::Breaker;
 use super::acquire::Applicant;
 use super::circuit::machine::{Finished, Pass, Role};
 use super::circuit::tally::{Lane, Local};
-use super::circuit::window::Counted;
 use super::limit::round::{Reply, Sample};
 use super::limit::scheduler::{Departure, Disposal};
 use super::limit::slots::Slot;
+use super::limit::standstill::Starved;
 use crate::base::guard::OnDrop;
 use crate::base::time::{Limit, MILLISECOND, Nanos, Tick};
 use crate::context::parent::Parent;
@@ -55,6 +55,8 @@ pub(crate) struct RawPermit<'a> {
     is_kept: bool,
     /// Whether its verdict says that it took nothing from the peer's quota.
     is_unspent: bool,
+    /// Whether it ended because a call in a task that it had spawned was refused.
+    pub(crate) was_starved: bool,
     stage: Stage,
     started: Tick,
     /// When the attempt has to end. Its call says so as it begins.
@@ -95,6 +97,7 @@ impl<'a> RawPermit<'a> {
             slot,
             is_kept: false,
             is_unspent: false,
+            was_starved: false,
             stage: Stage::Running,
             started: now,
             until: request.deadline,
@@ -152,6 +155,7 @@ impl<'a> RawPermit<'a> {
             pass: self.pass,
             is_kept: self.is_kept,
             is_unspent: self.is_unspent,
+            was_starved: self.was_starved,
             slot: self.slot,
             started: self.started,
             until: self.until,
@@ -233,14 +237,13 @@ impl<'a> RawPermit<'a> {
         let next = if disposal == Disposal::Keep { Stage::Kept } else { Stage::Over };
         let breaker = self.breaker.clone();
         let circuit = &breaker.0.circuit;
-        let has_failed = matches!(outcome, AttemptOutcome::Failed | AttemptOutcome::TimedOut);
         match std::mem::replace(&mut self.stage, next) {
             Stage::Running => {
                 let local = circuit.tally.end(lane(self.slot));
                 return self.finish(local, outcome, now, disposal);
             }
             // It counts in the present, since the stream may be very old.
-            Stage::Kept if has_failed => {
+            Stage::Kept if outcome.has_failed() => {
                 (self.pass, self.started, self.waited_ms) = (circuit.pass_in_hindsight(), now, 0);
                 circuit.tally.begin(Lane::Slot);
                 return self.finish(circuit.tally.end(Lane::Slot), outcome, now, disposal);
@@ -282,13 +285,8 @@ impl<'a> RawPermit<'a> {
         let outcome = if is_relayed { AttemptOutcome::Relayed } else { own };
         // The slot goes back last, so that its waiter sees the breaker open if this opens it.
         let _leave = OnDrop(|| self.leave(outcome, now, disposal));
-        // Nested attempts can't pass a probe, so its own result decides.
-        let end = if matches!(pass.role, Role::Probe(_)) { own } else { outcome };
-        let attempt = Finished { started, ended: now, limit, end };
-        let mut counted = breaker.0.circuit.record(local, pass, attempt, &*breaker);
-        if is_relayed {
-            counted = Counted { end: outcome, slow: false };
-        }
+        let attempt = Finished { started, ended: now, limit, end: outcome };
+        let counted = breaker.0.circuit.record(local, pass, attempt, &*breaker);
         breaker.each_meter(|meter| meter.count_attempt(counted, now.since(started), now));
 
         let has_failed = counted.failed() || (is_relayed && own != AttemptOutcome::Succeeded);
@@ -320,6 +318,11 @@ impl<'a> RawPermit<'a> {
         let departure = Departure {
             usage,
             has_succeeded: outcome == AttemptOutcome::Succeeded,
+            starved: match outcome {
+                _ if self.was_starved => Starved::Yes,
+                AttemptOutcome::Unexplained => Starved::Perhaps,
+                _ => Starved::No,
+            },
             slot: self.slot,
             priority: self.priority,
             as_lender: shared.map(Parent::id),
@@ -344,7 +347,7 @@ impl<'a> RawPermit<'a> {
             AttemptOutcome::Ignored | AttemptOutcome::Outrun | AttemptOutcome::Relayed => {
                 return None;
             }
-            AttemptOutcome::Failed if !is_late => return None,
+            _ if outcome.is_error() && !is_late => return None,
             _ if is_late && had_its_timeout => Reply::TimedOut,
             _ => Reply::Abandoned,
         };

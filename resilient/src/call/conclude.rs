@@ -22,6 +22,7 @@ impl Call<'_> {
         if self.attempt.context.has_details() {
             self.note_running_tasks();
         }
+        self.feedback.has_failed_call = kind != OutcomeKind::Answered;
         if kind == OutcomeKind::Deadline {
             self.feedback.out_of_time = When::JustNow;
         }
@@ -133,7 +134,7 @@ impl Call<'_> {
             if self
                 .breaker
                 .as_ref()
-                .is_none_or(|breaker| !is_refusal || breaker.may_log_refusal(now))
+                .is_none_or(|breaker| !is_refusal || breaker.may_log_fallback(now))
             {
                 log!(DEBUG, self, cause = self.outcome.kind().name(), "falling back");
             }

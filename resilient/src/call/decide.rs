@@ -52,9 +52,8 @@ pub(crate) struct Judgement {
 impl Judgement {
     /// The end of a connection that has lasted is routine, and neither a failure nor a reason to pay for a retry.
     pub(crate) fn excused(self) -> Self {
-        let has_failed = matches!(self.attempt, AttemptOutcome::Failed | AttemptOutcome::TimedOut);
         Self {
-            attempt: if has_failed { AttemptOutcome::Ignored } else { self.attempt },
+            attempt: if self.attempt.has_failed() { AttemptOutcome::Ignored } else { self.attempt },
             verdict: if self.verdict.asks_for_retry() { self.verdict.free() } else { self.verdict },
             ..self
         }

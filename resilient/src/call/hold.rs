@@ -4,7 +4,7 @@ use super::decide::halted;
 use super::keep::Keep;
 use super::{Call, Output, log};
 use crate::base::time::{MILLISECOND, Nanos, Tick};
-use crate::breaker::stats::meter::Event;
+use crate::outcome::error::Refusal;
 use crate::retry::decision::{Cost, Halt};
 
 /// How soon, and at most how much later, a retry asks again while the breaker's probes run.
@@ -96,7 +96,7 @@ impl Call<'_> {
         self.attempt.started = next.min(self.waits_until);
         let will_ask_again = now.after(cooldown_left) < self.waits_until;
         if !will_ask_again && !self.is_held() {
-            self.count(Event::Refused, now);
+            self.breaker.inspect(|it| it.count_refusal(Refusal::Open { cooldown_left }, now));
         }
         will_ask_again
     }

@@ -49,7 +49,7 @@ impl Call<'_> {
         let Some(result) = output else { return Seen::Nothing };
         let verdict = classify(result);
         if !verdict.is_healthy() {
-            self.log_failure(verdict, &|| describe(result));
+            self.log_failure(verdict, std::any::type_name::<E>(), &|| describe(result));
         }
         if result.is_ok() { Seen::Value(verdict) } else { Seen::Error(verdict) }
     }
@@ -141,10 +141,11 @@ impl Call<'_> {
             _ => (seen, Tick::now()),
         };
         let mut judgement = judge(seen, limit, started, now);
-        self.attempt
-            .permit
-            .iter_mut()
-            .for_each(|permit| permit.note_verdict(judgement.verdict, now));
+        if let Some(permit) = &mut self.attempt.permit {
+            permit.note_verdict(judgement.verdict, now);
+            // Only a plain task can bring a refusal from a call that has not reported.
+            permit.was_starved = judgement.verdict.is_refusal && !nested.has_failed_call;
+        }
         let come_back_at = std::mem::take(&mut self.come_back_at);
         let peer_gave_up = std::mem::take(&mut self.has_peer_given_up);
         if judgement.verdict.asks_for_retry() {

@@ -7,7 +7,7 @@ use crate::context::Context;
 use crate::context::span::RESEND_COUNT;
 use crate::outcome::call::CallOutcome;
 use crate::outcome::error::Stop;
-use crate::outcome::verdict::{Retry, Verdict};
+use crate::outcome::verdict::{Health, Retry, Verdict};
 use crate::registry::{self, function::CallEvent};
 
 /// In characters. An error may hold a whole response.
@@ -42,7 +42,12 @@ impl Call<'_> {
 
     /// A fallback or a retry may hide the error, and then this is its only trace.
     #[cold]
-    pub(super) fn log_failure(&self, verdict: Verdict, describe: &dyn Fn() -> Option<String>) {
+    pub(super) fn log_failure(
+        &self,
+        verdict: Verdict,
+        error_type: &'static str,
+        describe: &dyn Fn() -> Option<String>,
+    ) {
         // A nested call's refusals come as fast as callers do, and its breaker has said why.
         if verdict.retry == Retry::IfFailingOver {
             return;
@@ -59,6 +64,17 @@ impl Call<'_> {
                 Some(String::from("(turn on `log_details` to see it)"))
             }
         };
+        let is_unexplained = verdict.health == Health::Unexplained;
+        if is_unexplained && self.breaker.is_some_and(|it| it.is_first_unexplained(error_type)) {
+            log!(
+                WARN,
+                self,
+                error_type,
+                error = error(),
+                "this error has no verdict, so it is retried and counted even if it is a \"not found\": derive `Classify` \
+                 on a type of your own, teach one inside anyhow or a box with `resilient::recognize`, or give the function a `classify` key"
+            );
+        }
         let is_trouble = verdict.is_failure() || verdict.is_throttle;
         if is_trouble && self.setup.function.failure_warnings.allows(Tick::now()) {
             log!(WARN, self, cause, error = error(), "failed");

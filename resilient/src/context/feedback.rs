@@ -49,9 +49,16 @@ pub(crate) struct Feedback {
     /// The age of the oldest value, if `source` is `Stale`.
     pub(crate) stale_age: Nanos,
     pub(crate) effect: Effect,
+    /// A nested call has ended in an error or a refusal, which may now be the attempt's own.
+    pub(crate) has_failed_call: bool,
 }
 
 impl Feedback {
+    /// For a refusal that is no call's result.
+    pub(crate) fn of_refusal() -> Self {
+        Self { has_failed_call: true, ..Self::default() }
+    }
+
     pub(crate) fn with(self, other: Self) -> Self {
         Self {
             gave_up: self.gave_up.max(other.gave_up),
@@ -59,6 +66,7 @@ impl Feedback {
             source: self.source.max(other.source),
             stale_age: self.stale_age.max(other.stale_age),
             effect: self.effect.max(other.effect),
+            has_failed_call: self.has_failed_call || other.has_failed_call,
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::error::{Error, ErrorKind};
 use super::text::log_text_with_sources;
-use super::verdict::{Retry, Verdict};
+use super::verdict::{Health, Retry, Verdict};
 use crate::base::time::nanos;
 
 /// An error that knows what it means for the breaker and for retries.
@@ -48,7 +48,8 @@ pub trait Classify {
 }
 
 /// The verdict on an error that nothing is known about.
-pub(crate) const UNKNOWN: Verdict = Verdict::failure().retry();
+pub(crate) const UNKNOWN: Verdict =
+    Verdict { health: Health::Unexplained, ..Verdict::failure().retry() };
 
 impl Classify for Error {
     log_text_with_sources!();
@@ -63,6 +64,7 @@ impl Classify for Error {
             }
             ErrorKind::Open | ErrorKind::Busy => Verdict {
                 retry: Retry::IfFailingOver,
+                is_refusal: true,
                 not_before: self.retry_after().map_or(0, nanos),
                 ..Verdict::ignored().not_applied()
             },

@@ -154,7 +154,9 @@ fn by_kind(kind: io::ErrorKind) -> Verdict {
     use io::ErrorKind as Kind;
 
     match kind {
-        Kind::ConnectionRefused | Kind::AddrNotAvailable => UNKNOWN.not_applied(),
+        Kind::ConnectionRefused | Kind::AddrNotAvailable => {
+            Verdict::failure().retry().not_applied()
+        }
         Kind::NotFound
         | Kind::AlreadyExists
         | Kind::PermissionDenied
@@ -163,7 +165,7 @@ fn by_kind(kind: io::ErrorKind) -> Verdict {
         | Kind::IsADirectory
         | Kind::NotADirectory
         | Kind::DirectoryNotEmpty => Verdict::healthy(),
-        _ => UNKNOWN,
+        _ => Verdict::failure().retry(),
     }
 }
 

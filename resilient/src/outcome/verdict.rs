@@ -11,6 +11,8 @@ pub(crate) enum Health {
     Failure,
     /// A failure that `record_if` asked for, which no rule of ours may excuse.
     RecordedFailure,
+    /// An error that nothing is known about. It is taken for a failure, with a doubt.
+    Unexplained,
     Ignored,
 }
 
@@ -52,6 +54,8 @@ pub struct Verdict {
     pub(crate) peer_expired: bool,
     /// It is on an HTTP request that is counted as a write, which `not_applied` would take back.
     pub(crate) is_on_a_write: bool,
+    /// It is on a refusal of ours, which some other call has met.
+    pub(crate) is_refusal: bool,
 }
 
 impl Verdict {
@@ -65,6 +69,7 @@ impl Verdict {
             peer_gave_up: false,
             peer_expired: false,
             is_on_a_write: false,
+            is_refusal: false,
         }
     }
 
@@ -123,7 +128,7 @@ impl Verdict {
 
     /// Whether it counts against the breaker.
     pub fn is_failure(&self) -> bool {
-        matches!(self.health, Health::Failure | Health::RecordedFailure)
+        matches!(self.health, Health::Failure | Health::RecordedFailure | Health::Unexplained)
     }
 
     /// Whether it is [`throttled`](Self::throttled), or is ignored and has a delay.
@@ -198,7 +203,7 @@ impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self.health {
             Health::Healthy => "healthy",
-            Health::Failure | Health::RecordedFailure => "failure",
+            Health::Failure | Health::RecordedFailure | Health::Unexplained => "failure",
             Health::Ignored if self.is_throttled() => "throttled",
             Health::Ignored => "ignored",
         })

@@ -88,7 +88,9 @@ impl Health {
                 return;
             }
             AttemptOutcome::TimedOut if is_silent => (latency, FAILURES_TO_OPEN),
-            AttemptOutcome::TimedOut | AttemptOutcome::Failed => (latency.max(FAILURE * usual), 1),
+            AttemptOutcome::TimedOut | AttemptOutcome::Failed | AttemptOutcome::Unexplained => {
+                (latency.max(FAILURE * usual), 1)
+            }
             // As with a 429: no failure, but no reason to send more.
             AttemptOutcome::Ignored | AttemptOutcome::Relayed => (latency.max(FAILURE * usual), 0),
             // It would have taken at least this long.

@@ -33,7 +33,7 @@ impl Pick for Lease {
     }
 
     fn report(&self, outcome: AttemptOutcome, now: Tick) {
-        let has_failed = matches!(outcome, AttemptOutcome::Failed | AttemptOutcome::TimedOut);
+        let has_failed = outcome.has_failed();
         if self.has_answered.swap(true, Relaxed) && !has_failed {
             return;
         }

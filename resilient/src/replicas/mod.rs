@@ -134,7 +134,7 @@ impl<T> Replicas<T> {
         let mut pool = self.set.pool.lock();
         let Some(index) = pool.pick(Wish { key, tried: tried.as_deref() }, now) else {
             // This error is `not_applied`, and must not be taken for an earlier write's.
-            Feedback::default().send();
+            Feedback::of_refusal().send();
             return Err(Error::new(
                 Stop::Refused(Refusal::NoReplicas),
                 Some(Name::Shared(self.set.name.clone())),

@@ -272,7 +272,7 @@ impl Pool {
             } else {
                 (ran.min(3.0 * usual) - tier.usual) / 32.0
             };
-        } else if matches!(outcome, AttemptOutcome::Failed | AttemptOutcome::TimedOut) {
+        } else if outcome.has_failed() {
             self.credit = self.credit.saturating_add(PICKS_FOR_A_FAILURE);
         }
         // A slow replica is better than none, so at most half are open for that.

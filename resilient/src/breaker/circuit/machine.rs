@@ -3,24 +3,19 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::probes::{Finding, LONGEST_PROBE_GAP, Probes};
 use super::stall::{Stall, nearly_timed_out};
 use super::streaks::Streaks;
 use super::tally::Batch;
+use super::usual::Usual;
 use super::window::{Counted, Results, Window};
 use crate::base::counters::STEPS;
-use crate::base::time::{Nanos, SECOND, Tick};
+use crate::base::time::{Nanos, Tick};
 use crate::breaker::settings::Settings;
 use crate::breaker::state::{Mode, Reason, State};
 use crate::outcome::attempt::AttemptOutcome;
 use crate::outcome::error::Refusal;
 
-/// Unless a cooldown is given, a probe follows another only after this many refusals, or this long. So a
-/// busy service probes often, and a quiet one still fails fast.
-/// If nobody asks for that long, it closes. Otherwise it would refuse all but one of the next batch.
-const REFUSALS_FOR_A_PROBE: u32 = 4;
-const LONGEST_PROBE_GAP: Nanos = 5 * SECOND;
-/// A retry that is waiting asks again and again, so this many of its asks count as one refusal.
-const ASKS_PER_REFUSAL: u32 = 24;
 /// So many timeouts in a row, over a whole window, open a breaker that has too few calls for `min_calls`.
 const TIMEOUTS_WHEN_HUNG: u64 = 5;
 
@@ -35,7 +30,7 @@ pub(crate) struct Pass {
 pub(crate) enum Role {
     Call,
     Probe(u32),
-    /// Nested in a probe: it can fail the probe, but not pass it.
+    /// Nested in a probe: its result is the probe's, which may run for hours.
     InProbe,
     /// It would have been refused but for `Mode::Observe`, and decides nothing.
     Bystander,
@@ -67,14 +62,6 @@ pub(crate) struct Change {
     pub(crate) window: Results,
 }
 
-#[derive(Debug, Default)]
-struct Probes {
-    /// Numbers and start times, oldest first.
-    running: VecDeque<(u32, Tick)>,
-    admitted: u32,
-    succeeded: u32,
-}
-
 #[derive(Debug)]
 pub(crate) struct Machine {
     settings: Arc<Settings>,
@@ -84,16 +71,15 @@ pub(crate) struct Machine {
     since: Tick,
     /// Goes up with every transition and reset.
     generation: u64,
-    failed_probes: u32,
     probes: Probes,
-    /// Since it last closed: when the last probe began, and the calls that have asked to be the next.
-    last_probe: Option<(Tick, u32)>,
-    last_asked: Tick,
     streaks: Streaks,
+    /// The same, if each error with no verdict was a "not found".
+    certain_streaks: Streaks,
     /// Attempts that have begun and not ended, from any generation.
     running: u64,
     window: Window,
     stall: Stall,
+    usual: Usual,
     /// Transitions that nobody has announced yet, oldest first.
     pub(crate) changes: VecDeque<Change>,
     pub(crate) last_change: Option<Change>,
@@ -106,14 +92,13 @@ impl Machine {
             state: if mode == Mode::ForcedOpen { State::Open } else { State::Closed },
             since: now,
             generation: 0,
-            failed_probes: 0,
             probes: Probes::default(),
-            last_probe: None,
-            last_asked: now,
             streaks: Streaks::default(),
+            certain_streaks: Streaks::default(),
             running: 0,
             window: Window::new(&settings, now),
-            stall: Stall::new(settings.step(), now),
+            stall: Stall::answered(now),
+            usual: Usual::new(settings.step(), now),
             changes: VecDeque::new(),
             last_change: None,
             settings,
@@ -162,11 +147,8 @@ impl Machine {
 
     /// When the cooldown ends, if the state is open. `None` if it is forced open.
     pub(crate) fn open_until(&self) -> Option<Tick> {
-        (self.mode != Mode::ForcedOpen).then(|| self.since.after(self.cooldown()))
-    }
-
-    fn cooldown(&self) -> Nanos {
-        self.settings.cooldown_after(self.failed_probes)
+        let cooldown = self.probes.cooldown(&self.settings);
+        (self.mode != Mode::ForcedOpen).then(|| self.since.after(cooldown))
     }
 
     /// Applies the passing of time. Every method below expects it to have been called.
@@ -177,10 +159,11 @@ impl Machine {
                 self.enter(State::HalfOpen, Reason::CooldownOver, until);
             }
         }
-        let forgets_at = self.last_asked.max(self.since).after(LONGEST_PROBE_GAP);
-        let is_idle = self.probes.running.is_empty() && now >= forgets_at;
-        if self.state == State::HalfOpen && self.settings.follows_traffic() && is_idle {
-            self.enter(State::Closed, Reason::Idle, forgets_at);
+        if self.state == State::HalfOpen && self.settings.follows_traffic() {
+            let forgets_at = |idle: Tick| idle.max(self.since).after(LONGEST_PROBE_GAP);
+            if let Some(at) = self.probes.idle_since().map(forgets_at).filter(|at| *at <= now) {
+                self.enter(State::Closed, Reason::Idle, at);
+            }
         }
     }
 
@@ -192,54 +175,25 @@ impl Machine {
             })),
             State::HalfOpen if asker.in_probe == Some(self.generation) => Ok(Role::InProbe),
             State::HalfOpen => {
-                self.admit_probe(asker, now).ok_or(Refusal::Open { cooldown_left: 0 })
+                let number = self.probes.admit(&self.settings, asker.is_patient, now);
+                number.map(Role::Probe).ok_or(Refusal::Open { cooldown_left: 0 })
             }
         };
         let role = if self.mode == Mode::Observe { role.unwrap_or(Role::Bystander) } else { role? };
         Ok(Pass { generation: self.generation, role })
     }
 
-    fn admit_probe(&mut self, asker: Asker, now: Tick) -> Option<Role> {
-        self.last_asked = now;
-        if let Some((at, refused)) =
-            self.last_probe.as_mut().filter(|_| self.settings.follows_traffic())
-        {
-            *refused = refused.saturating_add(if asker.is_patient { 1 } else { ASKS_PER_REFUSAL });
-            if *refused <= REFUSALS_FOR_A_PROBE * ASKS_PER_REFUSAL
-                && now.since(*at) < LONGEST_PROBE_GAP
-            {
-                return None;
-            }
-        }
-        let cooldown = self.cooldown();
-        let Probes { running, admitted, succeeded } = &mut self.probes;
-        while running.front().is_some_and(|(_, started)| now.since(*started) >= cooldown) {
-            running.pop_front();
-        }
-        (running.len() as u32 + *succeeded < self.settings.probes).then(|| {
-            *admitted = admitted.wrapping_add(1);
-            running.push_back((*admitted, now));
-            self.last_probe = Some((now, 0));
-            Role::Probe(*admitted)
-        })
-    }
-
     /// Takes back a pass, freeing its probe slot if it has one.
     pub(crate) fn release(&mut self, pass: Pass) {
-        if matches!(pass.role, Role::Probe(_)) {
-            self.last_probe = None;
-        }
-        self.end_probe(pass);
-    }
-
-    fn end_probe(&mut self, pass: Pass) {
-        if pass.generation == self.generation {
-            self.probes.running.retain(|(number, _)| pass.role != Role::Probe(*number));
+        if let Role::Probe(number) = pass.role {
+            self.probes.release((pass.generation == self.generation).then_some(number));
         }
     }
 
     /// Judges an attempt, and returns how it was counted.
     pub(crate) fn record(&mut self, pass: Pass, attempt: Finished) -> Counted {
+        use AttemptOutcome::*;
+
         let Finished { started, ended, limit, end } = attempt;
         let ran = ended.since(started);
         let counts = pass.generation == self.generation && pass.role != Role::Bystander;
@@ -248,69 +202,84 @@ impl Machine {
         // One from before the window was emptied takes nothing from what has begun since.
         self.window.grow(-i64::from(counts));
 
+        let is_overdue = self.usual.is_overdue(ran, limit);
         let mut hung = nearly_timed_out(ran, limit);
-        if counts {
+        if counts && pass.role == Role::Call {
             match end {
-                AttemptOutcome::TimedOut | AttemptOutcome::CutShort => {
-                    hung |= self.stall.unanswered(started, ended, limit)
+                TimedOut | CutShort => {
+                    hung |=
+                        self.stall.unanswered(started, ended, self.settings.step()) && is_overdue
                 }
-                AttemptOutcome::Succeeded | AttemptOutcome::Failed | AttemptOutcome::Ignored => {
-                    self.stall.answered(ended)
-                }
-                AttemptOutcome::Outrun | AttemptOutcome::Relayed => {}
+                Succeeded | Failed | Unexplained | Ignored => self.stall = Stall::answered(ended),
+                Outrun | Relayed => {}
             }
         }
         let outcome = Counted {
-            end: if end == AttemptOutcome::CutShort && hung {
-                AttemptOutcome::TimedOut
-            } else {
-                end
+            end: match end {
+                CutShort if hung => TimedOut,
+                Unexplained if self.settings.trusts_every_error => Failed,
+                _ => end,
             },
-            slow: !matches!(
-                end,
-                AttemptOutcome::Ignored | AttemptOutcome::Outrun | AttemptOutcome::Relayed
-            ) && ran >= self.settings.slow_threshold(),
+            slow: !matches!(end, Ignored | Outrun | Relayed)
+                && ran >= self.settings.slow_threshold(),
         };
         if !counts {
             return outcome;
         }
 
-        if end == AttemptOutcome::Succeeded {
-            self.stall.healthy(1, ran / 1_000, ended);
+        if end == Succeeded {
+            self.usual.add_successes(1, ran / 1_000, ended);
         }
         if pass.role != Role::Call {
-            self.record_probe(pass, outcome, ended);
-        } else if outcome.is_bad() || outcome.end == AttemptOutcome::Succeeded {
+            let finding = self.finding(outcome, is_overdue);
+            self.record_probe(pass.role, finding, end == Unexplained && !is_overdue, ended);
+        } else if outcome.is_bad() || outcome.end == Succeeded {
             self.record_call(outcome, started, ended);
-        } else if outcome.end == AttemptOutcome::Ignored {
+        } else if outcome.end == Ignored {
             self.streaks.ignored += 1;
         }
         outcome
     }
 
-    fn record_probe(&mut self, pass: Pass, outcome: Counted, now: Tick) {
-        self.end_probe(pass);
-        if outcome.is_bad() {
-            self.failed_probes = self.failed_probes.saturating_add(1);
-            self.enter(State::Open, Reason::ProbeFailed, now);
-        } else if outcome.end == AttemptOutcome::Succeeded && pass.role != Role::InProbe {
-            (self.probes.succeeded, self.last_probe) = (self.probes.succeeded + 1, None);
-            self.close_if_probed(now);
+    fn finding(&mut self, outcome: Counted, is_overdue: bool) -> Finding {
+        match outcome.end {
+            AttemptOutcome::Unexplained if !outcome.slow => {
+                self.probes.judge_unexplained(self.usual.unexplained_in_a_row())
+            }
+            _ if outcome.is_bad() => Finding::Unwell,
+            AttemptOutcome::Succeeded => Finding::Well,
+            AttemptOutcome::CutShort if is_overdue => Finding::Silence,
+            _ => Finding::Nothing,
         }
     }
 
+    fn record_probe(&mut self, role: Role, finding: Finding, may_be_a_refusal: bool, now: Tick) {
+        let number = if let Role::Probe(number) = role { Some(number) } else { None };
+        if self.probes.record(number, finding, &self.settings) {
+            self.probes.fail_spell(may_be_a_refusal, &self.settings);
+            self.enter(State::Open, Reason::ProbeFailed, now);
+        }
+        self.close_if_probed(now);
+    }
+
     fn close_if_probed(&mut self, now: Tick) {
-        if self.probes.succeeded >= self.settings.probes {
+        if self.probes.have_passed(&self.settings) {
             self.enter(State::Closed, Reason::ProbesSucceeded, now);
         }
     }
 
     fn record_call(&mut self, outcome: Counted, started: Tick, now: Tick) {
         self.window.add(outcome, 1);
-        if outcome.is_bad() {
-            self.streaks.add_bad(outcome, started);
+        self.streaks.add(outcome, started, now);
+        if outcome.end == AttemptOutcome::Unexplained {
+            self.usual.add_unexplained();
+            self.certain_streaks.add(
+                Counted { slow: outcome.slow, ..Counted::HEALTHY },
+                started,
+                now,
+            );
         } else {
-            self.streaks = Streaks::after_good(now);
+            self.certain_streaks.add(outcome, started, now);
         }
         if let Some(reason) = self.reason_to_open(now) {
             self.enter(State::Open, reason, now);
@@ -318,18 +287,26 @@ impl Machine {
     }
 
     fn reason_to_open(&self, now: Tick) -> Option<Reason> {
-        let Self { settings, streaks, running, .. } = self;
-        let by_window = self.rate_reached(self.window.failure_rate()).or_else(|| {
+        let Self { settings, running, .. } = self;
+        let results = self.results();
+        // Until a success is long overdue, an error with no verdict may be a "not found".
+        let (streaks, failed) =
+            if self.usual.expects_a_success(self.streaks.bad_since, settings.step(), now) {
+                (&self.certain_streaks, results.failed - results.unexplained)
+            } else {
+                (&self.streaks, results.failed)
+            };
+        let by_window = self.rate_reached(self.window.share_of(failed)).or_else(|| {
             let is_lasting =
                 streaks.bad.reaches(settings.min_calls, *running, settings.failure_rate)
                     && now.since(streaks.bad_since) >= settings.step();
             is_lasting.then_some(Reason::Outage)
         });
-        let is_hung = settings.opens_when_hung()
+        let is_hung = settings.follows_traffic()
             && streaks.failures.is_all_timeouts(TIMEOUTS_WHEN_HUNG)
             && now.since(streaks.bad_since) >= settings.step().saturating_mul(STEPS);
         by_window
-            .filter(|_| self.results().calls >= settings.min_calls.into())
+            .filter(|_| results.calls >= settings.min_calls.into())
             .or(is_hung.then_some(Reason::Outage))
             .or_else(|| {
                 let length = settings.consecutive_failures?;
@@ -359,14 +336,15 @@ impl Machine {
         if batch.count > 0 {
             self.window.add(Counted::HEALTHY, batch.count);
             self.streaks = Streaks::after_good(batch.latest);
-            self.stall.answered(batch.latest);
-            self.stall.healthy(batch.count, batch.micros, batch.latest);
+            self.certain_streaks = Streaks::after_good(batch.latest);
+            self.stall = Stall::answered(batch.latest);
+            self.usual.add_successes(batch.count, batch.micros, batch.latest);
         }
     }
 
     pub(crate) fn configure(&mut self, settings: Arc<Settings>, now: Tick) {
         self.window.configure(&settings);
-        self.stall.resize(settings.step());
+        self.usual.resize(settings.step());
         self.settings = settings;
         // Fewer probes may be asked for than have already succeeded.
         self.close_if_probed(now);
@@ -406,11 +384,12 @@ impl Machine {
         }
         self.since = at;
         self.generation += 1;
-        self.probes = Probes::default();
-        self.streaks = Streaks::default();
-        self.stall.answered(at);
+        (self.streaks, self.certain_streaks) = Default::default();
+        self.stall = Stall::answered(at);
+        self.usual.note_outage();
+        self.probes.end_spell();
         if to == State::Closed {
-            (self.failed_probes, self.last_probe) = (0, None);
+            self.probes = Probes::default();
             self.window.clear();
         }
     }

@@ -4,11 +4,13 @@
 //! it is closed, or open until some time, and `tally` counts fast successes while none could open it.
 
 pub(crate) mod machine;
+mod probes;
 #[cfg(all(test, resilient_loom))]
 mod races;
 mod stall;
 mod streaks;
 pub(super) mod tally;
+mod usual;
 pub(super) mod window;
 
 use std::sync::Arc;

@@ -13,7 +13,7 @@ pub(super) struct Streak {
 impl Streak {
     fn extend(&mut self, outcome: Counted) {
         self.length += 1;
-        self.errors += u64::from(outcome.end == AttemptOutcome::Failed);
+        self.errors += u64::from(outcome.end.is_error());
     }
 
     pub(super) fn is_all_timeouts(self, length: u64) -> bool {
@@ -45,7 +45,11 @@ impl Streaks {
         Self { last_good: at, ..Self::default() }
     }
 
-    pub(super) fn add_bad(&mut self, outcome: Counted, started: Tick) {
+    pub(super) fn add(&mut self, outcome: Counted, started: Tick, now: Tick) {
+        if !outcome.is_bad() {
+            *self = Self::after_good(now);
+            return;
+        }
         if self.bad.length == 0 {
             // The trouble began when this attempt did, not when it timed out.
             self.bad_since = started.max(self.last_good);

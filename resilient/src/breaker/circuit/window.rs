@@ -19,7 +19,7 @@ impl Counted {
     pub(crate) const HEALTHY: Self = Self { end: AttemptOutcome::Succeeded, slow: false };
 
     pub(crate) fn failed(self) -> bool {
-        matches!(self.end, AttemptOutcome::Failed | AttemptOutcome::TimedOut)
+        self.end.has_failed()
     }
 
     pub(crate) fn is_bad(self) -> bool {
@@ -33,6 +33,8 @@ pub(crate) struct Results {
     pub(crate) succeeded: u64,
     pub(crate) failed: u64,
     pub(crate) timed_out: u64,
+    /// The failures that were errors with no verdict.
+    pub(crate) unexplained: u64,
     pub(crate) slow: u64,
 }
 
@@ -44,6 +46,7 @@ impl Results {
             succeeded: count(outcome.end == AttemptOutcome::Succeeded),
             failed: count(outcome.failed()),
             timed_out: count(outcome.end == AttemptOutcome::TimedOut),
+            unexplained: count(outcome.end == AttemptOutcome::Unexplained),
             slow: count(outcome.slow),
         }
     }
@@ -53,6 +56,7 @@ impl Results {
         self.succeeded = with(self.succeeded, other.succeeded);
         self.failed = with(self.failed, other.failed);
         self.timed_out = with(self.timed_out, other.timed_out);
+        self.unexplained = with(self.unexplained, other.unexplained);
         self.slow = with(self.slow, other.slow);
     }
 }
@@ -80,7 +84,7 @@ pub(crate) struct Window {
     growth: Ring<i64>,
     /// A count window leaves it empty.
     by_time: Ring<Results>,
-    by_count: Option<LastCalls>,
+    by_count: Option<Box<LastCalls>>,
 }
 
 #[derive(Debug, Default)]
@@ -149,8 +153,9 @@ impl Window {
         self.growth.add(attempts);
     }
 
-    pub(crate) fn failure_rate(&self) -> f64 {
-        let Results { calls, failed, timed_out, .. } = self.results();
+    /// The share that these failures are, which include all of its timeouts.
+    pub(crate) fn share_of(&self, failed: u64) -> f64 {
+        let Results { calls, timed_out, .. } = self.results();
         // While traffic and latency are steady, as many attempts end as begin, and this is zero.
         let results_to_come = self.growth.sum().try_into().unwrap_or(0);
         share(failed, failed - timed_out, calls, results_to_come)
@@ -164,7 +169,7 @@ impl Window {
         self.growth.clear();
         self.by_time.clear();
         if let Some(last) = &mut self.by_count {
-            *last = LastCalls { size: last.size, ..LastCalls::default() };
+            **last = LastCalls { size: last.size, ..LastCalls::default() };
         }
     }
 }

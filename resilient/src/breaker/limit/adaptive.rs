@@ -8,6 +8,7 @@ use super::descent::Descent;
 use super::onset::{Ramp, Silence, is_near_the_limit};
 use super::pace::Pace;
 use super::round::{Reply, Round, Sample, Summary, seconds};
+use super::standstill::{SLOWEST_TRICKLE, Standstill, Starved};
 use crate::base::time::{Nanos, Tick};
 
 const ROUND_RESULTS: u64 = 8;
@@ -25,7 +26,8 @@ const DRAIN: f64 = 0.2;
 /// While the pace is slower than it was in calm times, it is checked again after this many rounds.
 const ROUNDS_TO_RECHECK: u32 = 25;
 
-/// The limit is lifted once it has held nobody back for this long, or for five target latencies.
+/// The limit is lifted once it has held nobody back for this long, or for five target latencies, if callers wait
+/// for one.
 const IDLE_TO_LIFT: f64 = 5.0;
 /// However full it is, an attempt goes this often, or once in four target latencies. Those that hold the
 /// slots may never be answered.
@@ -52,6 +54,7 @@ struct InForce {
     /// Zero where the queue is this process's own, which no other client shares.
     fairness: f64,
     descent: Option<Descent>,
+    standstill: Standstill,
 }
 
 #[derive(Debug, Default)]
@@ -59,6 +62,8 @@ pub(super) struct Adaptive {
     pace: Option<Pace>,
     /// That of the last round.
     time_limit: f64,
+    /// That of the call that came last.
+    pub(super) newest_limit: Option<Nanos>,
     in_force: Option<InForce>,
     ramp: Option<Ramp>,
     silence: Silence,
@@ -95,12 +100,18 @@ impl Adaptive {
 
     /// When an attempt may go although the limit is reached.
     pub(super) fn next_trickle(&self) -> Tick {
-        self.in_force.map_or(Tick(0), |it| it.last_admission.after(self.long_time()))
+        let gap = |it: InForce| it.standstill.trickle_gap(self.long_time());
+        self.in_force.map_or(Tick(0), |it| it.last_admission.after(gap(it)))
     }
 
     /// Far longer than an attempt should take.
     pub(super) fn long_time(&self) -> Nanos {
         in_nanos(TRICKLE.max(4.0 * self.target()))
+    }
+
+    /// The same, for the callers that are coming now. A pace from a slow spell may be far above their time limit.
+    fn long_for_callers(&self) -> Nanos {
+        self.long_time().min(self.newest_limit.unwrap_or(Nanos::MAX).max(in_nanos(TRICKLE)))
     }
 
     pub(super) fn note_admission(&mut self, in_flight: u64, now: Tick) {
@@ -109,21 +120,36 @@ impl Adaptive {
     }
 
     pub(super) fn note_full(&mut self, now: Tick) {
-        self.in_force.iter_mut().for_each(|it| it.last_full = now);
+        // The first waiter looks again at each trickle, so a longer gap means that nobody was waiting.
+        let gap = self.long_time().saturating_mul(SLOWEST_TRICKLE + 1);
+        let Some(it) = &mut self.in_force else { return };
+        if now.since(std::mem::replace(&mut it.last_full, now)) > gap {
+            it.standstill = Standstill::since(now);
+        }
+    }
+
+    /// Whether a call that has just come, and finds the limit reached, goes to look for a deadlock.
+    pub(super) fn lets_by(&mut self, now: Tick) -> bool {
+        self.note_full(now);
+        let long = self.long_for_callers();
+        self.in_force.as_mut().is_some_and(|it| it.standstill.lets_by(long, now))
+    }
+
+    fn is_deadlocked(&mut self, ran: Nanos, in_flight: u64, now: Tick) -> bool {
+        let (long, is_full) = (self.long_for_callers(), Some(in_flight) >= self.limit());
+        self.in_force.as_mut().is_some_and(|it| it.standstill.note_answer(ran, is_full, long, now))
     }
 
     pub(super) fn has_lapsed(&self, now: Tick) -> bool {
-        let idle = in_nanos(IDLE_TO_LIFT.max(5.0 * self.target()));
+        let latency = in_nanos(self.target()).min(self.newest_limit.unwrap_or(Nanos::MAX));
+        let idle = in_nanos(IDLE_TO_LIFT).max(latency.saturating_mul(5));
         self.in_force.is_some_and(|it| now.since(it.last_full) > idle)
     }
 
     /// Applies the passing of time.
     pub(super) fn advance(&mut self, in_flight: u64, now: Tick) -> Option<Shift> {
         if self.has_lapsed(now) {
-            // What it learnt of a dependency in trouble may not hold for a well one.
-            (self.in_force, self.silence) = (None, Silence::default());
-            self.restart(in_flight, now);
-            return Some(Shift::Lifted);
+            return Some(self.lift(in_flight, now));
         }
         let pace = self.pace.filter(|_| self.in_force.is_none())?;
         if !self.silence.is_a_stall(in_flight, pace.mean, now) {
@@ -154,6 +180,24 @@ impl Adaptive {
         self.round.restart(in_flight, now);
     }
 
+    /// Lifts the limit if this attempt's end shows that those in its slots wait for those in its queue.
+    pub(super) fn give_way(
+        &mut self,
+        starved: Starved,
+        in_flight: u64,
+        now: Tick,
+    ) -> Option<Shift> {
+        let is_shown = self.in_force?.standstill.is_shown_by(starved, self.long_for_callers(), now);
+        is_shown.then(|| self.lift(in_flight, now))
+    }
+
+    fn lift(&mut self, in_flight: u64, now: Tick) -> Shift {
+        // What it learnt of a dependency in trouble may not hold for a well one.
+        (self.in_force, self.silence) = (None, Silence::default());
+        self.restart(in_flight, now);
+        Shift::Lifted
+    }
+
     fn start(&mut self, limit: f64, throughput: f64, now: Tick) -> Shift {
         let limit = limit.max(1.0);
         self.in_force = Some(InForce {
@@ -166,6 +210,7 @@ impl Adaptive {
             has_new_pace: false,
             fairness: FAIRNESS,
             descent: None,
+            standstill: Standstill::since(now),
         });
         self.ramp = None;
         Shift::Started { limit: limit.round() as u64 }
@@ -175,6 +220,9 @@ impl Adaptive {
     pub(super) fn learn(&mut self, sample: Sample, in_flight: u64, now: Tick) -> Option<Shift> {
         let is_prompt = seconds(sample.ran) <= self.target();
         match sample.reply {
+            Reply::Answered if self.is_deadlocked(sample.ran, in_flight, now) => {
+                return Some(self.lift(in_flight, now));
+            }
             Reply::Answered => self.silence = Silence::default(),
             Reply::Abandoned if is_prompt || self.pace.is_none() => return None,
             Reply::Abandoned | Reply::TimedOut => {}

@@ -33,6 +33,7 @@ pub(super) fn departure(slot: Slot, disposal: Disposal) -> Departure {
         sample: None,
         usage: Default::default(),
         has_succeeded: false,
+        starved: super::standstill::Starved::No,
         disposal,
     }
 }

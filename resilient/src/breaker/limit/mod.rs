@@ -25,6 +25,7 @@ mod races;
 pub(super) mod round;
 pub(super) mod scheduler;
 pub(super) mod slots;
+pub(super) mod standstill;
 mod tenants;
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -35,7 +36,7 @@ use self::quota::Quotas;
 use self::quota::sharing::Sharing;
 use self::scheduler::{Decision, Departure, Left, Scheduler, Ticket};
 use self::slots::Slot;
-use super::acquire::{Applicant, Purpose};
+use super::acquire::Applicant;
 use super::circuit::tally::Attempts;
 use super::settings::Settings;
 use super::state::Mode;
@@ -146,9 +147,7 @@ impl Limiter {
     ) -> (Arrival<'_>, Option<Shift>) {
         self.wake_past_sleepers(now, |scheduler| {
             let uncounted = uncounted().running;
-            if applicant.request.purpose == Purpose::Serving {
-                scheduler.excuse_silence();
-            }
+            scheduler.note_newcomer(&applicant.request);
             let shift = scheduler.advance(uncounted, now);
             self.publish(scheduler);
             if !scheduler.is_limiting() && scheduler.queue.len() == 0 {

@@ -16,6 +16,7 @@ use super::quota::sharing::Sharing;
 use super::quota::{Quotas, Turn};
 use super::round::{Reply, Sample};
 use super::slots::{Slot, Slots};
+use super::standstill::Starved;
 use crate::base::time::{MILLISECOND, Nanos, SECOND, Tick, nanos};
 use crate::breaker::acquire::{Applicant, Purpose, Request};
 use crate::breaker::circuit::tally::Attempts;
@@ -42,7 +43,7 @@ const BY_RANK: [Priority; 3] = [Priority::High, Priority::Normal, Priority::Low]
 pub(super) struct Ticket {
     request: Request,
     parent: Option<Arc<Parent>>,
-    /// A probe is the breaker's one way to learn that the dependency is back, so the adaptive limit lets it by.
+    /// The adaptive limit lets it by, to learn whether the dependency is back or the limit has deadlocked.
     is_probe: bool,
     /// It came while the adaptive limit was all that could hold it back. Its wait stands in for one at
     /// the dependency, and so spends its `timeout`.
@@ -95,6 +96,7 @@ pub(crate) struct Departure {
     pub(crate) sample: Option<Sample>,
     pub(crate) usage: Usage,
     pub(crate) has_succeeded: bool,
+    pub(crate) starved: Starved,
     pub(crate) disposal: Disposal,
 }
 
@@ -187,9 +189,14 @@ impl Scheduler {
         self.adaptive.as_mut()?.note_short_of_cpu(load, now).inspect(|_| self.start_over(now))
     }
 
-    /// Long polls pile up unanswered on a healthy server, so there that is no sign of a stall.
-    pub(super) fn excuse_silence(&mut self) {
-        self.adaptive.iter_mut().for_each(Adaptive::excuse_silence);
+    /// Call it before `advance`.
+    pub(super) fn note_newcomer(&mut self, request: &Request) {
+        let Some(adaptive) = &mut self.adaptive else { return };
+        adaptive.newest_limit = request.limit.get();
+        // Long polls pile up unanswered on a healthy server, so there that is no sign of a stall.
+        if request.purpose == Purpose::Serving {
+            adaptive.excuse_silence();
+        }
     }
 
     pub(super) fn arrive(
@@ -237,6 +244,12 @@ impl Scheduler {
                 self.futility.note_in_vain(request.priority);
             }
         }
+        let is_probe = is_probe
+            || (is_held
+                && is_new
+                && !matches!(request.purpose, Purpose::Hedge | Purpose::Immediate)
+                && self.is_overloaded(request.priority, uncounted, now)
+                && self.adaptive.as_mut().is_some_and(|it| it.lets_by(now)));
         Ticket {
             request,
             parent,
@@ -392,6 +405,12 @@ impl Scheduler {
             ended.saturating_sub(departure.slot.is_none().into()),
             self.slots.load(uncounted.running),
         );
+        if let Some(shift) =
+            self.adaptive.as_mut().and_then(|it| it.give_way(departure.starved, load, now))
+        {
+            self.start_over(now);
+            return Some(shift);
+        }
         let sample = departure.sample?;
         match (sample.reply, self.is_long(sample.waited)) {
             (Reply::Answered, true) => self.futility.note_answered(),

@@ -12,9 +12,6 @@ use crate::base::counters::STEPS;
 use crate::base::time::{Nanos, nanos};
 
 const DEFAULT_WINDOW: Duration = Duration::from_secs(30);
-const MIN_CALLS: u32 = 20;
-const COOLDOWN: Duration = Duration::from_millis(100);
-const MAX_COOLDOWN: Duration = Duration::from_millis(800);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum WindowSize {
@@ -70,7 +67,7 @@ impl Default for BreakerConfig {
 }
 
 impl PartialEq for BreakerConfig {
-    /// A default that is spelt out equals one that is left out.
+    /// A default that is spelt out equals one that is left out, if the breaker then behaves the same.
     fn eq(&self, other: &Self) -> bool {
         self.shown.settings() == other.shown.settings()
     }
@@ -106,14 +103,10 @@ fn describe(value: impl fmt::Debug) -> String {
 }
 
 impl Settings {
-    /// The default cooldown is so short that the traffic decides when to probe.
+    /// Whether it has the rules for few calls, which the textbook breaker lacks: probes that keep pace with the
+    /// traffic, closing when idle, and opening on a few long timeouts.
     pub(crate) fn follows_traffic(&self) -> bool {
-        !self.classic_defaults && (self.cooldown, self.max_cooldown) == (COOLDOWN, MAX_COOLDOWN)
-    }
-
-    /// A higher `min_calls` asks for a breaker that is slow to open.
-    pub(crate) fn opens_when_hung(&self) -> bool {
-        !self.classic_defaults && self.min_calls <= MIN_CALLS
+        !self.classic_defaults
     }
 
     /// The least cost of a call that needs a pass from the fleet, under these shares of `max_rate` and `max_cost`.

@@ -3,9 +3,12 @@
 
 use std::time::Duration;
 
-use super::{BreakerConfig, COOLDOWN, DEFAULT_WINDOW, MAX_COOLDOWN, MIN_CALLS, WindowSize};
+use super::{BreakerConfig, DEFAULT_WINDOW, WindowSize};
 use crate::outcome::config_error::ConfigError;
 
+const MIN_CALLS: u32 = 20;
+const COOLDOWN: Duration = Duration::from_millis(100);
+const MAX_COOLDOWN: Duration = Duration::from_millis(800);
 const MILLISECOND: Duration = Duration::from_millis(1);
 const YEAR: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 
@@ -29,6 +32,8 @@ macro_rules! settings {
         #[derive(Clone, Debug, PartialEq)]
         pub(crate) struct Settings {
             $(pub(crate) $name: $type,)*
+            /// Whether an error with no verdict is a failure like any other.
+            pub(crate) trusts_every_error: bool,
         }
 
         #[cfg(feature = "serde")]
@@ -56,7 +61,7 @@ macro_rules! settings {
                 Settings { $($name: self.$name.unwrap_or_else(|| {
                     let default: fn(&Self) -> $type = $default;
                     default(self)
-                }),)* }
+                }),)* trusts_every_error: self.says_how_many_failures() }
             }
 
             pub(crate) fn check(&self) -> Checked {
@@ -83,6 +88,9 @@ settings! {
         default: |layer| layer.if_classic(0.5, 0.95),
         check: |name, rate, _, _| share(name, rate),
         /// Opens when at least this share of the window failed. Above 0 and at most 1; default 0.95.
+        ///
+        /// Unless this or [`consecutive_failures`](Self::consecutive_failures) is given, errors that have no
+        /// [verdict](crate::Verdict) open it only once a success is long overdue, since each may be a "not found".
         Share failure_rate(rate: f64) => rate,
     }
     min_calls: u32 {
@@ -134,7 +142,7 @@ settings! {
         default: |layer| layer.if_classic(Duration::from_secs(5), COOLDOWN),
         check: |name, length, _, _| above_zero(name, length),
         /// How long it stays open. Fixed, unless you also set [`max_cooldown`](Self::max_cooldown).
-        /// With neither it is 100 ms, doubling up to 800 ms, and a quiet service probes less often.
+        /// With neither it is 100 ms, doubling up to 800 ms. A quiet service probes less often.
         Time cooldown(length: Duration) => length,
     }
     max_cooldown: Duration {
@@ -265,6 +273,11 @@ settings! {
 }
 
 impl Layer {
+    fn says_how_many_failures(&self) -> bool {
+        let is_given = self.failure_rate.is_some() || self.consecutive_failures.flatten().is_some();
+        self.if_classic(true, is_given)
+    }
+
     fn if_classic<T>(&self, classic: T, otherwise: T) -> T {
         if self.classic_defaults == Some(true) { classic } else { otherwise }
     }

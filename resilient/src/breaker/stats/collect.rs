@@ -79,8 +79,8 @@ impl Breaker {
         self.each_meter(|meter| meter.count(event, now));
     }
 
-    pub(crate) fn may_log_refusal(&self, now: Tick) -> bool {
-        self.named_meter().refusal_logs.allows(now)
+    pub(crate) fn may_log_fallback(&self, now: Tick) -> bool {
+        self.named_meter().fallback_logs.allows(now)
     }
 
     /// The latencies of the named breaker, which its keys share.
@@ -88,7 +88,8 @@ impl Breaker {
         self.named_meter().latency.as_ref()
     }
 
-    fn named_meter(&self) -> &Meter {
+    #[inline]
+    pub(super) fn named_meter(&self) -> &Meter {
         self.0.keyed.as_ref().map_or(&self.0.meter, |keyed| &keyed.named_meter)
     }
 }

@@ -7,6 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use once_cell::sync::OnceCell;
 
 use super::latency::{Latency, Percentiles};
+use super::warnings::Warnings;
 use crate::base::counters::{Counters, Ring, Spread};
 use crate::base::throttle::Throttle;
 use crate::base::time::{Nanos, Tick};
@@ -15,10 +16,6 @@ use crate::outcome::attempt::AttemptOutcome;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Event {
-    Succeeded,
-    Failed,
-    Slow,
-    TimedOut,
     Ignored,
     Refused,
     CutShort,
@@ -26,14 +23,27 @@ pub(crate) enum Event {
     Denied,
     FellBack,
     Hedged,
+    // The machine keeps the window of these.
+    Succeeded,
+    Failed,
+    Slow,
+    TimedOut,
 }
 
-const EVENTS: usize = Event::Hedged as usize + 1;
+const EVENTS: usize = Event::TimedOut as usize + 1;
+const UNJUDGED: usize = Event::Succeeded as usize;
 
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Events([u64; EVENTS]);
+/// The counts of the first `N` events.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Events<const N: usize = EVENTS>([u64; N]);
 
-impl AddAssign for Events {
+impl<const N: usize> Default for Events<N> {
+    fn default() -> Self {
+        Self([0; N])
+    }
+}
+
+impl<const N: usize> AddAssign for Events<N> {
     fn add_assign(&mut self, other: Self) {
         self.0.iter_mut().zip(other.0).for_each(|(sum, count)| *sum += count);
     }
@@ -49,7 +59,7 @@ impl Index<Event> for Events {
 
 #[derive(Debug)]
 struct History {
-    window: Ring<Events>,
+    window: Ring<Events<UNJUDGED>>,
     total: Events,
 }
 
@@ -61,7 +71,8 @@ pub(crate) struct Meter {
     history: Mutex<History>,
     /// It also counts the successes. A key has none: it would be most of its memory.
     pub(crate) latency: Option<Latency>,
-    pub(crate) refusal_logs: Throttle,
+    pub(crate) fallback_logs: Throttle,
+    pub(super) warnings: Warnings,
 }
 
 pub(crate) struct Reading {
@@ -78,7 +89,8 @@ impl Meter {
             turns_at: AtomicU64::new(window.turns_at().0),
             history: Mutex::new(History { window, total: Events::default() }),
             latency: (spread == Spread::PerThread).then(|| Latency::new(now)),
-            refusal_logs: Throttle::new(),
+            fallback_logs: Throttle::new(),
+            warnings: Warnings::new(),
         }
     }
 
@@ -116,7 +128,7 @@ impl Meter {
         }
         let events: &[Event] = match outcome.end {
             AttemptOutcome::Succeeded => &[],
-            AttemptOutcome::Failed => &[Event::Failed],
+            AttemptOutcome::Failed | AttemptOutcome::Unexplained => &[Event::Failed],
             AttemptOutcome::TimedOut => &[Event::Failed, Event::TimedOut],
             AttemptOutcome::Ignored | AttemptOutcome::Relayed => &[Event::Ignored],
             AttemptOutcome::CutShort | AttemptOutcome::Outrun => &[Event::CutShort],
@@ -136,7 +148,9 @@ impl Meter {
         history.window.advance(now);
         self.turns_at.store(history.window.turns_at().0, Relaxed);
         let latency = self.latency.as_ref().and_then(|latency| latency.read(now));
-        Reading { window: history.window.sum(), total: history.total, latency }
+        let mut window = Events::default();
+        window.0[..UNJUDGED].copy_from_slice(&history.window.sum().0);
+        Reading { window, total: history.total, latency }
     }
 
     pub(crate) fn resize(&self, step: Nanos, now: Tick) {

@@ -3,6 +3,7 @@
 mod collect;
 mod latency;
 pub(crate) mod meter;
+mod warnings;
 
 use std::time::Duration;
 

@@ -64,6 +64,107 @@ macro_rules! kinds {
 
 kinds!(overload: Overload, flaky: Flaky, healthy: Healthy, down: Down);
 
+mod callers {
+    use super::simulation::Phase;
+    use super::simulation::callers::{Callers, Job};
+    use super::*;
+
+    /// An outage or a slow spell, of a dependency that is otherwise under half busy.
+    fn trouble(callers: Callers, rng: &mut fastrand::Rng) -> Scenario {
+        let down = Scenario::random(Kind::Down, rng);
+        let calm = Phase { workers: 2 * down.calm.workers, ..down.calm };
+        // Without a timeout, a caller whose request is lost waits for good, whatever we do.
+        let is_endless = down.trouble.lost > 0.0 && !callers.has_timeout;
+        let (kind, name, trouble) = if is_endless || rng.u8(..3) == 0 {
+            let service = calm.service * 1.5 * 66f64.powf(rng.f64());
+            (Kind::Overload, "slower", Phase { service, ..calm })
+        } else {
+            let workers = 2 * down.trouble.workers;
+            (Kind::Down, down.name, Phase { workers, ..down.trouble })
+        };
+        let trouble_lasts = 0.5 * 60f64.powf(rng.f64());
+        Scenario { kind, name, calm, trouble, trouble_lasts, ..down }
+    }
+
+    async fn come_back(seeds: Range<u64>) {
+        let mut missed = Vec::new();
+        for seed in seeds {
+            let rng = &mut fastrand::Rng::with_seed(seed);
+            let callers = Callers::random(rng);
+            let scenario = trouble(callers, rng);
+            // The cooldown of `classic()` doubles from 5 s to 30 s while the trouble lasts.
+            let longest = (scenario.trouble_lasts + 5.0).min(30.0);
+            // `classic()` takes every error for a failure, and so also our own refusal if a task returns it as
+            // text. That takes it several cooldowns, as tests/runtime/lockouts.rs shows.
+            let has_verdicts = callers.has_verdicts || matches!(callers.job, Job::Spawned { .. });
+            for (config, cooldown, callers) in [
+                (BreakerConfig::new(), 0.0, callers),
+                (BreakerConfig::classic(), longest, Callers { has_verdicts, ..callers }),
+            ] {
+                let allowed = 10.0 + cooldown;
+                let scenario = Scenario { calm_after: allowed + 5.0, ..scenario.clone() };
+                let record = callers.play(&scenario, seed, config).await;
+                let end = scenario.length();
+                // The pace shows calls that neither fail nor end.
+                let (last_failure, pace) = (record.last_failure(), record.pace_in(end - 5.0..end));
+                if last_failure > allowed || pace < 0.9 {
+                    let Scenario { name, trouble_lasts, .. } = scenario;
+                    missed.push(format!(
+                        "seed {seed}, cooldown {cooldown:.0}: {last_failure:.1} s, pace {pace:.2}, \
+                         {name} for {trouble_lasts:.1} s, {callers:?}"
+                    ));
+                }
+            }
+        }
+        assert!(missed.is_empty(), "{missed:#?}");
+    }
+
+    async fn spare_the_dependency(seeds: Range<u64>) {
+        let mut missed = Vec::new();
+        for seed in seeds {
+            let rng = &mut fastrand::Rng::with_seed(seed);
+            let callers = Callers { has_timeout: true, ..Callers::random(rng) };
+            let down = Scenario::random(Kind::Down, rng);
+            // An outage lasts 30 times as long as it takes to tell. That is 3 s where errors have no verdict,
+            // attempts are dropped, or an outer attempt goes on running beside each failure.
+            let is_clear = callers.has_verdicts
+                && matches!(callers.job, Job::OneCall | Job::TryJoin(_) | Job::InARow(_));
+            let trouble_lasts = if is_clear { down.trouble_lasts } else { 90.0 };
+            let scenario = Scenario { trouble_lasts, calm_after: 1.0, ..down };
+            let record = callers.play(&scenario, seed, BreakerConfig::new()).await;
+            let sent = record.attempts_per_call() / callers.requests_per_job() as f64;
+            // These two cost several rounds of probes after each cooldown: five calls need 1 + 2 + 4 + 8.
+            let needs_rounds = !callers.has_verdicts || callers.job == Job::TryJoin(5);
+            if sent > if needs_rounds { 0.1 } else { scenario.goal.attempts_per_call } {
+                missed.push(format!("seed {seed}: {sent:.3}, {}, {callers:?}", scenario.name));
+            }
+        }
+        assert!(missed.is_empty(), "{missed:#?}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_few_are_all_served_within_ten_seconds_of_a_trouble() {
+        come_back(0..12).await;
+    }
+
+    #[tokio::test(start_paused = true)]
+    #[ignore = "slow: use .ci/run"]
+    async fn many_are_all_served_within_ten_seconds_of_a_trouble() {
+        come_back(12..600).await;
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_few_send_little_to_a_dependency_that_is_down() {
+        spare_the_dependency(0..6).await;
+    }
+
+    #[tokio::test(start_paused = true)]
+    #[ignore = "slow: use .ci/run"]
+    async fn many_send_little_to_a_dependency_that_is_down() {
+        spare_the_dependency(6..300).await;
+    }
+}
+
 mod hedging {
     use super::*;
 

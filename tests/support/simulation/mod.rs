@@ -1,5 +1,6 @@
 //! A simulated dependency in every kind of trouble, and callers that arrive whatever it does.
 
+pub mod callers;
 mod dependency;
 pub mod quota;
 mod record;

@@ -73,6 +73,19 @@ impl Record {
         delays.find(|delay| success(self.arrived_in(end + delay..end + delay + 1.0)) >= 0.99)
     }
 
+    /// The time from the end of the trouble to the last call that failed.
+    pub fn last_failure(&self) -> f64 {
+        let end = self.scenario.in_trouble().end;
+        let failed = self.calls.iter().filter(|call| !call.succeeded);
+        failed.map(|call| call.ended - end).fold(0.0, f64::max)
+    }
+
+    /// The calls that were answered in these times, as a share of those that arrived in them.
+    pub fn pace_in(&self, times: Range<f64>) -> f64 {
+        let answers = self.calls.iter().filter(|it| it.succeeded && times.contains(&it.ended));
+        answers.count() as f64 / self.arrived_in(times).len() as f64
+    }
+
     /// The answers of the client that got fewest, as a share of the mean.
     pub fn fairness(&self) -> f64 {
         let mut answers = vec![0; self.scenario.clients];

@@ -1,4 +1,4 @@
-//! Each run has 40 s of calm, then the trouble, then 20 s more. Times are seconds.
+//! Each run has 40 s of calm, then the trouble, then 20 s more by default. Times are seconds.
 
 use std::ops::Range;
 
@@ -72,6 +72,7 @@ pub struct Scenario {
     pub calm: Phase,
     pub trouble: Phase,
     pub trouble_lasts: f64,
+    pub calm_after: f64,
     /// The trouble comes and goes, each for this long.
     pub flips: Option<f64>,
     pub callers_leave_after: Option<f64>,
@@ -106,6 +107,7 @@ impl Scenario {
             calm,
             trouble,
             trouble_lasts,
+            calm_after: CALM_AFTER,
             flips: None,
             callers_leave_after: None,
             fan_out: 1,
@@ -297,7 +299,7 @@ impl Scenario {
     }
 
     pub fn length(&self) -> f64 {
-        self.in_trouble().end + CALM_AFTER
+        self.in_trouble().end + self.calm_after
     }
 
     pub(super) fn phase_at(&self, time: f64) -> &Phase {

@@ -1,0 +1,238 @@
+//! Callers of every shape: how a program runs its jobs, and which calls each job makes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use futures_util::future::{join_all, try_join_all};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use resilient::{Breaker, BreakerConfig, Classify, Policy};
+use tokio::sync::{Mutex, Semaphore, mpsc, oneshot};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::{Dependency, Record, Scenario, Unavailable, run};
+
+/// A job that has not ended by then has failed.
+const LONGEST_JOB: Duration = Duration::from_secs(900);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Driver {
+    TaskForEach,
+    BufferUnordered,
+    /// Of all the jobs that have come since the last list.
+    JoinAll,
+    TasksUnderSemaphore,
+    /// Each commits between its jobs.
+    Consumers,
+    /// Each is one call under `persist`, on the breaker that its jobs use.
+    PersistentWorkers,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Job {
+    OneCall,
+    TryJoin(usize),
+    InARow(usize),
+    Nested,
+    /// The nested call is in a plain task, which its caller may spawn only after a request of its own.
+    Spawned {
+        asks_first: bool,
+    },
+    /// It gives up after this share of the call's `timeout`.
+    OwnTimeout(f64),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Callers {
+    pub driver: Driver,
+    pub job: Job,
+    pub has_timeout: bool,
+    /// If not, every error is plain text, our own refusals included.
+    pub has_verdicts: bool,
+}
+
+impl Callers {
+    pub fn random(rng: &mut Rng) -> Self {
+        use {Driver::*, Job::*};
+
+        let drivers = [
+            TaskForEach,
+            BufferUnordered,
+            JoinAll,
+            TasksUnderSemaphore,
+            Consumers,
+            PersistentWorkers,
+        ];
+        let jobs = [
+            OneCall,
+            TryJoin(rng.usize(2..6)),
+            InARow(rng.usize(2..4)),
+            Nested,
+            Spawned { asks_first: false },
+            Spawned { asks_first: true },
+            OwnTimeout(0.6 + 0.3 * rng.f64()),
+        ];
+        Self {
+            driver: rng.choice(drivers).unwrap(),
+            job: rng.choice(jobs).unwrap(),
+            has_timeout: rng.u8(..4) > 0,
+            has_verdicts: rng.u8(..4) > 0,
+        }
+    }
+
+    /// What each job asks of a healthy dependency.
+    pub fn requests_per_job(self) -> usize {
+        match self.job {
+            Job::TryJoin(requests) | Job::InARow(requests) => requests,
+            Job::Spawned { asks_first: true } => 2,
+            _ => 1,
+        }
+    }
+
+    /// Each of the record's calls is one job.
+    pub async fn play(self, scenario: &Scenario, seed: u64, config: BreakerConfig) -> Record {
+        let scenario = &Scenario { fan_out: self.requests_per_job(), ..scenario.clone() };
+        let limit = Duration::from_secs_f64(scenario.timeout);
+        // Enough to keep the dependency busy, and too few to overload it.
+        let width = (2 * scenario.calm.workers).max(4);
+        let mut drivers = JoinSet::new();
+        run(scenario, seed, |dependency| {
+            let breaker = Breaker::new(format!("{:p}", &*dependency), config.clone()).unwrap();
+            let policy = Policy::new().timeout(self.has_timeout.then_some(limit)).retries(3);
+            let policy = policy.breaker(&breaker);
+            let program = Program { callers: self, breaker, policy, dependency, limit };
+            let (jobs, queue) = mpsc::unbounded_channel();
+            drivers.spawn(Arc::new(program).drive(queue, width));
+            move || {
+                let (reply, replied) = oneshot::channel();
+                jobs.send(reply).unwrap();
+                async { timeout(LONGEST_JOB, replied).await == Ok(Ok(true)) }
+            }
+        })
+        .await
+    }
+}
+
+/// Takes whether a job succeeded.
+type Reply = oneshot::Sender<bool>;
+type Queue = mpsc::UnboundedReceiver<Reply>;
+
+fn as_stream(mut queue: Queue) -> impl Stream<Item = Reply> {
+    stream::poll_fn(move |cx| queue.poll_recv(cx))
+}
+
+#[derive(Debug, Classify)]
+enum Failure {
+    #[classify(delegate)]
+    Judged(Unavailable),
+    #[classify(delegate)]
+    Text(Box<dyn std::error::Error + Send + Sync>),
+}
+
+impl From<resilient::Error> for Failure {
+    fn from(error: resilient::Error) -> Self {
+        Self::Judged(error.into())
+    }
+}
+
+struct Program {
+    callers: Callers,
+    breaker: Breaker,
+    policy: Policy,
+    dependency: Arc<Dependency>,
+    limit: Duration,
+}
+
+impl Program {
+    fn as_returned(&self, error: Failure) -> Failure {
+        if self.callers.has_verdicts { error } else { Failure::Text("it failed".into()) }
+    }
+
+    async fn request(&self) -> Result<(), Failure> {
+        self.dependency.request().await.map_err(|error| self.as_returned(Failure::Judged(error)))
+    }
+
+    async fn call(&self) -> Result<(), Failure> {
+        self.policy.call(|| self.request()).await.map_err(|error| self.as_returned(error))
+    }
+
+    async fn job(self: Arc<Self>, reply: Reply) -> Result<(), Failure> {
+        let result = self.clone().calls().await;
+        _ = reply.send(result.is_ok());
+        result
+    }
+
+    async fn calls(self: Arc<Self>) -> Result<(), Failure> {
+        match self.callers.job {
+            Job::OneCall => self.call().await,
+            Job::TryJoin(calls) => try_join_all((0..calls).map(|_| self.call())).await.map(drop),
+            Job::InARow(calls) => stream::iter(0..calls).then(|_| self.call()).try_collect().await,
+            Job::Nested => self.policy.call(|| self.call()).await,
+            Job::Spawned { asks_first } => {
+                let parent = || async {
+                    if asks_first {
+                        self.request().await?;
+                    }
+                    let program = self.clone();
+                    tokio::spawn(async move { program.call().await }).await.unwrap()
+                };
+                self.policy.call(parent).await
+            }
+            Job::OwnTimeout(share) => {
+                let result = timeout(self.limit.mul_f64(share), self.call()).await;
+                result.unwrap_or_else(|elapsed| Err(Failure::Text(elapsed.into())))
+            }
+        }
+    }
+
+    async fn drive(self: Arc<Self>, mut queue: Queue, width: usize) {
+        let job = |reply| self.clone().job(reply);
+        match self.callers.driver {
+            Driver::TaskForEach => {
+                as_stream(queue).map(|reply| tokio::spawn(job(reply))).count().await;
+            }
+            Driver::BufferUnordered => {
+                as_stream(queue).map(job).buffer_unordered(width).count().await;
+            }
+            Driver::JoinAll => {
+                let mut list = Vec::new();
+                while queue.recv_many(&mut list, usize::MAX).await > 0 {
+                    tokio::spawn(join_all(list.drain(..).map(job)));
+                    sleep(self.limit / 4).await;
+                }
+            }
+            Driver::TasksUnderSemaphore => {
+                let slots = Arc::new(Semaphore::new(width));
+                while let Some(reply) = queue.recv().await {
+                    let (slot, job) = (slots.clone().acquire_owned().await, job(reply));
+                    tokio::spawn(async { (job.await, drop(slot)) });
+                }
+            }
+            Driver::Consumers | Driver::PersistentWorkers => {
+                let queue = Arc::new(Mutex::new(queue));
+                let workers = (0..width).map(|_| self.clone().work(queue.clone()));
+                JoinSet::from_iter(workers).join_all().await;
+            }
+        }
+    }
+
+    async fn work(self: Arc<Self>, queue: Arc<Mutex<Queue>>) {
+        let next = async || queue.lock().await.recv().await;
+        if self.callers.driver == Driver::Consumers {
+            while let Some(reply) = next().await {
+                _ = self.clone().job(reply).await;
+                sleep(Duration::from_millis(1)).await;
+            }
+            return;
+        }
+        let until_a_job_fails = || async {
+            while let Some(reply) = next().await {
+                self.clone().job(reply).await?;
+            }
+            Ok::<_, Failure>(())
+        };
+        let worker = Policy::new().persist(true).max_backoff(Duration::from_secs(1));
+        worker.breaker(&self.breaker).call(until_a_job_fails).await.unwrap();
+    }
+}

@@ -113,6 +113,33 @@ async fn another_steps_refusal_does_not_take_a_write_back() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_body_that_is_a_write_is_not_taken_back_by_a_nested_call() {
+    let breaker = owned(BreakerConfig::new());
+    breaker.set_mode(Mode::ForcedOpen);
+    let refused = || {
+        let breaker = breaker.clone();
+        async move { call(&breaker, ms(1), Ok(())).await }
+    };
+    let unreached = || async { Policy::new().call(|| after(ms(1), Err(REFUSED))).await };
+    let returned_later = async || {
+        let result = unreached().await;
+        after(ms(1), result).await
+    };
+    let in_a_task = async || tokio::spawn(deadline::inherit(unreached())).await.unwrap();
+    let policy = || line().idempotent(false).retry_nested(true);
+    assert_eq!(runs(policy(), refused).await, 1);
+    assert_eq!(runs(policy(), unreached).await, 1);
+    assert_eq!(runs(policy(), returned_later).await, 1);
+    assert_eq!(runs(policy(), in_a_task).await, 1);
+    assert_eq!(runs(policy(), async || tokio::spawn(refused()).await.unwrap()).await, 1);
+    assert_eq!(runs(policy(), async || Ok(breaker.try_acquire().map(drop)?)).await, 1);
+    assert!(report(policy().call(refused)).await.1.may_have_written());
+
+    let after_a_read = async || Policy::new().call(|| after(ms(1), Ok(()))).await.and(Err(REFUSED));
+    assert_eq!(runs(policy(), after_a_read).await, 4);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_write_whose_own_error_is_known_stands_beside_another_steps_refusal() {
     use std::io::{Error, ErrorKind::ConnectionRefused, ErrorKind::ConnectionReset};
 

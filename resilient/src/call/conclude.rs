@@ -22,7 +22,6 @@ impl Call<'_> {
         if self.attempt.context.has_details() {
             self.note_running_tasks();
         }
-        self.feedback.has_failed_call = kind != OutcomeKind::Answered;
         if kind == OutcomeKind::Deadline {
             self.feedback.out_of_time = When::JustNow;
         }
@@ -39,6 +38,7 @@ impl Call<'_> {
     #[inline]
     pub(super) fn count_as_ended(&mut self) {
         self.stage = Stage::Ended;
+        self.feedback.has_failed_call = self.outcome != CallOutcome::Answered;
         self.setup.function.count(self.outcome.kind().into());
     }
 

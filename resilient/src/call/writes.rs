@@ -56,9 +56,11 @@ impl Call<'_> {
             writes if writes.has(Kind::Keyed) => Effect::OfKeyedWrite,
             _ => feedback.effect,
         };
+        // A nested call's verdict says nothing of what the body did before it.
+        let is_own_verdict = !feedback.has_failed_call && !verdict.is_refusal;
         match log.own.take() {
             None => nested,
-            Some(write) if verdict.not_applied && nested == Effect::None => {
+            Some(write) if verdict.not_applied && is_own_verdict && nested == Effect::None => {
                 write.take_back();
                 Effect::None
             }

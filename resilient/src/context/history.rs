@@ -88,7 +88,8 @@ impl Context {
         let history = &mut self.details().history;
         history.identity.call_id.get_or_insert_with(new_call_id);
         hedge.details().history = history.clone();
-        hedge.note_retry(false);
+        // The hedge of a retry is held to the same keys as that retry.
+        hedge.note_retry(history.keys.are_binding);
         let identity = &mut hedge.details().history.identity;
         (identity.is_hedge, history.last_hedge) = (true, identity.earlier_attempts);
         hedge

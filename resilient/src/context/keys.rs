@@ -30,7 +30,7 @@ enum Sent {
 pub(super) struct SentKeys {
     requests: Vec<(KeyedRequest, Sent)>,
     /// Whether the call is being retried only because its keys make that safe.
-    are_binding: bool,
+    pub(super) are_binding: bool,
 }
 
 impl SentKeys {

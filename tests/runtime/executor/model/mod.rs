@@ -35,6 +35,7 @@ struct LayerState {
     /// What the running call has done, and the calls nested in its running attempt.
     effect: Effect,
     nested_effect: Effect,
+    has_failed_call: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -139,6 +140,7 @@ impl World<'_> {
         let effect = std::mem::take(&mut self.layers[depth].effect);
         if let Some(caller) = self.layers[..depth].last_mut() {
             let hides_writes = self.script.layers[depth].idempotent == Some(true);
+            caller.has_failed_call = ended.as_ref().is_ok_and(|it| it.result.is_err());
             caller.nested_effect = match effect {
                 Effect::OfWrite
                     if hides_writes && ended.as_ref().is_ok_and(|it| it.result.is_ok()) =>
@@ -207,8 +209,9 @@ impl World<'_> {
             let had_no_effect =
                 nested_effect == Effect::None && fault.is_some_and(|it| it.is_not_applied());
             let is_dropped = body.is_err() && !(lacked_time && own_limit.is_some());
+            let may_have_written = std::mem::take(&mut state.has_failed_call) || !had_no_effect;
             state.effect = match state.effect.max(nested_effect) {
-                _ if layer.idempotent == Some(false) && !had_no_effect => Effect::OfWrite,
+                _ if layer.idempotent == Some(false) && may_have_written => Effect::OfWrite,
                 Effect::OfWrite => Effect::OfWrite,
                 _ if is_dropped => state.effect,
                 _ if result == Some(&Ok(())) => Effect::None,

@@ -151,13 +151,12 @@ pub(crate) fn derive(input: &DeriveInput) -> TokenStream {
 
 /// Lists the type, so that it is recognized inside anyhow and the like. A generic type can't be listed.
 fn known_in_chains(name: &Ident, krate: &Path) -> TokenStream {
-    let finders = [quote!(find), quote!(find_value)].map(|find| {
-        quote!(|__error| {
-            use #krate::__private::{IsError as _, IsNoError as _};
-            (&#krate::__private::Labelled::<#name>::TYPE).#find(__error)
-        })
+    let labelled = quote!(#krate::__private::Labelled::<#name>);
+    let in_chain = quote!(|__error| {
+        use #krate::__private::{IsError as _, IsNoError as _};
+        (&#labelled::TYPE).find(__error)
     });
-    quote!(#krate::__private::submit! { #krate::__private::Known(#(#finders),*) })
+    quote!(#krate::__private::submit! { #krate::__private::Known(#in_chain, #labelled::find_value) })
 }
 
 fn arm(

@@ -63,6 +63,7 @@ async fn after_a_write_a_fallback_that_could_repeat_it_is_passed_over() {
         }};
     }
 
+    recognize_faults();
     let logs = Logs::capture();
     assert_eq!(answer!(None, [], other_bank), None);
     assert_eq!(logs.with("not falling back, since a write").len(), 1);

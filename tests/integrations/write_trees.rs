@@ -5,8 +5,8 @@ use std::sync::Mutex;
 
 use axum::http::{self, Extensions};
 use fastrand::Rng;
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, try_join_all};
+use futures_util::future::{BoxFuture, join_all, try_join_all};
+use futures_util::{FutureExt, TryFutureExt};
 use reqwest::ResponseBuilderExt;
 use reqwest_middleware::{ClientBuilder, Middleware, Next};
 use resilient::reqwest_middleware_0_5::PolicyMiddleware;
@@ -32,12 +32,24 @@ struct Node {
 enum Kind {
     InTurn,
     AtOnce,
+    /// As `join!` does: all end, and the first one's error is returned.
+    Joined,
     IgnoringErrors,
     Read,
+    /// A read that can't connect.
+    Unreached,
+    /// A read whose breaker is open.
+    Refused,
     /// `resilient::write`, with no call around it.
     Step,
+    /// The same, with its error inside anyhow.
+    StepInAnyhow,
+    /// The same, with an error that says nothing.
+    StepWithText,
     /// A body that is `idempotent = false`.
     Marked,
+    /// The same, which goes on to its children after a write that the library can't see.
+    MarkedFirst,
     Tower,
     Post,
     /// The key is new each time that the step is reached.
@@ -50,8 +62,15 @@ use Kind::*;
 impl Node {
     /// In a calm tree nothing is timed out, dropped or run side by side, so only a write stops a retry.
     fn random(rng: &mut Rng, depth: u8, is_calm: bool, count: &mut usize) -> Self {
-        let branches: &[_] = if is_calm { &[InTurn] } else { &[InTurn, AtOnce, IgnoringErrors] };
-        let leaves = [Read, Read, Read, Step, Marked, Tower, Post, FreshKey, KeyFromCallId];
+        let branches: &[_] = if is_calm {
+            &[InTurn]
+        } else {
+            &[InTurn, AtOnce, Joined, IgnoringErrors, MarkedFirst]
+        };
+        let reads = [Read, Read, Read, Unreached, Refused];
+        let writes =
+            [Step, StepInAnyhow, StepWithText, Marked, Tower, Post, FreshKey, KeyFromCallId];
+        let leaves = [&reads[..], &writes].concat();
         let is_branch = depth == 0 || (depth < 3 && rng.bool());
         let kind = *rng.choice(if is_branch { branches } else { &leaves }).unwrap();
         let children = (0..if is_branch { rng.u8(1..=3) } else { 0 })
@@ -61,8 +80,8 @@ impl Node {
         Self {
             id: *count,
             idempotent: match kind {
-                Step => None,
-                Marked => Some(false),
+                Step | StepInAnyhow | StepWithText | Unreached => None,
+                Marked | MarkedFirst => Some(false),
                 _ => [false, true].get(rng.usize(..7)).copied(),
             },
             retries: rng.u32(..4),
@@ -79,6 +98,11 @@ impl Node {
         policy = policy.persist(self.persist).retry_nested(true).no_budget();
         policy = self.idempotent.into_iter().fold(policy, Policy::idempotent);
         policy = self.timeout.map(ms).into_iter().fold(policy, Policy::timeout);
+        if self.kind == Refused {
+            let breaker = resilient::Breaker::new("open", BreakerConfig::new()).unwrap();
+            breaker.set_mode(resilient::Mode::ForcedOpen);
+            return policy.persist(false).breaker(breaker);
+        }
         self.hedge.map(ms).into_iter().fold(policy, Policy::hedge)
     }
 }
@@ -161,12 +185,23 @@ impl Place {
             _ => place.listeners.push(node.id),
         }
         // These are writes for their callers, even when the dependency saw nothing.
-        if node.kind == KeyFromCallId || (node.idempotent == Some(false) && node.kind != Marked) {
+        if matches!(node.kind, KeyFromCallId | StepWithText)
+            || (node.idempotent == Some(false) && node.kind != Marked)
+        {
             self.leave_in_doubt();
         }
         async move {
             match node.kind {
                 Step => resilient::write(place.apply(None)).await,
+                StepInAnyhow => {
+                    let step = resilient::write(place.apply(None).err_into::<anyhow::Error>());
+                    step.await.map_err(|error| Fault::Judged(error.classify()))
+                }
+                StepWithText => {
+                    let step = place.apply(None).map_err(|_| anyhow::anyhow!("it failed"));
+                    resilient::write(step).await.or(Err(DOWN))
+                }
+                Unreached => place.read().await.or(Err(Fault::Judged(UNREACHED))),
                 Tower => {
                     let service = service_fn(|place: Self| place.apply(None));
                     PolicyLayer::new(node.policy()).layer(service).oneshot(place).await
@@ -204,6 +239,15 @@ impl Place {
             FreshKey => self.post(Policy::new(), fresh.to_string()).await,
             KeyFromCallId => self.post(Policy::new(), attempt.call_id().to_string()).await,
             AtOnce => try_join_all(node.children.iter().map(|it| self.run(it))).await.map(drop),
+            Joined => {
+                join_all(node.children.iter().map(|it| self.run(it))).await.into_iter().collect()
+            }
+            MarkedFirst => {
+                self.clone().apply(None).await?;
+                // Only a call reports whose verdict it has. A bare step's would be taken for the body's.
+                let (child, nested) = (&node.children[0], Policy::new());
+                nested.call(|| self.run(child)).await
+            }
             _ => {
                 for child in &node.children {
                     let result = self.run(child).await;
@@ -245,8 +289,9 @@ impl Middleware for Place {
 
 #[tokio::test(start_paused = true)]
 async fn no_write_runs_twice_and_what_is_safe_is_still_retried() {
+    recognize_faults();
     let (mut applied, mut repeated, mut safe_retries, mut hedges, mut drops) = (0, 0, 0, 0, 0);
-    for seed in 0..10_000 {
+    for seed in 0..20_000 {
         let (mut rng, is_calm) = (Rng::with_seed(seed), seed % 3 == 0);
         let tree = Node::random(&mut rng, 0, is_calm, &mut 0);
         let patience = if is_calm || rng.bool() { secs(9_999) } else { ms(rng.u64(1..60)) };

@@ -72,6 +72,7 @@ async fn a_hedge_and_a_caller_s_retry_go_to_another_replica() {
 
 #[tokio::test(start_paused = true)]
 async fn a_write_goes_to_a_second_replica_only_if_it_was_not_applied() {
+    recognize_faults();
     let policy = Policy::new().timeout(secs(1)).retries(1).hedge(ms(1));
     for (delay, fault, expected) in [
         (9_000, DOWN, 1),

@@ -10,6 +10,7 @@ use crate::prelude::*;
 pub const REFUSED: Fault = Fault::Judged(Verdict::failure().retry().not_applied());
 
 pub fn line() -> Policy {
+    recognize_faults();
     Policy::new().timeout(secs(1)).retries(3)
 }
 
@@ -140,30 +141,49 @@ async fn a_body_that_is_a_write_is_not_taken_back_by_a_nested_call() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_write_whose_own_error_is_known_stands_beside_another_steps_refusal() {
+async fn only_the_verdict_on_its_own_error_takes_a_write_back() {
     use std::io::{Error, ErrorKind::ConnectionRefused, ErrorKind::ConnectionReset};
 
-    #[derive(Debug, thiserror::Error, Classify)]
-    #[error("lost")]
-    #[classify(failure, retry)]
-    struct Lost;
-
-    async fn beside_a_refusal<E: 'static>(error: E) -> Result<(), Fault> {
-        let commit = write(sleep(ms(2)).map(|()| Err::<(), _>(error)));
-        tokio::join!(after(ms(1), Err(REFUSED)), commit).0
+    #[derive(Clone, Copy, Debug, thiserror::Error, Classify)]
+    #[error("no answer")]
+    enum Labelled {
+        #[classify(failure, retry)]
+        Lost,
+        #[classify(failure, retry, not_applied)]
+        Unsent,
     }
 
-    let boxed = || Box::<dyn std::error::Error + Send + Sync>::from(Lost);
-    assert_eq!(
-        runs(line(), async || beside_a_refusal(Error::from(ConnectionReset)).await).await,
-        1
-    );
-    assert_eq!(runs(line(), async || beside_a_refusal(Lost).await).await, 1);
-    assert_eq!(runs(line(), async || beside_a_refusal(boxed()).await).await, 1);
-    assert_eq!(
-        runs(line(), async || beside_a_refusal(Error::from(ConnectionRefused)).await).await,
-        4
-    );
+    #[derive(Classify)]
+    #[classify(failure, retry, not_applied)]
+    struct NoError;
+
+    async fn runs_beside_a_refusal<E: 'static>(error: impl Fn() -> E) -> usize {
+        let body = async || {
+            let commit = write(sleep(ms(2)).map(|()| Err::<(), _>(error())));
+            tokio::join!(after(ms(1), Err(REFUSED)), commit).0
+        };
+        runs(line(), body).await
+    }
+
+    for (labelled, kind, fault, runs) in [
+        (Labelled::Lost, ConnectionReset, DOWN, 1),
+        (Labelled::Unsent, ConnectionRefused, REFUSED, 4),
+    ] {
+        let each = [
+            runs_beside_a_refusal(|| labelled).await,
+            runs_beside_a_refusal(|| Error::from(kind)).await,
+            runs_beside_a_refusal(|| fault.clone()).await,
+            runs_beside_a_refusal(|| anyhow::Error::new(labelled).context("paying")).await,
+            runs_beside_a_refusal(|| Box::<dyn std::error::Error>::from(labelled)).await,
+            runs_beside_a_refusal(|| Box::<dyn std::error::Error + Send + Sync>::from(labelled))
+                .await,
+        ];
+        assert_eq!(each, [runs; 6]);
+    }
+    assert_eq!(runs_beside_a_refusal(|| NoError).await, 4);
+    assert_eq!(runs_beside_a_refusal(|| anyhow::anyhow!("no answer")).await, 1);
+    assert_eq!(runs_beside_a_refusal(|| eyre::Report::new(Labelled::Lost)).await, 1);
+    assert_eq!(runs_beside_a_refusal(|| "no answer").await, 1);
 }
 
 #[tokio::test(start_paused = true)]

@@ -60,6 +60,19 @@ impl Classify for Fault {
     }
 }
 
+impl std::fmt::Display for Fault {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{self:?}")
+    }
+}
+
+impl std::error::Error for Fault {}
+
+/// Its `Classify` is written by hand, so `resilient::write` has to be taught it.
+pub fn recognize_faults() {
+    resilient::recognize(Fault::classify);
+}
+
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         Self::Stopped(error.kind(), error.classify())

@@ -31,9 +31,13 @@ use crate::outcome::recognize::by_type;
 /// }
 /// ```
 ///
-/// If the write fails, and the body returns that error at once, a verdict of
-/// [`not_applied`](crate::Verdict::not_applied) means that the write has not happened. So a commit that
-/// meets a serialization failure is retried. That verdict speaks for one request, so give each its own `write`.
+/// If the write's own error is [`not_applied`](crate::Verdict::not_applied), and the body returns it at once, the
+/// write has not happened. So a commit that meets a serialization failure is retried. That verdict speaks for one
+/// request, so give each its own `write`.
+///
+/// `write` judges the error by its type: one that an integration knows, one that derives
+/// [`Classify`](macro@crate::Classify) or was given to [`recognize`](crate::recognize()), an `io::Error`, or any of
+/// those inside anyhow or a `Box<dyn Error>`. After any other error, the write may have happened.
 pub fn write<T, E: 'static>(
     future: impl Future<Output = Result<T, E>>,
 ) -> impl Future<Output = Result<T, E>> {
@@ -56,10 +60,10 @@ impl<T, E: 'static, F: Future<Output = Result<T, E>>> Future for Writing<F> {
         let this = self.project();
         let write = *this.write.get_or_insert_with(|| Write::begin(Kind::Plain));
         let result = ready!(this.nested.observe(|| this.future.poll(cx)));
-        // The attempt may end with another step's error, as after a `join!`. So a verdict that is known
-        // here has the last word. And a nested call's last error says nothing of its earlier attempts.
-        let may_be_unapplied = |error| by_type(error).is_none_or(|verdict| verdict.not_applied);
-        if result.as_ref().is_err_and(|error| may_be_unapplied(error))
+        // The attempt may end with another step's error, as after a `join!`, so its verdict is not enough.
+        // And a nested call's last error says nothing of its earlier attempts.
+        let is_unapplied = |error| by_type(error).is_some_and(|verdict| verdict.not_applied);
+        if result.as_ref().is_err_and(|error| is_unapplied(error))
             && this.nested.feedback().effect == Effect::None
         {
             write.fail(Failure::Step);

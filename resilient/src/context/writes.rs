@@ -76,7 +76,7 @@ pub(crate) enum Visibility {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[allow(dead_code, reason = "only integrations make a request, and each is a feature")]
 pub(crate) enum Failure {
-    /// Its error is taken to be the attempt's if nothing has happened since.
+    /// Its own error is `not_applied`. The attempt's verdict must agree, before anything else happens.
     #[default]
     Step,
     /// The verdict on its error is marked.

@@ -37,12 +37,30 @@ pub(crate) use known;
 
 known!(Error);
 
-type Recognizer = Arc<dyn Fn(&Link) -> Option<Verdict> + Send + Sync>;
+/// Like `Known`, for a verdict that `recognize` was given.
+trait Taught: Send + Sync {
+    fn on_link(&self, link: &Link) -> Option<Verdict>;
+    fn on_value(&self, error: &dyn Any) -> Option<Verdict>;
+}
+
+struct Lesson<E>(Box<dyn Fn(&E) -> Verdict + Send + Sync>);
+
+impl<E: StdError + 'static> Taught for Lesson<E> {
+    fn on_link(&self, link: &Link) -> Option<Verdict> {
+        downcast(link).map(&self.0)
+    }
+
+    fn on_value(&self, error: &dyn Any) -> Option<Verdict> {
+        error.downcast_ref().map(&self.0)
+    }
+}
+
+type Recognizer = Arc<dyn Taught>;
 
 static TAUGHT: RwLock<Vec<(TypeId, Recognizer)>> = RwLock::new(Vec::new());
 
 /// Gives errors of type `E` a verdict wherever they are inside anyhow, eyre, `Box<dyn Error>` or
-/// `io::Error`.
+/// `io::Error`, and when a [`write`](crate::write()) fails with one.
 ///
 /// A type that derives [`Classify`](macro@crate::Classify) needs no such call. Use this for a type
 /// from another crate, a generic type, or one whose `Classify` is written by hand.
@@ -61,7 +79,7 @@ static TAUGHT: RwLock<Vec<(TypeId, Recognizer)>> = RwLock::new(Vec::new());
 /// derived verdict, and a second call for the same type replaces the first. A function that returns
 /// `E` itself is not affected: give that one a `classify` key.
 pub fn recognize<E: StdError + 'static>(verdict: impl Fn(&E) -> Verdict + Send + Sync + 'static) {
-    let recognizer: Recognizer = Arc::new(move |link| downcast(link).map(&verdict));
+    let recognizer: Recognizer = Arc::new(Lesson(Box::new(verdict)));
     let mut taught = TAUGHT.write();
     let earlier = taught.iter().position(|(id, _)| *id == TypeId::of::<E>());
     let replaced = earlier.map(|at| taught.swap_remove(at));
@@ -88,9 +106,13 @@ pub(crate) fn if_it_is<E: Classify + 'static>(error: &dyn Any) -> Option<Verdict
 
 /// The verdict on an error of a known type, for generic code that can't ask for `Classify`.
 pub(crate) fn by_type(error: &dyn Any) -> Option<Verdict> {
-    (inventory::iter::<Known>().find_map(|known| known.1(error)))
+    let taught = TAUGHT.read().clone();
+    (taught.iter().find_map(|(_, recognizer)| recognizer.on_value(error)))
+        .or_else(|| inventory::iter::<Known>().find_map(|known| known.1(error)))
         .or_else(|| if_it_is::<io::Error>(error))
-        .or_else(|| first_known(&**error.downcast_ref::<Box<dyn StdError + Send + Sync>>()?))
+        .or_else(|| if_it_is::<Box<dyn StdError>>(error))
+        .or_else(|| if_it_is::<Box<dyn StdError + Send + Sync>>(error))
+        .or_else(|| error.downcast_ref::<anyhow::Error>().map(|error| error.classify()))
 }
 
 /// An error and its sources. Bounded, since nothing stops a chain from being a loop.
@@ -114,7 +136,7 @@ pub(crate) fn first_known_inside(source: &Link) -> Option<Verdict> {
 fn first_known_from(error: &Link, is_outermost: bool) -> Option<Verdict> {
     let taught = TAUGHT.read().clone();
     chain(error).enumerate().find_map(|(depth, link)| {
-        let by_users = taught.iter().find_map(|(_, recognizer)| recognizer(link));
+        let by_users = taught.iter().find_map(|(_, recognizer)| recognizer.on_link(link));
         let by_ours = || inventory::iter::<Known>().find_map(|known| known.0(link));
         by_users.or_else(by_ours).or_else(|| {
             let error_of_io = downcast::<io::Error>(link)?;

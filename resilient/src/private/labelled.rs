@@ -1,4 +1,4 @@
-//! Finds a type with `#[derive(Classify)]` in a chain of errors, if it is an error at all.
+//! Finds a type with `#[derive(Classify)]` as a value, and in a chain of errors if it is an error at all.
 
 use std::any::Any;
 use std::error::Error as StdError;
@@ -16,27 +16,24 @@ impl<T: ?Sized> Labelled<T> {
     pub const TYPE: Self = Self(PhantomData);
 }
 
+impl<T: Classify + 'static> Labelled<T> {
+    pub fn find_value(error: &dyn Any) -> Option<Verdict> {
+        if_it_is::<T>(error)
+    }
+}
+
 pub trait IsError {
     fn find(&self, link: &Link) -> Option<Verdict>;
-    fn find_value(&self, error: &dyn Any) -> Option<Verdict>;
 }
 
 impl<T: Classify + StdError + 'static> IsError for Labelled<T> {
     fn find(&self, link: &Link) -> Option<Verdict> {
         by_classify::<T>(link)
     }
-
-    fn find_value(&self, error: &dyn Any) -> Option<Verdict> {
-        if_it_is::<T>(error)
-    }
 }
 
 pub trait IsNoError {
     fn find(&self, _: &Link) -> Option<Verdict> {
-        None
-    }
-
-    fn find_value(&self, _: &dyn Any) -> Option<Verdict> {
         None
     }
 }

@@ -7,7 +7,7 @@ use http::header::{IF_MATCH, IF_NONE_MATCH, IF_UNMODIFIED_SINCE};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use once_cell::sync::Lazy;
 
-use super::headers::{self, NOT_APPLIED, SHOULD_RETRY};
+use super::headers::NOT_APPLIED;
 use super::{http_quota, http_status};
 use crate::context::feedback::{Feedback, When};
 use crate::context::keys::{KeyedRequest, Precedent};
@@ -102,9 +102,8 @@ impl Sending {
             write.take_back();
             return verdict.not_applied();
         }
-        let may_retry =
-            headers::texts(headers, SHOULD_RETRY).any(|it| it.eq_ignore_ascii_case("true"));
-        if (status == StatusCode::TOO_MANY_REQUESTS || may_retry) && !verdict.peer_gave_up {
+        // `x-should-retry: true` asks for a retry, and promises nothing.
+        if status == StatusCode::TOO_MANY_REQUESTS && !verdict.peer_gave_up {
             write.take_back();
             return verdict;
         }

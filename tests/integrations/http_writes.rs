@@ -308,3 +308,63 @@ async fn only_a_read_is_hedged() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_404_to_a_repeated_delete_is_ok_only_if_the_earlier_one_may_have_been_applied() {
+    let lost = (204, 9_000);
+    for (method, answers, is_ok) in [
+        (Method::DELETE, &[lost, (404, 0)][..], true),
+        (Method::DELETE, &[(502, 0), (408, 0), (404, 0)], true),
+        (Method::DELETE, &[(404, 0)], false),
+        (Method::DELETE, &[(429, 0), (404, 0)], false),
+        (Method::DELETE, &[(502, 0), (403, 0)], false),
+        (Method::PUT, &[(502, 0), (404, 0)], false),
+    ] {
+        let peer = Peer::start(answers).await;
+        let result = line().call(|| send(client().request(method.clone(), &peer.url))).await;
+        assert_eq!((result.is_ok(), peer.keys().len()), (is_ok, answers.len()), "{answers:?}");
+    }
+}
+
+#[tokio::test]
+async fn so_is_one_that_an_outer_function_repeats_but_not_one_of_another_url() {
+    for (path, is_ok) in [("a", true), ("b", false)] {
+        let (peer, attempts) = (Peer::start(&[(204, 0), (404, 0)]).await, Attempts::default());
+        let body = || async {
+            let is_first = attempts.start() == 1;
+            let url = format!("{}/{}", peer.url, if is_first { "a" } else { path });
+            line().call(|| send(client().delete(&url))).await?;
+            anyhow::ensure!(!is_first, "a later step has failed");
+            Ok(())
+        };
+        assert_eq!((line().call(body).await.is_ok(), attempts.count()), (is_ok, 2));
+    }
+}
+
+#[tokio::test]
+async fn a_put_or_a_delete_is_repeated_and_still_reported() {
+    for (method, status, sent, may_have_written) in [
+        (Method::PUT, 200, 1, true),
+        (Method::DELETE, 502, 4, true),
+        (Method::PUT, 429, 4, false),
+        (Method::GET, 502, 4, false),
+    ] {
+        for is_spawned in [false, true] {
+            let peer = Peer::start(&[(status, 0)]).await;
+            let body = || async {
+                let sending = send(client().request(method.clone(), &peer.url));
+                if is_spawned {
+                    tokio::spawn(deadline::inherit(sending)).await.unwrap()
+                } else {
+                    sending.await
+                }
+            };
+            let (_, report) = resilient::report(line().max_backoff(ms(1)).call(body)).await;
+            assert_eq!(
+                (peer.keys().len(), report.may_have_written()),
+                (sent, may_have_written),
+                "{method} {status}"
+            );
+        }
+    }
+}

@@ -197,7 +197,7 @@ impl Plan {
     pub(crate) fn visibility_of_writes(&self) -> Visibility {
         match self.retries.idempotent {
             Some(true) => Visibility::Hidden,
-            _ if self.retries.max > 0 => Visibility::AllAsPlain,
+            _ if self.retries.max > 0 => Visibility::KeyedAsPlain,
             _ => Visibility::Unchanged,
         }
     }

@@ -51,9 +51,12 @@ impl Call<'_> {
             log.pass_up(self.setup.plan.visibility_of_writes());
         }
         let nested = match log.writes {
-            _ if may_yet_write || !spawned.writes.is_empty() => Effect::OfWrite,
+            _ if may_yet_write || spawned.has_written() => Effect::OfWrite,
             writes if writes.has(Kind::Plain) => Effect::OfWrite,
             writes if writes.has(Kind::Keyed) => Effect::OfKeyedWrite,
+            writes if writes.plus(spawned.writes).has(Kind::Repeatable) => {
+                feedback.effect.max(Effect::OfFailure)
+            }
             _ => feedback.effect,
         };
         // A nested call's verdict says nothing of what the body did before it.
@@ -71,8 +74,7 @@ impl Call<'_> {
     /// After a backoff. It ends the call if a future that the last attempt spawned has written since,
     /// or still could.
     pub(super) fn may_follow_last_attempt(&mut self) -> bool {
-        let spawned = self.attempt.context.spawned();
-        let is_safe = spawned.running == 0 && spawned.writes.is_empty();
+        let is_safe = !self.attempt.context.spawned().may_write();
         if is_safe || self.setup.plan.retries.idempotent == Some(true) {
             return true;
         }
@@ -85,8 +87,7 @@ impl Call<'_> {
     /// The call is ending. A future that its last attempt spawned could still write beside a fallback.
     #[cold]
     pub(super) fn note_running_tasks(&mut self) {
-        let spawned = self.attempt.context.spawned();
-        if spawned.running > 0 || !spawned.writes.is_empty() {
+        if self.attempt.context.spawned().may_write() {
             self.feedback.effect = Effect::OfWrite;
         }
     }

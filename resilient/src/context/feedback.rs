@@ -34,7 +34,7 @@ pub(crate) enum Source {
 pub(crate) enum Effect {
     #[default]
     None,
-    /// A failed attempt may have been applied, though it made no write that we could see.
+    /// A failed attempt may have been applied, though it made no write that stops a retry.
     OfFailure,
     OfKeyedWrite,
     OfWrite,

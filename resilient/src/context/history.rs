@@ -2,6 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 
+use super::deletes::Deletes;
 use super::keys::{KeyedRequest, SentKeys};
 use super::picks::Tried;
 use super::writes::{Kind, Visibility, Write};
@@ -42,6 +43,7 @@ pub(super) struct History {
     identity: Identity,
     call_id_use: IdUse,
     keys: SentKeys,
+    deletes: Deletes,
     pub(super) tried: Tried,
     /// The `earlier_attempts` of the last hedge beside it, which the next attempt counts on from.
     last_hedge: u32,
@@ -73,9 +75,11 @@ impl History {
 
 impl Context {
     pub(crate) fn note_retry(&mut self, must_repeat_keys: bool) {
-        let History { spent_now, spent_earlier, identity, keys, last_hedge, tried, .. } =
-            &mut self.details().history;
+        let History {
+            spent_now, spent_earlier, identity, keys, deletes, last_hedge, tried, ..
+        } = &mut self.details().history;
         keys.next_attempt(must_repeat_keys);
+        deletes.next_attempt();
         tried.next_attempt();
         spent_now.drain(..).for_each(|retrier| keep(spent_earlier, retrier));
         identity.earlier_attempts = identity.earlier_attempts.max(*last_hedge).saturating_add(1);
@@ -171,6 +175,25 @@ pub(crate) fn check_key(request: KeyedRequest) -> super::keys::Precedent {
         remember(request);
     }
     precedent
+}
+
+/// Notes a DELETE that is about to be sent, in every call that could repeat it. Returns whether an earlier attempt
+/// may have applied it.
+#[cfg(any(feature = "reqwest-0_12", feature = "reqwest-0_13"))]
+pub(crate) fn note_delete(url: u64) -> bool {
+    let mut is_repeat = false;
+    with_thread(|super::Thread { stack, spares, .. }| {
+        for attempt in stack.iter_mut().filter(|it| matches!(it.scope, Scope::Attempt(_))) {
+            is_repeat |= attempt.details_from(spares).history.deletes.add(url);
+        }
+    });
+    is_repeat
+}
+
+/// It has deleted nothing.
+#[cfg(any(feature = "reqwest-0_12", feature = "reqwest-0_13"))]
+pub(crate) fn take_back_delete(url: u64) {
+    each_history(|history| history.deletes.take_back(url));
 }
 
 fn remember(request: KeyedRequest) {

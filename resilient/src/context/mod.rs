@@ -5,6 +5,7 @@
 
 pub(crate) mod attempt;
 pub mod deadline;
+mod deletes;
 pub(crate) mod feedback;
 pub(crate) mod history;
 pub(crate) mod keys;

@@ -62,12 +62,6 @@ impl Write {
     }
 }
 
-/// For a request that may be repeated, but not run twice at once.
-#[cfg(any(feature = "reqwest-0_12", feature = "reqwest-0_13"))]
-pub(crate) fn bar_hedges() {
-    tell(|report| report.log.bars_hedges = true);
-}
-
 impl WriteLog {
     /// Tells the caller, and gives what was new. Unlike feedback, writes don't wait for the end of
     /// their call: a hedge or a server has to know of one that is still in flight.

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use super::feedback::Feedback;
-use super::writes::{Visibility, Writes};
+use super::writes::{Kind, Visibility, Writes};
 use super::{Scope, Thread, with_thread};
 use crate::base::sync::Mutex;
 
@@ -19,6 +19,15 @@ pub(crate) struct Spawned {
 }
 
 impl Spawned {
+    /// Whether they have made a write that no retry may repeat. Their keys don't come back up, to hold a retry to.
+    pub(crate) fn has_written(self) -> bool {
+        self.writes.has(Kind::Plain) || self.writes.has(Kind::Keyed)
+    }
+
+    pub(crate) fn may_write(self) -> bool {
+        self.running > 0 || self.has_written()
+    }
+
     pub(super) fn age(&mut self) {
         self.feedback = self.feedback.aged().with(std::mem::take(&mut self.unheard));
     }

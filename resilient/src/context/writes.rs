@@ -11,50 +11,46 @@ use crate::outcome::verdict::Verdict;
 pub(crate) enum Kind {
     Plain,
     /// A request with an `Idempotency-Key`, which the nearest call that retries may repeat.
-    #[allow(dead_code, reason = "only integrations use it, and each is a feature")]
     Keyed,
+    /// A PUT or a DELETE. Any call may repeat it, but it has changed something.
+    Repeatable,
 }
 
-/// One write's random id. The lowest bit says whether it is keyed.
+const KINDS: usize = Kind::Repeatable as usize + 1;
+
+/// One write's random id. The lowest two bits are its kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Write(NonZeroU64);
 
 impl Write {
     pub(super) fn new(kind: Kind, random: u64) -> Self {
-        let id = (random | 2) & !1 | u64::from(kind == Kind::Keyed);
-        Self(NonZeroU64::new(id).unwrap_or(NonZeroU64::MAX))
+        let id = (random | 4) & !3 | kind as u64;
+        Self(NonZeroU64::new(id).unwrap_or(NonZeroU64::MIN))
     }
 }
 
-/// A set of writes, as the sums of their ids.
+/// A set of writes, as the sum of the ids of each kind.
 ///
 /// A count would not do. A shared future may begin a write in one attempt and take it back in another,
 /// where it would cancel a write of that attempt's own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Writes {
-    plain: u64,
-    keyed: u64,
-}
+pub(crate) struct Writes([u64; KINDS]);
 
 impl Writes {
     pub(super) fn of(Write(id): Write) -> Self {
-        let id = id.get();
-        if id & 1 == 1 { Self { plain: 0, keyed: id } } else { Self { plain: id, keyed: 0 } }
+        Self(std::array::from_fn(|kind| if id.get() & 3 == kind as u64 { id.get() } else { 0 }))
     }
 
     pub(crate) fn plus(self, other: Self) -> Self {
-        Self {
-            plain: self.plain.wrapping_add(other.plain),
-            keyed: self.keyed.wrapping_add(other.keyed),
-        }
+        Self(std::array::from_fn(|kind| self.0[kind].wrapping_add(other.0[kind])))
     }
 
     pub(super) fn negated(self) -> Self {
-        Self { plain: self.plain.wrapping_neg(), keyed: self.keyed.wrapping_neg() }
+        Self(self.0.map(u64::wrapping_neg))
     }
 
     pub(crate) fn has(self, kind: Kind) -> bool {
-        0 != if kind == Kind::Keyed { self.keyed } else { self.plain }
+        self.0[kind as usize] != 0
     }
 
     pub(crate) fn is_empty(self) -> bool {
@@ -67,7 +63,7 @@ impl Writes {
 pub(crate) enum Visibility {
     Unchanged,
     /// The call has retries, so it alone may repeat a keyed write.
-    AllAsPlain,
+    KeyedAsPlain,
     /// The call is `idempotent = true`.
     Hidden,
 }
@@ -132,8 +128,9 @@ impl WriteLog {
         let news = self.writes.plus(std::mem::replace(&mut self.passed_on, self.writes).negated());
         match visibility {
             Visibility::Unchanged => news,
-            Visibility::AllAsPlain => {
-                Writes { plain: news.plain.wrapping_add(news.keyed), keyed: 0 }
+            Visibility::KeyedAsPlain => {
+                let Writes([plain, keyed, repeatable]) = news;
+                Writes([plain.wrapping_add(keyed), 0, repeatable])
             }
             Visibility::Hidden => Writes::default(),
         }

@@ -12,18 +12,20 @@ use super::{http_quota, http_status};
 use crate::context::feedback::{Feedback, When};
 use crate::context::keys::{KeyedRequest, Precedent};
 use crate::context::writes::{Failure, Kind, Write};
-use crate::context::{history, report, span, usage};
+use crate::context::{history, span, usage};
 use crate::outcome::verdict::Verdict;
 
 static HASHER: Lazy<RandomState> = Lazy::new(RandomState::new);
 
-/// A request that is on its way. If it is a write, dropping this leaves it counted.
+/// A request that is on its way. Unless it is a read, dropping this leaves it counted.
 pub(super) struct Sending {
     write: Option<Write>,
     /// The hash of where it was sent.
     url: u64,
     /// An earlier attempt sent it, with the same key.
     is_repeat: bool,
+    /// For a DELETE: whether an earlier attempt may have applied it.
+    delete: Option<bool>,
 }
 
 /// A retry came to the same method and path with another `Idempotency-Key`, or on another host.
@@ -47,34 +49,41 @@ impl Sending {
     ) -> Result<Self, KeyChanged> {
         span::note_http_request();
         if method.is_safe() {
-            return Ok(Self { write: None, url: 0, is_repeat: false });
+            return Ok(Self { write: None, url: 0, is_repeat: false, delete: None });
         }
         let key =
             headers.get("idempotency-key").filter(|key| !key.as_bytes().trim_ascii().is_empty());
-        if let Some(key) = key {
-            let is_repeat = match history::check_key(keyed(method, url, key)) {
-                Precedent::OtherKey => return Err(KeyChanged),
-                precedent => precedent == Precedent::SameKey,
-            };
-            return Ok(Self {
-                write: Some(Write::begin(Kind::Keyed)),
-                url: hash_of(url),
-                is_repeat,
-            });
-        }
         // Once it has been applied its condition no longer holds, so a repeat would get a 412.
         let is_conditional = [IF_MATCH, IF_NONE_MATCH, IF_UNMODIFIED_SINCE]
             .iter()
             .any(|name| headers.contains_key(name));
-        report::bar_hedges();
-        let write = (is_conditional || !method.is_idempotent()).then(|| Write::begin(Kind::Plain));
-        Ok(Self { write, url: hash_of(url), is_repeat: false })
+        let (kind, is_repeat) = match key.map(|key| history::check_key(keyed(method, url, key))) {
+            Some(Precedent::OtherKey) => return Err(KeyChanged),
+            Some(precedent) => (Kind::Keyed, precedent == Precedent::SameKey),
+            None if method.is_idempotent() && !is_conditional => (Kind::Repeatable, false),
+            None => (Kind::Plain, false),
+        };
+        let url = hash_of(url);
+        let delete = (method == Method::DELETE).then(|| history::note_delete(url));
+        Ok(Self { write: Some(Write::begin(kind)), url, is_repeat, delete })
+    }
+
+    /// Whether this response only says that an earlier attempt's DELETE has worked.
+    pub(super) fn was_deleted_earlier(&self, status: StatusCode, url: &str) -> bool {
+        self.delete == Some(true) && status == StatusCode::NOT_FOUND && hash_of(url) == self.url
+    }
+
+    fn note_nothing_deleted(&self) {
+        if self.delete.is_some() {
+            history::take_back_delete(self.url);
+        }
     }
 
     /// No response came. Gives the verdict back, marked if the write still counts.
     pub(super) fn failed(self, verdict: Verdict) -> Verdict {
         let Some(write) = self.write else { return verdict };
         if verdict.not_applied {
+            self.note_nothing_deleted();
             write.take_back();
             return verdict;
         }
@@ -98,7 +107,12 @@ impl Sending {
         // After a redirect, the response is to another request, and the write has been applied.
         let is_refused = status.as_u16() >= 400 && self.write.is_some() && hash_of(url) == self.url;
         let Some(write) = self.write.filter(|_| is_refused) else { return verdict };
-        if status == StatusCode::SERVICE_UNAVAILABLE && headers.contains_key(NOT_APPLIED) {
+        let was_shed =
+            status == StatusCode::SERVICE_UNAVAILABLE && headers.contains_key(NOT_APPLIED);
+        if was_shed || status.is_client_error() {
+            self.note_nothing_deleted();
+        }
+        if was_shed {
             write.take_back();
             return verdict.not_applied();
         }

@@ -22,6 +22,8 @@ known!(Error, reqwest::Error);
 ///
 /// A POST, a PATCH or a conditional PUT or DELETE is a [write](macro@crate::resilient#idempotent), which the
 /// functions around it don't repeat. With an `Idempotency-Key`, the nearest one that has retries does.
+///
+/// A 404 to a repeated DELETE is `Ok`, if the earlier attempt may have been applied.
 pub async fn send(request: RequestBuilder) -> Result<Response, Error> {
     let (client, request) = request.build_split();
     execute(&client, request, Redirects::Unseen).await
@@ -87,13 +89,14 @@ async fn execute(
             return Err(Error::failed(error, verdict));
         }
     };
+    let is_done = sending.was_deleted_earlier(response.status(), response.url().as_str());
     let verdict = sending.answered(
         verdict(&response),
         response.status(),
         response.url().as_str(),
         response.headers(),
     );
-    if response.status().as_u16() < 400 {
+    if response.status().as_u16() < 400 || is_done {
         return Ok(response);
     }
     Err(Error(Kind::Answered(Box::new(response), verdict)))

@@ -33,6 +33,7 @@
 //! | protect a function, or give it a fallback | [`#[resilient]`](macro@resilient) |
 //! | protect any async block | [`Policy`] |
 //! | keep a write from being repeated | [`write()`], [`idempotent`](macro@resilient#idempotent) |
+//! | let a job that has written finish, also at shutdown | [`finishing()`], [`drain()`] |
 //! | say which errors count | [`Classify`], [`Verdict`], [`recognize()`] |
 //! | tune or override a breaker | [`breaker()`], [`BreakerConfig`] |
 //! | keep to a quota, or say which calls go first | [`BreakerConfig::max_rate`], [`BreakerConfig::max_cost`], [`Priority`] |
@@ -83,6 +84,7 @@ pub mod chaos;
 #[cfg(feature = "serde")]
 mod config;
 mod fallback;
+mod finishing;
 #[cfg(feature = "fleet")]
 pub mod fleet;
 mod observe;
@@ -114,6 +116,7 @@ pub use context::write::write;
 pub use fallback::report::{Report, report};
 #[cfg(feature = "stale")]
 pub use fallback::stale::StaleCache;
+pub use finishing::{drain, finishing};
 #[cfg(feature = "axum-0_8")]
 pub use integrations::axum_0_8;
 #[cfg(feature = "metrics-0_24")]

@@ -187,6 +187,49 @@ async fn a_checkout_never_charges_twice_and_a_hang_up_leaves_no_charge_without_i
     }
 }
 
+/// The shop has a runtime of its own, which ends as a process's does.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL: set POSTGRES_BIN, or use .ci/run"]
+async fn a_shop_that_is_stopped_after_a_hang_up_has_the_row_only_if_it_drains() {
+    let (cluster, pool) = database().await;
+    for drains in [false, true] {
+        let run = run(&pool, Step::Charge, Trouble::HangUp);
+        let (bank, database) = (bank(run.clone()).await, cluster.url());
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let (stop, told_to_stop) = tokio::sync::oneshot::channel::<()>();
+        let (shop, order) = (tokio::runtime::Runtime::new().unwrap(), run.order);
+        let main = async move {
+            let pool = PgPool::connect(&database).await.unwrap();
+            let check_out = async move || {
+                send(client().post(format!("{bank}/charge"))).await.unwrap();
+                sqlx::query("INSERT INTO orders VALUES ($1)")
+                    .bind(order)
+                    .execute(&pool)
+                    .await
+                    .unwrap();
+            };
+            let routes = Router::new().fallback(check_out).layer(ServerLayer::new(secs(10)));
+            listener.set_nonblocking(true).unwrap();
+            axum::serve(tokio::net::TcpListener::from_std(listener).unwrap(), routes)
+                .with_graceful_shutdown(async { _ = told_to_stop.await })
+                .await
+                .unwrap();
+            if drains {
+                resilient::drain().await;
+            }
+        };
+        let process = tokio::task::spawn_blocking(move || shop.block_on(main));
+
+        tokio::select! {
+            response = client().post(url).send() => panic!("{response:?}"),
+            () = run.hang_up.notified() => drop(stop),
+        }
+        process.await.unwrap();
+        assert_eq!((run.charges.load(Relaxed), run.rows().await), (1, drains.into()));
+    }
+}
+
 #[tokio::test]
 #[ignore = "needs PostgreSQL: set POSTGRES_BIN, or use .ci/run"]
 async fn a_transaction_is_retried_before_its_commit_and_never_after() {

@@ -368,3 +368,19 @@ async fn a_put_or_a_delete_is_repeated_and_still_reported() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_future_that_is_dropped_after_a_delete_finishes_and_is_not_run_again() {
+    let (_guard, peer) = (isolate(), Peer::start(&[(204, 0)]).await);
+    let job = || {
+        let (delete, post) = (client().delete(&peer.url), peer.post(""));
+        resilient::finishing(secs(9), async {
+            send(delete).await?;
+            sleep(ms(1_200)).await;
+            send(post).await
+        })
+    };
+    line().call(job).await.unwrap_err();
+    resilient::drain().await;
+    assert_eq!(peer.keys().len(), 2);
+}

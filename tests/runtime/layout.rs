@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 /// Each may import only from those before it.
-const ORDER: [&str; 18] = [
+const ORDER: [&str; 19] = [
     "base",
     "outcome",
     "context",
@@ -12,6 +12,7 @@ const ORDER: [&str; 18] = [
     "registry",
     "call",
     "fallback",
+    "finishing",
     "policy",
     "replicas",
     "stream",

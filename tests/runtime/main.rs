@@ -12,6 +12,7 @@ mod delays;
 mod details;
 mod errors;
 mod executor;
+mod finishing;
 mod functions;
 mod hedge;
 mod keys;

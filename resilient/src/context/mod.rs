@@ -181,13 +181,11 @@ pub(crate) fn is_nested() -> bool {
 }
 
 /// Calls in `code` see this deadline in place of their caller's.
-#[cfg(any(feature = "axum-0_8", feature = "tonic-0_14"))]
 pub(crate) fn with_deadline<R>(deadline: Tick, code: impl FnOnce() -> R) -> R {
     Context::new(Scope::Transparent, deadline, inherited().1).enter(code)
 }
 
 /// Calls in `code` are made for this caller.
-#[cfg(any(feature = "axum-0_8", feature = "tonic-0_14"))]
 pub(crate) fn with_caller<R>(caller: Caller, code: impl FnOnce() -> R) -> R {
     Context::new(Scope::Transparent, deadline(), caller).enter(code)
 }

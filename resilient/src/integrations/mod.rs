@@ -8,8 +8,6 @@ pub mod axum_0_8;
 mod bb8_0_9;
 #[cfg(feature = "deadpool-0_13")]
 mod deadpool_0_13;
-#[cfg(any(feature = "axum-0_8", feature = "tonic-0_14"))]
-mod handler;
 #[cfg(any(
     feature = "axum-0_8",
     feature = "reqwest-0_12",

@@ -1,15 +1,16 @@
 //! What the HTTP and gRPC server layers share.
 
 use std::future::poll_fn;
+use std::pin::Pin;
 use std::time::Duration;
 
-use super::handler::Handler;
 use super::headers::{self, PRIORITY};
 use crate::base::time::{MILLISECOND, Nanos, nanos};
 use crate::context;
 use crate::context::deadline::Within;
 use crate::context::feedback::When;
 use crate::fallback::report::Reporting;
+use crate::finishing::Finishing;
 use crate::outcome::caller::Caller;
 use crate::outcome::error::Error;
 use crate::outcome::priority::Priority;
@@ -46,10 +47,9 @@ impl Limits {
         let margin = self.margin.min(callers / 2);
         let shown = (callers - margin).min(self.limit);
         let dropped = (callers - margin / 2).min(self.limit);
-        let mut handler = Box::pin(handler);
-        let for_caller =
-            poll_fn(move |cx| context::with_caller(caller, || handler.as_mut().poll(cx)));
-        let handler = Handler::new(for_caller, self.limit);
+        let mut handler = Finishing::new(self.limit, handler);
+        let handler =
+            poll_fn(move |cx| context::with_caller(caller, || Pin::new(&mut handler).poll(cx)));
         let (output, report) = Reporting::new(Within::new(shown, dropped - shown, handler)).await;
         Served { output, nested_gave_up: report.feedback.gave_up != When::Never }
     }

@@ -6,6 +6,7 @@ pub(crate) mod function;
 #[cfg(feature = "testing")]
 pub(crate) mod isolation;
 pub(crate) mod tuning;
+pub(crate) mod unfinished;
 mod unknown;
 
 use std::any::Any;
@@ -60,6 +61,7 @@ pub(crate) struct Registry {
     pub(crate) environment: Arc<Environment>,
     breakers: RwLock<BTreeMap<Box<str>, Breaker>>,
     pub(crate) functions: Functions,
+    pub(crate) unfinished: unfinished::Unfinished,
     /// `Any`, since their type belongs to a module above this one.
     replica_sets: RwLock<Vec<Weak<dyn Any + Send + Sync>>>,
     /// Whether the last file had any section. Its lock lets only one file be loaded at a time.

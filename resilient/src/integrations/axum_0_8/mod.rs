@@ -28,6 +28,7 @@ use crate::outcome::priority::Priority;
 ///
 /// A handler that has made a [write](macro@crate::resilient#idempotent) is not cut in half. If its time
 /// runs out or its caller hangs up, it finishes in a task, and gets the layer's limit once more.
+/// [`drain`](crate::drain()) waits for that task. Put a layer that sets a task-local inside this one, so that it moves too.
 ///
 /// Add it with `Router::layer`. The deadline covers the handler, not a body that streams afterwards.
 #[derive(Clone, Copy, Debug)]

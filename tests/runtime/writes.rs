@@ -254,9 +254,7 @@ async fn a_retry_that_a_write_holds_back_is_logged_once() {
         runs(policy.clone(), async || pay(ms(1), Err(DOWN)).await).await;
     }
     let [line] = &warnings().collect::<Vec<_>>()[..] else { panic!("{:?}", logs.with("")) };
-    assert!(
-        ["check_out", "idempotent = true", "Idempotency-Key"].iter().all(|it| line.contains(it))
-    );
+    assert!(line.contains("check_out") && !line.to_lowercase().contains("idempoten"), "{line}");
 }
 
 #[tokio::test(start_paused = true)]

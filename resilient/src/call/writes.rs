@@ -129,25 +129,18 @@ impl Call<'_> {
     }
 
     /// Once for each function. One that says `idempotent = false` has asked for this.
+    ///
+    /// It gives no way out, since the library can't tell when one would make a duplicate.
     pub(super) fn warn_of_write(&self, held_back: HeldBack) {
-        let site = self.setup.site;
-        let (warned, what, way_out) = match held_back {
-            HeldBack::Retry => (
-                &site.warned_of_held_retry,
-                "not retrying",
-                "send the write with an `Idempotency-Key`",
-            ),
-            HeldBack::Fallback => (
-                &site.warned_of_held_fallback,
-                "not falling back",
-                "give the fallback an `on`, if it does not write",
-            ),
+        let (warned, what) = match held_back {
+            HeldBack::Retry => (&self.setup.site.warned_of_held_retry, "not retrying"),
+            HeldBack::Fallback => (&self.setup.site.warned_of_held_fallback, "not falling back"),
         };
         if !self.setup.plan.is_one_write() && warned.set(()).is_ok() {
             log!(
                 WARN,
                 self,
-                "{what}, since a write may have been applied: give this function `idempotent = true` if a repeat is safe, or {way_out}"
+                "{what}, since a write may have been applied and must not happen twice"
             );
         }
     }

@@ -92,18 +92,23 @@ impl Classify for dyn DatabaseError {
             let is_fatal =
                 is("PgDatabaseError { severity: Fatal") || is("PgDatabaseError { severity: Panic");
             // Another driver's code is a SQLSTATE only if it has five characters.
-            code.filter(|code| code.len() == 5)
-                .map(|code| sqlstate::verdict(&code, is_fatal, postgres_context(self).as_deref()))
+            code.filter(|code| code.len() == 5).map(|code| match postgres_context(self) {
+                Some(context) => sqlstate::verdict(&code, is_fatal, Some(&context)),
+                // It may be from a procedure that has committed.
+                None => Verdict { not_applied: false, ..sqlstate::verdict(&code, is_fatal, None) },
+            })
         };
         verdict.unwrap_or(Verdict::ignored())
     }
 }
 
-/// `PgDatabaseError::where`, from the error's `Debug`.
+/// `PgDatabaseError::where`, from the error's `Debug`. It is empty if there is none, and `None` if it can't be read.
 fn postgres_context(error: &dyn DatabaseError) -> Option<String> {
     let text = format!("{error:?}");
-    let (_, rest) = text.split_once(", where: Some(\"")?;
-    let context = rest.split_once("\"), schema: ").map_or(rest, |(context, _)| context);
+    let Some((_, rest)) = text.split_once(", where: Some(\"") else {
+        return text.contains(", where: None, schema: ").then(String::new);
+    };
+    let (context, _) = rest.split_once("\"), schema: ")?;
     Some(context.replace("\\n", "\n").replace("\\\"", "\""))
 }
 

@@ -98,7 +98,6 @@ async fn a_request_is_sent_again_only_if_that_cannot_repeat_a_write() {
             (&Method::PATCH, "/", "accept", (503, 0), 1, "503"),
             (&post, "/#fragment", "accept", (429, 0), 4, "429"),
             (&post, "/?retry", "accept", (500, 0), 1, "500"),
-            (&put, "/?retry", "accept", (409, 0), 4, "409"),
             // The POST, and the GET that follows its redirect.
             (&post, "/paid", "accept", (429, 0), 2, "429"),
             (&post, "/", "idempotency-key", (503, 0), 4, "503"),

@@ -14,6 +14,7 @@ mod key;
 mod receiver;
 mod valid;
 mod value;
+mod writes;
 
 use proc_macro::TokenStream;
 use quote::quote;
@@ -37,6 +38,7 @@ pub fn resilient(keys: TokenStream, item: TokenStream) -> TokenStream {
     let keys = Keys::parse(keys.into(), &mut errors);
     let fallbacks = Fallback::collect(&keys, &mut function.attrs, &mut errors);
     valid::check(&keys, &fallbacks, &function, &mut errors);
+    writes::check(&keys, &function, &mut errors);
 
     if let Some(output) = function.output().filter(|_| errors.is_empty()) {
         return expand::function(&keys, &fallbacks, function, &output).into();

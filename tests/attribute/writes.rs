@@ -95,3 +95,26 @@ async fn a_function_that_cannot_return_a_timeout_still_falls_back_on_one() {
 
     assert_eq!([pay(None).await, pay(Some(Err(DOWN))).await], [Ok("fallback"), Err(())]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn each_way_out_of_the_compile_error_says_how_often_the_write_is_made() {
+    async fn execute(rows: &Attempts, _: &str) -> Result<(), Fault> {
+        rows.hang().await
+    }
+    macro_rules! rows {
+        ([$($keys:tt)*], $($around:ident)?) => {{
+            #[resilient(timeout = "1s", $($keys)*)]
+            async fn add_order(rows: &Attempts) -> Result<(), Fault> {
+                $($around)?(execute(rows, "INSERT INTO orders VALUES (7)")).await
+            }
+            let rows = Attempts::default();
+            add_order(&rows).await.unwrap_err();
+            rows.count()
+        }};
+    }
+
+    assert_eq!(rows!([retries = 3], write), 1);
+    assert_eq!(rows!([retries = 3, idempotent = false],), 1);
+    assert_eq!(rows!([retries = 3, idempotent = true],), 4);
+    assert_eq!(rows!([],), 1);
+}

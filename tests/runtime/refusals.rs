@@ -12,7 +12,7 @@ async fn one_line_in_thirty_seconds_counts_those_of_every_key_and_none_is_left_o
     let (logs, breaker) = (Logs::capture(), owned(BreakerConfig::new()));
     breaker.set_mode(Mode::ForcedOpen);
     for second in 0..40 {
-        breaker.for_key(&second).try_acquire().unwrap_err();
+        breaker.for_key(second).try_acquire().unwrap_err();
         sleep(secs(1)).await;
     }
     breaker.set_mode(Mode::Automatic);

@@ -26,7 +26,7 @@
 //! }
 //! ```
 //!
-//! Any error type will do, but without [`Classify`] a "not found" is retried and counted like an outage.
+//! Any error type will do, but without [`Classify`] a "not found" is retried and counted as a failure.
 //!
 //! | To | See |
 //! |---|---|

@@ -48,7 +48,8 @@ impl Report {
         (found.source == Source::Stale).then(|| Duration::from_nanos(found.stale_age))
     }
 
-    /// Whether it made a [write](macro@crate::resilient#idempotent) that was applied, or may have been.
+    /// Whether it made a [write](macro@crate::resilient#idempotent) that was applied, or may have been. A PUT
+    /// or a DELETE counts too.
     ///
     /// After a failure, `false` means that running it again repeats no write that the library can see.
     pub fn may_have_written(&self) -> bool {

@@ -154,6 +154,20 @@ async fn misses_do_not_keep_it_open_after_a_real_outage() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn nor_do_misses_that_begin_during_an_outage_whose_failures_have_verdicts() {
+    let database = Database::new(BreakerConfig::new(), ms(5));
+    let customers = database.traffic(1, true);
+    sleep(ms(30_500)).await;
+    drop(customers);
+    feed(&database.breaker, &"F".repeat(40));
+    let _misses = database.traffic(200, false);
+    for _ in 0..5 {
+        sleep(ms(2_030)).await;
+        database.find(true).await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_first_logs_its_type_and_how_to_teach_it() {
     let (logs, database) = (Logs::capture(), Database::new(BreakerConfig::new(), ms(1)));
     call(&database.breaker, ms(1), Err(DOWN)).await.unwrap_err();

@@ -71,7 +71,7 @@ impl Call<'_> {
                 self,
                 error_type,
                 error = error(),
-                "this error has no verdict, so it is retried and counted even if it is a \"not found\": derive `Classify` \
+                "this error has no verdict, so it is taken for a failure even if it is a \"not found\": derive `Classify` \
                  on a type of your own, teach one inside anyhow or a box with `resilient::recognize`, or give the function a `classify` key"
             );
         }

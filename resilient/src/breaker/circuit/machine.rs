@@ -80,6 +80,8 @@ pub(crate) struct Machine {
     window: Window,
     stall: Stall,
     usual: Usual,
+    /// Whether the failure that last opened it had a verdict.
+    knows_the_outage: bool,
     /// Transitions that nobody has announced yet, oldest first.
     pub(crate) changes: VecDeque<Change>,
     pub(crate) last_change: Option<Change>,
@@ -99,6 +101,7 @@ impl Machine {
             window: Window::new(&settings, now),
             stall: Stall::answered(now),
             usual: Usual::new(settings.step(), now),
+            knows_the_outage: false,
             changes: VecDeque::new(),
             last_change: None,
             settings,
@@ -229,20 +232,33 @@ impl Machine {
 
         if end == Succeeded {
             self.usual.add_successes(1, ran / 1_000, ended);
+        } else if outcome.end == Unexplained {
+            self.usual.add_unexplained();
         }
         if pass.role != Role::Call {
-            let finding = self.finding(outcome, is_overdue);
+            let finding = self.finding(outcome, is_overdue, ended);
             self.record_probe(pass.role, finding, end == Unexplained && !is_overdue, ended);
         } else if outcome.is_bad() || outcome.end == Succeeded {
             self.record_call(outcome, started, ended);
         } else if outcome.end == Ignored {
             self.streaks.ignored += 1;
         }
+        if self.state == State::Open {
+            self.knows_the_outage = outcome.end != Unexplained;
+        }
         outcome
     }
 
-    fn finding(&mut self, outcome: Counted, is_overdue: bool) -> Finding {
+    fn finding(&mut self, outcome: Counted, is_overdue: bool, now: Tick) -> Finding {
         match outcome.end {
+            // This is not what the outage has looked like, so it gets the doubt that it would in a closed breaker.
+            AttemptOutcome::Unexplained
+                if !outcome.slow
+                    && self.knows_the_outage
+                    && self.usual.expects_a_success(self.since, self.settings.step(), now) =>
+            {
+                Finding::Nothing
+            }
             AttemptOutcome::Unexplained if !outcome.slow => {
                 self.probes.judge_unexplained(self.usual.unexplained_in_a_row())
             }
@@ -272,7 +288,6 @@ impl Machine {
         self.window.add(outcome, 1);
         self.streaks.add(outcome, started, now);
         if outcome.end == AttemptOutcome::Unexplained {
-            self.usual.add_unexplained();
             self.certain_streaks.add(
                 Counted { slow: outcome.slow, ..Counted::HEALTHY },
                 started,

@@ -24,7 +24,8 @@ const LEAD: Nanos = 5 * MILLISECOND;
 ///
 /// A server drops a handler whose client has hung up, and a `select!` drops the job that it was running. That may be
 /// between a charge and its record. If `future` has written by then, it goes on in a task for at most `limit`, and its
-/// output is discarded. If it has not, it is dropped as usual. `ServerLayer` does this for axum and tonic.
+/// output is discarded. So it does while a task that [inherits](crate::deadline::inherit) from it is running, which
+/// could still write. Otherwise it is dropped as usual. `ServerLayer` does this for axum and tonic.
 ///
 /// ```
 /// # use std::{io, time::Duration};
@@ -66,7 +67,7 @@ pub(crate) struct Finishing<F: Future + Send + 'static> {
     future: Option<Pin<Box<F>>>,
     context: Context,
     limit: Nanos,
-    /// From its first write on.
+    /// While it would be moved if it were dropped.
     ticket: Option<Ticket>,
 }
 
@@ -82,7 +83,7 @@ impl<F: Future + Send + 'static> Future for Finishing<F> {
     fn poll(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<F::Output> {
         // Its calls share its deadline, and would otherwise end there before it is moved.
         let deadline = context::deadline();
-        let is_overdue = self.context.has_written() && Tick::now().after(LEAD) >= deadline;
+        let is_overdue = self.context.may_write() && Tick::now().after(LEAD) >= deadline;
         let shown = if is_overdue { deadline.after(self.limit) } else { deadline };
 
         let mut future = self.future.take().expect("polled after its end");
@@ -92,7 +93,7 @@ impl<F: Future + Send + 'static> Future for Finishing<F> {
         if polled.is_pending() {
             self.future = Some(future);
             let new = || registry::current().unfinished.in_place(self.limit);
-            self.ticket = self.context.has_written().then(|| ticket.unwrap_or_else(new));
+            self.ticket = self.context.may_write().then(|| ticket.unwrap_or_else(new));
         }
         polled
     }
@@ -100,7 +101,7 @@ impl<F: Future + Send + 'static> Future for Finishing<F> {
 
 impl<F: Future + Send + 'static> Drop for Finishing<F> {
     fn drop(&mut self) {
-        let unfinished = self.future.take().filter(|_| self.context.has_written());
+        let unfinished = self.future.take().filter(|_| self.context.may_write());
         let (Some(future), Ok(runtime)) = (unfinished, Handle::try_current()) else { return };
         // It may go on to any write, so no call around it may run it again, even after a PUT.
         Write::begin(Kind::Plain);

@@ -70,6 +70,22 @@ async fn drain_waits_for_one_that_is_dropped_a_moment_later_and_not_for_ever_for
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_task_that_inherits_from_it_counts_even_before_it_has_written() {
+    for dropped_at in [50, 150, 999] {
+        let (_guard, shop) = (isolate(), Shop::default());
+        let (inner, outer) = (shop.clone(), shop.clone());
+        let job = finishing(secs(1), async move {
+            tokio::spawn(deadline::inherit(inner.check_out())).await.unwrap()?;
+            outer.step("receipt").await
+        });
+        tokio::spawn(timeout(ms(dropped_at), job));
+        sleep(ms(20)).await;
+        drain().await;
+        assert_eq!(shop.done(), "quote charge row receipt", "{dropped_at}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_task_local_from_outside_is_lost_and_the_log_says_so() {
     tokio::task_local!(static USER: &'static str);
     let (_guard, logs, shop) = (isolate(), Logs::capture(), Shop::default());

@@ -5,7 +5,7 @@ use std::iter::Peekable;
 use std::rc::Rc;
 
 use proc_macro2::token_stream::IntoIter;
-use proc_macro2::{Delimiter, Group, Ident, TokenStream, TokenTree};
+use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
 use syn::parse::Parser;
 use syn::punctuated::Punctuated;
 use syn::{Expr, Lit, LitStr, Token};
@@ -16,8 +16,22 @@ const PROSE: &[&str] = &[
     "trace", "debug", "info", "warn", "error", "event", "log", "span", "trace_span", "debug_span", "info_span",
     "print", "println", "eprint", "eprintln", "panic", "assert", "anyhow", "eyre", "bail", "ensure", "context",
     "with_context", "wrap_err", "wrap_err_with", "expect", "map_err", "ok_or", "ok_or_else", "Err", "bind",
-    "contains", "starts_with", "eq", "like", "ilike",
+    "contains", "starts_with", "eq", "like", "ilike", "warn_span", "error_span", "assert_eq", "assert_ne", "json",
 ];
+
+/// The calls and macros that await the futures that they are given.
+const AWAIT_THEIR_ARGUMENTS: &[&str] =
+    &["timeout", "timeout_at", "within", "join", "try_join", "select"];
+
+/// The methods that leave a future what it was.
+const ADAPTERS: &[&str] = &["instrument", "in_current_span", "map_err", "boxed"];
+
+/// What the tokens that are being read are inside of.
+#[derive(Clone, Copy, Default)]
+struct Place {
+    is_prose: bool,
+    is_awaited: bool,
+}
 
 /// Keeps the time linear where each of many variables is made from the last.
 const LONGEST_BUILDER: usize = 32;
@@ -32,6 +46,14 @@ pub(super) struct Step {
 }
 
 impl Step {
+    pub(super) fn is_one_of(&self, names: &[&str]) -> bool {
+        names.iter().any(|name| self.name == name)
+    }
+
+    pub(super) fn is_in(&self, module: &str) -> bool {
+        self.module.as_ref().is_some_and(|it| it == module)
+    }
+
     /// `None` if it is not a call.
     pub(super) fn arguments(&self) -> Option<Vec<Expr>> {
         let parse = Punctuated::<Expr, Token![,]>::parse_terminated;
@@ -71,17 +93,19 @@ fn skip_generics(tokens: &mut Tokens) {
 impl Body {
     pub(super) fn of(tokens: TokenStream) -> Self {
         let mut body = Self::default();
-        body.read(tokens, false);
+        body.read(tokens, Place::default());
         body
     }
 
-    fn read(&mut self, tokens: TokenStream, is_prose: bool) {
+    fn read(&mut self, tokens: TokenStream, place: Place) {
         let (mut tokens, mut variable) = (tokens.into_iter().peekable(), None);
         while let Some(token) = tokens.next() {
             match token {
-                TokenTree::Group(group) => self.read(group.stream(), is_prose),
+                TokenTree::Group(group) => {
+                    self.read(group.stream(), Place { is_awaited: false, ..place })
+                }
                 TokenTree::Literal(literal) => match Lit::new(literal) {
-                    Lit::Str(text) if !is_prose => self.texts.push(text),
+                    Lit::Str(text) if !place.is_prose => self.texts.push(text),
                     _ => {}
                 },
                 // An attribute, which a doc comment is too.
@@ -97,7 +121,7 @@ impl Body {
                     };
                 }
                 TokenTree::Ident(first) => {
-                    let chain = self.read_chain(first, &mut tokens, is_prose);
+                    let chain = self.read_chain(first, &mut tokens, place);
                     if let Some(name) = &variable {
                         // What has been awaited is a result, and no longer a builder.
                         let builder = chain.rsplit(|step| step.name == "await").next();
@@ -112,18 +136,22 @@ impl Body {
         }
     }
 
-    fn read_chain(&mut self, first: Ident, tokens: &mut Tokens, is_prose: bool) -> Chain {
+    fn read_chain(&mut self, first: Ident, tokens: &mut Tokens, place: Place) -> Chain {
         let mut chain = self.variables.get(&first).cloned().unwrap_or_default();
-        chain.push(self.read_step(first, false, tokens, is_prose).into());
+        chain.push(self.read_step(first, false, tokens, place).into());
         loop {
             while take_punct(tokens, '?') {}
             if !take_punct(tokens, '.') {
+                let name = Ident::new("await", Span::call_site());
+                let end = Step { name, module: None, is_method: true, arguments: None };
+                chain.extend(place.is_awaited.then(|| end.into()));
                 return chain;
             }
             if let Some(TokenTree::Ident(name)) =
                 tokens.next_if(|it| matches!(it, TokenTree::Ident(_)))
             {
-                chain.push(self.read_step(name, true, tokens, is_prose).into());
+                let step = self.read_step(name, true, tokens, place);
+                chain.extend((!step.is_one_of(ADAPTERS)).then(|| step.into()));
             }
         }
     }
@@ -133,7 +161,7 @@ impl Body {
         name: Ident,
         is_method: bool,
         tokens: &mut Tokens,
-        is_prose: bool,
+        place: Place,
     ) -> Step {
         let mut step = Step { name, module: None, is_method, arguments: None };
         while take_punct(tokens, ':') && take_punct(tokens, ':') {
@@ -150,10 +178,17 @@ impl Body {
         if let Some(TokenTree::Group(group)) = tokens.next_if(is_arguments) {
             // A query inside `ensure!` is a query. A `format!` or a variant inside `Err` is still prose.
             let is_query = step.name.to_string().starts_with("query") || step.name == "execute";
+            let is_prose = step.is_one_of(PROSE) || (place.is_prose && !is_query);
+            let earlier = self.texts.len();
             self.read(
                 group.stream(),
-                PROSE.iter().any(|it| step.name == it) || (is_prose && !is_query),
+                Place { is_prose, is_awaited: step.is_one_of(AWAIT_THEIR_ARGUMENTS) },
             );
+            if step.name == "concat" && self.texts.len() > earlier {
+                let span = self.texts[earlier].span();
+                let whole: String = self.texts.drain(earlier..).map(|text| text.value()).collect();
+                self.texts.push(LitStr::new(&whole, span));
+            }
             step.arguments = (!is_macro).then_some(group);
         }
         step

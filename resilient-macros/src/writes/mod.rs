@@ -67,13 +67,13 @@ const SIGNS: &[Sign] = &[
         calls: "hincr zincr lpush rpush lpush_exists rpush_exists lpop rpop blpop brpop rpoplpush lmove blmove \
                 spop zpopmin zpopmax xadd xadd_map xadd_maxlen xadd_maxlen_map set_nx hset_nx mset_nx getset get_del",
         arguments: 1..=5,
-        only_if: |site| site.step().is_method,
+        only_if: |site| site.step().is_method || site.step().is_in("Cmd"),
     },
     Sign {
         what: REDIS,
         calls: "incr decr publish",
         arguments: 2..=2,
-        only_if: |site| site.leads_to(|step| step.name == "await") || site.follows("pipe"),
+        only_if: |site| site.leads_to(|step| step.name == "await") || site.is_in_a_pipeline(),
     },
     Sign {
         what: REDIS,
@@ -129,8 +129,8 @@ impl Site<'_> {
         parts.next().is_some_and(|part| part.iter().any(|step| is_wanted(step)))
     }
 
-    fn follows(&self, name: &str) -> bool {
-        self.chain[..self.at].iter().any(|step| step.name == name)
+    fn is_in_a_pipeline(&self) -> bool {
+        self.chain[..self.at].iter().any(|step| step.name == "pipe" || step.is_in("Pipeline"))
     }
 
     fn mentions(&self, names: &[&str]) -> bool {
@@ -139,7 +139,8 @@ impl Site<'_> {
     }
 
     fn is_read_only(&self) -> bool {
-        self.mentions(&["read_only", "ReadOnly"])
+        self.mentions(&["ReadOnly"])
+            || steps(self.body).any(|step| step.name == "read_only" && step.arguments().is_some())
             || self.body.texts.iter().any(|text| text.value().to_lowercase().contains("read only"))
     }
 }
@@ -151,10 +152,8 @@ fn steps(body: &Body) -> impl Iterator<Item = &Step> {
 /// A lock's `write` is a method, and a file's has two arguments.
 fn is_our_write(step: &Step) -> bool {
     let is_ours = || match step.arguments() {
-        Some(arguments) => {
-            arguments.len() == 1 && step.module.as_ref().is_none_or(|it| it != "RwLock")
-        }
-        None => step.module.as_ref().is_some_and(|it| it == "resilient"),
+        Some(arguments) => arguments.len() == 1 && !step.is_in("RwLock"),
+        None => step.is_in("resilient"),
     };
     step.name == "write" && !step.is_method && is_ours()
 }

@@ -1,8 +1,8 @@
 //! Whether a text has the shape of SQL that changes rows. A sentence with the same first words has not.
 
-/// A name of a table or a column may be several of these: `"shop".orders`, or `{table}` in a `format!`.
+/// A name may have several parts, as `shop.orders` has, or be a `{table}` in a `format!`.
 fn is_in_word(char: char) -> bool {
-    char.is_alphanumeric() || "_.$\"`{}[]".contains(char)
+    char.is_alphanumeric() || "_.${}[]".contains(char)
 }
 
 /// Its words and signs. Comments are left out, and a quoted string is one `'`.
@@ -20,6 +20,10 @@ fn tokens(mut text: &str) -> Vec<&str> {
                 tokens.push("'");
                 after(&text[1..], "'")
             }
+            '"' | '`' => {
+                tokens.push("\"");
+                after(&text[1..], &text[..1])
+            }
             _ => {
                 let word = text.find(|char| !is_in_word(char)).unwrap_or(text.len());
                 let (token, rest) = text.split_at(word.max(first.len_utf8()));
@@ -28,10 +32,22 @@ fn tokens(mut text: &str) -> Vec<&str> {
             }
         };
     }
+    // The parts of `"shop"."orders"` are one name.
+    tokens.dedup_by(|next, name| {
+        let is_part = next.starts_with('.') || name.ends_with('.');
+        if is_part {
+            *name = next;
+        }
+        is_part
+    });
     tokens
 }
 
 pub(super) fn changes_rows(text: &str) -> bool {
+    // As on a button. Nobody writes SQL so.
+    if text.starts_with("Delete from ") && text.split(' ').count() == 3 {
+        return false;
+    }
     let text = text.to_lowercase();
     // A builder's first piece ends in a space, where a sentence would just end.
     let goes_on = text.ends_with(' ');
@@ -46,7 +62,8 @@ pub(super) fn changes_rows(text: &str) -> bool {
 fn is_a_change(statement: &[&str], goes_on: bool) -> bool {
     let is_placeholder = |token: &str| token.starts_with('{');
     let is_source = |token: &str| {
-        matches!(token, "values" | "select" | "with" | "overriding") || is_placeholder(token)
+        matches!(token, "values" | "select" | "with" | "overriding" | "output" | "(")
+            || is_placeholder(token)
     };
     let (verb, rest) = match statement {
         [verb, "or", _, rest @ ..] | [verb, "ignore" | "only", rest @ ..] | [verb, rest @ ..] => {
@@ -66,9 +83,14 @@ fn is_a_change(statement: &[&str], goes_on: bool) -> bool {
             | ["as", _, "(" | "values" | "select", ..] => true,
             [next, ..] => is_source(next),
         },
+        (
+            "update",
+            [_table, "," | "join", ..] | [_table, _, "," | "join", ..] | [_table, _, _, "join", ..],
+        ) => rest.windows(3).any(|words| matches!(words, ["set", _, "="])),
+        ("delete", [_, "from", _table, "join", ..] | [_, "from", _table, _, "join", ..]) => true,
         ("update", [_table, rest @ ..]) => match without_alias(rest, &["set"]) {
             ["set"] => goes_on,
-            ["set", "(", ..] | ["set", _, "=", ..] => true,
+            ["set", "(", ..] | ["set", _, "=", ..] | ["set", _, "+" | "-", "=", ..] => true,
             ["set", next, ..] => is_placeholder(next),
             _ => false,
         },
@@ -76,6 +98,8 @@ fn is_a_change(statement: &[&str], goes_on: bool) -> bool {
             matches!(
                 without_alias(rest, &["where", "using", "returning"]),
                 [] | [")" | "where" | "using" | "returning", ..]
+                    | ["limit", _]
+                    | ["order", "by", ..]
             )
         }
         ("merge", ["into", _table, rest @ ..]) => {

@@ -82,6 +82,33 @@ fn only_our_own_write_marks_a_body() {
 }
 
 #[test]
+fn a_write_shows_through_what_wraps_it() {
+    for (body, shows) in [
+        (quote!(timeout(limit, transaction.commit()).await), true),
+        (quote!(transaction.commit().instrument(span).await), true),
+        (quote!(try_join!(redis.incr(key, 1), load())), true),
+        (quote!(if config.read_only { bail!("no") } transaction.commit().await), true),
+        (quote!(let mut all = Pipeline::new(); all.incr(key, 1);), true),
+        (quote!(Cmd::lpush(key, job).exec_async(redis).await), true),
+        (quote!(query(concat!("UPDATE t ", "SET a = 1"))), true),
+        (quote!(timeout(limit, load(repository.commit())).await), false),
+        (
+            quote!(
+                timeout(limit, async {
+                    statsd.incr(name, tags);
+                    load().await
+                })
+                .await
+            ),
+            false,
+        ),
+        (quote!(json!({ "title": "delete from cart" })), false),
+    ] {
+        assert_eq!(unmarked_write(body.clone()).is_some(), shows, "{body}");
+    }
+}
+
+#[test]
 fn sql_is_told_from_a_sentence_by_its_shape() {
     for text in [
         "insert into t values (1)",
@@ -97,6 +124,14 @@ fn sql_is_told_from_a_sentence_by_its_shape() {
         "WITH n AS (SELECT 1) UPDATE t x SET a = 1",
         "MERGE INTO t USING s ON true",
         "TRUNCATE TABLE t",
+        "INSERT INTO t (a) (SELECT 1)",
+        "INSERT INTO \"order items\" (a) OUTPUT inserted.id VALUES (1)",
+        "UPDATE shop.\"t\" SET \"a\" += 1",
+        "UPDATE a JOIN b ON a.id = b.id SET a.n = 1",
+        "UPDATE a x, b y SET x.n = 1",
+        "DELETE FROM jobs LIMIT 100",
+        "DELETE FROM jobs ORDER BY id LIMIT 1",
+        "DELETE a FROM a JOIN b ON true",
     ] {
         assert!(sql::changes_rows(text), "{text}");
     }
@@ -109,6 +144,9 @@ fn sql_is_told_from_a_sentence_by_its_shape() {
         "insert into orders (id {id}) failed",
         "update the set of hosts",
         "delete from cache failed",
+        "Delete from favorites",
+        "update failed, will retry",
+        "\"",
         "SELECT * FROM t FOR UPDATE SKIP LOCKED",
         "WITH x AS (SELECT * FROM t FOR UPDATE OF t) SELECT 1",
         "SELECT 1 FROM log WHERE text LIKE '; DELETE FROM t'",

@@ -56,7 +56,8 @@ async fn grpcio_sees_our_codes_and_has_its_deadline_honoured() {
             std::future::pending().await
         }
     });
-    // The message is ours, so the answer came from the server and not from grpcio's own timer.
-    assert_eq!(grpcio(&hanging.await, "2").await, "DEADLINE_EXCEEDED deadline exceeded\n");
-    assert!((ms(500)..=secs(2)).contains(&seen.recv().await.unwrap()));
+    // The message is ours, so the answer came from the server and not from grpcio's own timer. From a second
+    // up, grpcio rounds the time that it sends by as much as the server's whole margin.
+    assert_eq!(grpcio(&hanging.await, "0.95").await, "DEADLINE_EXCEEDED deadline exceeded\n");
+    assert!((ms(500)..=ms(950)).contains(&seen.recv().await.unwrap()));
 }

@@ -66,13 +66,15 @@ kinds!(overload: Overload, flaky: Flaky, healthy: Healthy, down: Down);
 
 mod callers {
     use super::simulation::Phase;
-    use super::simulation::callers::{Callers, Job};
+    use super::simulation::callers::{Callers, Driver, Job};
     use super::*;
 
     /// An outage or a slow spell, of a dependency that is otherwise under half busy.
     fn trouble(callers: Callers, rng: &mut fastrand::Rng) -> Scenario {
         let down = Scenario::random(Kind::Down, rng);
-        let calm = Phase { workers: 2 * down.calm.workers, ..down.calm };
+        // With a longer tail, a healthy call would now and then miss its caller's own timeout.
+        let unevenness = down.calm.unevenness.min(0.4);
+        let calm = Phase { workers: 2 * down.calm.workers, unevenness, ..down.calm };
         // Without a timeout, a caller whose request is lost waits for good, whatever we do.
         let is_endless = down.trouble.lost > 0.0 && !callers.has_timeout;
         let (kind, name, trouble) = if is_endless || rng.u8(..3) == 0 {
@@ -86,11 +88,11 @@ mod callers {
         Scenario { kind, name, calm, trouble, trouble_lasts, ..down }
     }
 
-    async fn come_back(seeds: Range<u64>) {
+    async fn come_back(seeds: Range<u64>, draw: impl Fn(&mut fastrand::Rng) -> Callers) {
         let mut missed = Vec::new();
         for seed in seeds {
             let rng = &mut fastrand::Rng::with_seed(seed);
-            let callers = Callers::random(rng);
+            let callers = draw(rng);
             let scenario = trouble(callers, rng);
             // The cooldown of `classic()` doubles from 5 s to 30 s while the trouble lasts.
             let longest = (scenario.trouble_lasts + 5.0).min(30.0);
@@ -144,13 +146,25 @@ mod callers {
 
     #[tokio::test(start_paused = true)]
     async fn a_few_are_all_served_within_ten_seconds_of_a_trouble() {
-        come_back(0..12).await;
+        come_back(0..12, Callers::random).await;
     }
 
     #[tokio::test(start_paused = true)]
     #[ignore = "slow: use .ci/run"]
     async fn many_are_all_served_within_ten_seconds_of_a_trouble() {
-        come_back(12..600).await;
+        come_back(12..600, Callers::random).await;
+    }
+
+    /// These deadlock the adaptive limit most easily, since what holds a slot waits for a call that needs one.
+    #[tokio::test(start_paused = true)]
+    #[ignore = "slow: use .ci/run"]
+    async fn so_are_workers_that_join_and_tasks_with_no_timeout() {
+        let (driver, job) = (Driver::PersistentWorkers, Job::TryJoin(4));
+        let workers = Callers { driver, job, has_timeout: true, has_verdicts: true };
+        come_back(0..300, |_| workers).await;
+        come_back(0..300, |_| Callers { driver: Driver::Consumers, ..workers }).await;
+        let (driver, job) = (Driver::TaskForEach, Job::Spawned { asks_first: false });
+        come_back(0..300, |_| Callers { driver, job, has_timeout: false, ..workers }).await;
     }
 
     #[tokio::test(start_paused = true)]

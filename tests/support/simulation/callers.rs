@@ -34,7 +34,8 @@ pub enum Job {
     OneCall,
     TryJoin(usize),
     InARow(usize),
-    Nested,
+    /// So many at once, in one call on the same breaker.
+    Nested(usize),
     /// The nested call is in a plain task, which its caller may spawn only after a request of its own.
     Spawned {
         asks_first: bool,
@@ -68,7 +69,7 @@ impl Callers {
             OneCall,
             TryJoin(rng.usize(2..6)),
             InARow(rng.usize(2..4)),
-            Nested,
+            Nested(rng.usize(1..5)),
             Spawned { asks_first: false },
             Spawned { asks_first: true },
             OwnTimeout(0.6 + 0.3 * rng.f64()),
@@ -84,7 +85,7 @@ impl Callers {
     /// What each job asks of a healthy dependency.
     pub fn requests_per_job(self) -> usize {
         match self.job {
-            Job::TryJoin(requests) | Job::InARow(requests) => requests,
+            Job::TryJoin(requests) | Job::InARow(requests) | Job::Nested(requests) => requests,
             Job::Spawned { asks_first: true } => 2,
             _ => 1,
         }
@@ -157,6 +158,10 @@ impl Program {
         self.policy.call(|| self.request()).await.map_err(|error| self.as_returned(error))
     }
 
+    async fn at_once(&self, calls: usize) -> Result<(), Failure> {
+        try_join_all((0..calls).map(|_| self.call())).await.map(drop)
+    }
+
     async fn job(self: Arc<Self>, reply: Reply) -> Result<(), Failure> {
         let result = self.clone().calls().await;
         _ = reply.send(result.is_ok());
@@ -166,9 +171,9 @@ impl Program {
     async fn calls(self: Arc<Self>) -> Result<(), Failure> {
         match self.callers.job {
             Job::OneCall => self.call().await,
-            Job::TryJoin(calls) => try_join_all((0..calls).map(|_| self.call())).await.map(drop),
+            Job::TryJoin(calls) => self.at_once(calls).await,
             Job::InARow(calls) => stream::iter(0..calls).then(|_| self.call()).try_collect().await,
-            Job::Nested => self.policy.call(|| self.call()).await,
+            Job::Nested(calls) => self.policy.call(|| self.at_once(calls)).await,
             Job::Spawned { asks_first } => {
                 let parent = || async {
                     if asks_first {

@@ -9,7 +9,7 @@ use super::onset::{Ramp, Silence, is_near_the_limit};
 use super::pace::Pace;
 use super::round::{Reply, Round, Sample, Summary, seconds};
 use super::standstill::{SLOWEST_TRICKLE, Standstill, Starved};
-use crate::base::time::{Nanos, Tick};
+use crate::base::time::{Nanos, SECOND, Tick};
 
 const ROUND_RESULTS: u64 = 8;
 const SHORTEST_ROUND: f64 = 0.02;
@@ -32,6 +32,8 @@ const IDLE_TO_LIFT: f64 = 5.0;
 /// However full it is, an attempt goes this often, or once in four target latencies. Those that hold the
 /// slots may never be answered.
 const TRICKLE: f64 = 0.25;
+/// Four target latencies, in mean ones, at a calm pace.
+const FAR_ABOVE_CALM: f64 = 10.0;
 
 /// A change that is worth a line in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,9 +111,11 @@ impl Adaptive {
         in_nanos(TRICKLE.max(4.0 * self.target()))
     }
 
-    /// The same, for the callers that are coming now. A pace from a slow spell may be far above their time limit.
+    /// The same, after a slow spell too, whose pace may be far above the calm one and the callers' time limit.
     fn long_for_callers(&self) -> Nanos {
-        self.long_time().min(self.newest_limit.unwrap_or(Nanos::MAX).max(in_nanos(TRICKLE)))
+        let when_calm = in_nanos(FAR_ABOVE_CALM * self.pace().calm_mean).max(SECOND);
+        let longest = when_calm.min(self.newest_limit.unwrap_or(Nanos::MAX));
+        self.long_time().min(longest.max(in_nanos(TRICKLE)))
     }
 
     pub(super) fn note_admission(&mut self, in_flight: u64, now: Tick) {

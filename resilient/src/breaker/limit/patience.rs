@@ -29,6 +29,11 @@ impl Recent {
         self.mean = mean - mean / 8 + ran / 8;
     }
 
+    /// Whether answers are still coming, as they would at this latency.
+    pub(super) fn is_current(&self, now: Tick) -> bool {
+        now.since(self.latest) <= self.mean.saturating_mul(4)
+    }
+
     /// How much of a call's time to keep for its attempt.
     pub(super) fn needed_of(self, time: Nanos) -> Nanos {
         let generous = (self.mean + self.mean / 2).saturating_add(self.deviation.saturating_mul(4));

@@ -246,7 +246,6 @@ impl Scheduler {
         }
         let is_probe = is_probe
             || (is_held
-                && is_new
                 && !matches!(request.purpose, Purpose::Hedge | Purpose::Immediate)
                 && self.is_overloaded(request.priority, uncounted, now)
                 && self.adaptive.as_mut().is_some_and(|it| it.lets_by(now)));

@@ -47,7 +47,11 @@ impl Scheduler {
             _ => max_wait,
         };
         let time = end.since(ticket.arrived);
-        ticket.arrived.after(wait.min(time.saturating_sub(self.recent.needed_of(time).max(1))))
+        // A latency from a slow spell can leave no time to wait. `try_join!` then drops the attempt that
+        // has the slot as its sibling is refused, and no answer ever corrects that latency.
+        let is_stale = ticket.is_held && !self.recent.is_current(ticket.arrived);
+        let needed = self.recent.needed_of(time).min(if is_stale { time / 2 } else { time });
+        ticket.arrived.after(wait.min(time.saturating_sub(needed.max(1))))
     }
 
     /// A waiter has been refused, or dropped.

@@ -80,8 +80,8 @@ pub struct Ours;
 
 impl Ours {
     pub fn closed() -> Self {
-        // The cooldown outlasts a round of refusals, as the peers' do.
-        let config = BreakerConfig::new().cooldown(Duration::from_secs(30));
+        // The cooldown outlasts a round of refusals, as the peers' do. With a rate given, `Fault` needs no verdict.
+        let config = BreakerConfig::new().failure_rate(0.95).cooldown(Duration::from_secs(30));
         resilient::breaker("orders").configure(config).unwrap();
         resilient::breaker("orders").reset();
         Self

@@ -51,7 +51,7 @@ impl Call<'_> {
             log.pass_up(self.setup.plan.visibility_of_writes());
         }
         let nested = match log.writes {
-            _ if may_yet_write || spawned.has_written() => Effect::OfWrite,
+            _ if may_yet_write || spawned.has_unrepeatable_write() => Effect::OfWrite,
             writes if writes.has(Kind::Plain) => Effect::OfWrite,
             writes if writes.has(Kind::Keyed) => Effect::OfKeyedWrite,
             writes if writes.plus(spawned.writes).has(Kind::Repeatable) => {
@@ -74,7 +74,7 @@ impl Call<'_> {
     /// After a backoff. It ends the call if a future that the last attempt spawned has written since,
     /// or still could.
     pub(super) fn may_follow_last_attempt(&mut self) -> bool {
-        let is_safe = !self.attempt.context.spawned().may_write();
+        let is_safe = !self.attempt.context.spawned().forbids_a_repeat();
         if is_safe || self.setup.plan.retries.idempotent == Some(true) {
             return true;
         }
@@ -87,7 +87,7 @@ impl Call<'_> {
     /// The call is ending. A future that its last attempt spawned could still write beside a fallback.
     #[cold]
     pub(super) fn note_running_tasks(&mut self) {
-        if self.attempt.context.spawned().may_write() {
+        if self.attempt.context.spawned().forbids_a_repeat() {
             self.feedback.effect = Effect::OfWrite;
         }
     }

@@ -20,12 +20,13 @@ pub(crate) struct Spawned {
 
 impl Spawned {
     /// Whether they have made a write that no retry may repeat. Their keys don't come back up, to hold a retry to.
-    pub(crate) fn has_written(self) -> bool {
+    pub(crate) fn has_unrepeatable_write(self) -> bool {
         self.writes.has(Kind::Plain) || self.writes.has(Kind::Keyed)
     }
 
-    pub(crate) fn may_write(self) -> bool {
-        self.running > 0 || self.has_written()
+    /// Whether they have made such a write, or still could.
+    pub(crate) fn forbids_a_repeat(self) -> bool {
+        self.running > 0 || self.has_unrepeatable_write()
     }
 
     pub(super) fn age(&mut self) {

@@ -66,7 +66,7 @@ kinds!(overload: Overload, flaky: Flaky, healthy: Healthy, down: Down);
 
 mod callers {
     use super::simulation::Phase;
-    use super::simulation::callers::{Callers, Driver, Job};
+    use super::simulation::callers::{Callers, Driver, Job, Protection};
     use super::*;
 
     /// An outage or a slow spell, of a dependency that is otherwise under half busy.
@@ -105,7 +105,7 @@ mod callers {
             ] {
                 let allowed = 10.0 + cooldown;
                 let scenario = Scenario { calm_after: allowed + 5.0, ..scenario.clone() };
-                let record = callers.play(&scenario, seed, config).await;
+                let record = callers.play(&scenario, seed, Protection::OneLine(config)).await;
                 let end = scenario.length();
                 // The pace shows calls that neither fail nor end.
                 let (last_failure, pace) = (record.last_failure(), record.pace_in(end - 5.0..end));
@@ -133,7 +133,8 @@ mod callers {
                 && matches!(callers.job, Job::OneCall | Job::TryJoin(_) | Job::InARow(_));
             let trouble_lasts = if is_clear { down.trouble_lasts } else { 90.0 };
             let scenario = Scenario { trouble_lasts, calm_after: 1.0, ..down };
-            let record = callers.play(&scenario, seed, BreakerConfig::new()).await;
+            let protection = Protection::OneLine(BreakerConfig::new());
+            let record = callers.play(&scenario, seed, protection).await;
             let sent = record.attempts_per_call() / callers.requests_per_job() as f64;
             // These two cost several rounds of probes after each cooldown: five calls need 1 + 2 + 4 + 8.
             let needs_rounds = !callers.has_verdicts || callers.job == Job::TryJoin(5);
@@ -160,7 +161,7 @@ mod callers {
     #[ignore = "slow: use .ci/run"]
     async fn so_are_workers_that_join_and_tasks_with_no_timeout() {
         let (driver, job) = (Driver::PersistentWorkers, Job::TryJoin(4));
-        let workers = Callers { driver, job, has_timeout: true, has_verdicts: true };
+        let workers = Callers { driver, job, ..Callers::SERVICE };
         come_back(0..300, |_| workers).await;
         come_back(0..300, |_| Callers { driver: Driver::Consumers, ..workers }).await;
         let (driver, job) = (Driver::TaskForEach, Job::Spawned { asks_first: false });

@@ -11,6 +11,8 @@ use tokio::sync::{Mutex, Semaphore, mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use super::dependency::Order;
+use super::plain::PlainLoop;
 use super::{Dependency, Record, Scenario, Unavailable, run};
 
 /// A job that has not ended by then has failed.
@@ -51,9 +53,29 @@ pub struct Callers {
     pub has_timeout: bool,
     /// If not, every error is plain text, our own refusals included.
     pub has_verdicts: bool,
+    /// How many jobs run at once, where the driver bounds that. By default it is twice the dependency's workers.
+    pub width: Option<usize>,
+    /// The seconds that a consumer takes to commit.
+    pub commit: f64,
+}
+
+/// What each call goes through.
+#[derive(Clone, Debug)]
+pub enum Protection {
+    OneLine(BreakerConfig),
+    PlainLoop,
 }
 
 impl Callers {
+    pub const SERVICE: Self = Self {
+        driver: Driver::TaskForEach,
+        job: Job::OneCall,
+        has_timeout: true,
+        has_verdicts: true,
+        width: None,
+        commit: 0.001,
+    };
+
     pub fn random(rng: &mut Rng) -> Self {
         use {Driver::*, Job::*};
 
@@ -79,6 +101,7 @@ impl Callers {
             job: rng.choice(jobs).unwrap(),
             has_timeout: rng.u8(..4) > 0,
             has_verdicts: rng.u8(..4) > 0,
+            ..Self::SERVICE
         }
     }
 
@@ -92,17 +115,25 @@ impl Callers {
     }
 
     /// Each of the record's calls is one job.
-    pub async fn play(self, scenario: &Scenario, seed: u64, config: BreakerConfig) -> Record {
+    pub async fn play(self, scenario: &Scenario, seed: u64, protection: Protection) -> Record {
         let scenario = &Scenario { fan_out: self.requests_per_job(), ..scenario.clone() };
         let limit = Duration::from_secs_f64(scenario.timeout);
         // Enough to keep the dependency busy, and too few to overload it.
-        let width = (2 * scenario.calm.workers).max(4);
+        let width = self.width.unwrap_or_else(|| (2 * scenario.calm.workers).max(4));
         let mut drivers = JoinSet::new();
         run(scenario, seed, |dependency| {
-            let breaker = Breaker::new(format!("{:p}", &*dependency), config.clone()).unwrap();
-            let policy = Policy::new().timeout(self.has_timeout.then_some(limit)).retries(3);
-            let policy = policy.breaker(&breaker);
-            let program = Program { callers: self, breaker, policy, dependency, limit };
+            let (own_limit, retries) = (self.has_timeout.then_some(limit), scenario.retries);
+            let stack = match protection.clone() {
+                Protection::OneLine(config) => {
+                    let breaker = Breaker::new(format!("{:p}", &*dependency), config).unwrap();
+                    let policy = Policy::new().timeout(own_limit).retries(retries).breaker(&breaker);
+                    Stack::Ours(policy.into(), breaker)
+                }
+                Protection::PlainLoop => {
+                    Stack::Plain(PlainLoop { timeout: own_limit.unwrap_or(LONGEST_JOB), retries })
+                }
+            };
+            let program = Program { callers: self, stack, dependency, limit };
             let (jobs, queue) = mpsc::unbounded_channel();
             drivers.spawn(Arc::new(program).drive(queue, width));
             move || {
@@ -137,10 +168,14 @@ impl From<resilient::Error> for Failure {
     }
 }
 
+enum Stack {
+    Ours(Box<Policy>, Breaker),
+    Plain(PlainLoop),
+}
+
 struct Program {
     callers: Callers,
-    breaker: Breaker,
-    policy: Policy,
+    stack: Stack,
     dependency: Arc<Dependency>,
     limit: Duration,
 }
@@ -150,16 +185,31 @@ impl Program {
         if self.callers.has_verdicts { error } else { Failure::Text("it failed".into()) }
     }
 
-    async fn request(&self) -> Result<(), Failure> {
-        self.dependency.request().await.map_err(|error| self.as_returned(Failure::Judged(error)))
+    async fn request(&self, order: &Order) -> Result<(), Failure> {
+        let answer = self.dependency.answer(Some(order)).await;
+        answer.map_err(|error| self.as_returned(Failure::Judged(error)))
     }
 
-    async fn call(&self) -> Result<(), Failure> {
-        self.policy.call(|| self.request()).await.map_err(|error| self.as_returned(error))
+    async fn protected<F: Future<Output = Result<(), Failure>>>(
+        &self,
+        has_calls_inside: bool,
+        attempt: impl Fn() -> F,
+    ) -> Result<(), Failure> {
+        match &self.stack {
+            Stack::Ours(policy, _) => policy.call(attempt).await,
+            Stack::Plain(plain) => {
+                let result = plain.call(has_calls_inside, attempt).await;
+                result.unwrap_or_else(|| Err(Failure::Text("it timed out".into())))
+            }
+        }
     }
 
-    async fn at_once(&self, calls: usize) -> Result<(), Failure> {
-        try_join_all((0..calls).map(|_| self.call())).await.map(drop)
+    async fn call(&self, order: &Order) -> Result<(), Failure> {
+        self.protected(false, || self.request(order)).await.map_err(|error| self.as_returned(error))
+    }
+
+    async fn at_once(&self, orders: &[Order]) -> Result<(), Failure> {
+        try_join_all(orders.iter().map(|order| self.call(order))).await.map(drop)
     }
 
     async fn job(self: Arc<Self>, reply: Reply) -> Result<(), Failure> {
@@ -169,23 +219,27 @@ impl Program {
     }
 
     async fn calls(self: Arc<Self>) -> Result<(), Failure> {
+        let orders: Arc<[Order]> = self.dependency.orders(self.callers.requests_per_job()).into();
         match self.callers.job {
-            Job::OneCall => self.call().await,
-            Job::TryJoin(calls) => self.at_once(calls).await,
-            Job::InARow(calls) => stream::iter(0..calls).then(|_| self.call()).try_collect().await,
-            Job::Nested(calls) => self.policy.call(|| self.at_once(calls)).await,
+            Job::OneCall => self.call(&orders[0]).await,
+            Job::TryJoin(_) => self.at_once(&orders).await,
+            Job::InARow(calls) => {
+                stream::iter(0..calls).then(|index| self.call(&orders[index])).try_collect().await
+            }
+            Job::Nested(_) => self.protected(true, || self.at_once(&orders)).await,
             Job::Spawned { asks_first } => {
                 let parent = || async {
                     if asks_first {
-                        self.request().await?;
+                        self.request(&orders[1]).await?;
                     }
-                    let program = self.clone();
-                    tokio::spawn(async move { program.call().await }).await.unwrap()
+                    let (program, orders) = (self.clone(), orders.clone());
+                    tokio::spawn(async move { program.call(&orders[0]).await }).await.unwrap()
                 };
-                self.policy.call(parent).await
+                // A plain task tells its parent nothing, so these retries multiply under both.
+                self.protected(false, parent).await
             }
             Job::OwnTimeout(share) => {
-                let result = timeout(self.limit.mul_f64(share), self.call()).await;
+                let result = timeout(self.limit.mul_f64(share), self.call(&orders[0])).await;
                 result.unwrap_or_else(|elapsed| Err(Failure::Text(elapsed.into())))
             }
         }
@@ -227,7 +281,7 @@ impl Program {
         if self.callers.driver == Driver::Consumers {
             while let Some(reply) = next().await {
                 _ = self.clone().job(reply).await;
-                sleep(Duration::from_millis(1)).await;
+                sleep(Duration::from_secs_f64(self.callers.commit)).await;
             }
             return;
         }
@@ -237,7 +291,8 @@ impl Program {
             }
             Ok::<_, Failure>(())
         };
+        let Stack::Ours(_, breaker) = &self.stack else { panic!("a plain loop has no `persist`") };
         let worker = Policy::new().persist(true).max_backoff(Duration::from_secs(1));
-        worker.breaker(&self.breaker).call(until_a_job_fails).await.unwrap();
+        worker.breaker(breaker).call(until_a_job_fails).await.unwrap();
     }
 }

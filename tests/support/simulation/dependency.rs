@@ -4,23 +4,42 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use fastrand::Rng;
-use resilient::Classify;
+use resilient::{Classify, Verdict};
 use tokio::time::{Instant, sleep_until};
 
-use super::Scenario;
+use super::{Scenario, UNLIMITED};
 
 #[derive(Debug, Classify)]
 pub enum Unavailable {
     #[classify(failure, retry)]
     Refused,
     #[classify(delegate)]
+    Throttled(Throttled),
+    #[classify(delegate)]
     Stopped(resilient::Error),
+}
+
+#[derive(Debug)]
+pub struct Throttled(Duration);
+
+impl Classify for Throttled {
+    fn classify(&self) -> Verdict {
+        Verdict::throttled().retry_after(self.0)
+    }
 }
 
 impl From<resilient::Error> for Unavailable {
     fn from(error: resilient::Error) -> Self {
         Self::Stopped(error)
     }
+}
+
+/// One thing that a job asks for. Its size, and the luck of its first, second and later attempts, are drawn
+/// beforehand, so that two ways of retrying meet the same world.
+pub struct Order {
+    job: u64,
+    size: Rng,
+    luck: Mutex<Rng>,
 }
 
 pub struct Dependency {
@@ -33,24 +52,32 @@ struct State {
     rng: Rng,
     /// When each worker will have finished all that it has been given.
     free_at: Vec<f64>,
-    attempts_in_trouble: usize,
-    useful_work: f64,
+    /// When the throttle will have made up for all that it has let through.
+    paid_up_at: f64,
+    seen: Seen,
+}
+
+#[derive(Default)]
+pub(super) struct Seen {
+    /// When each attempt came, and when each job began.
+    pub(super) attempts: Vec<f64>,
+    pub(super) jobs: Vec<f64>,
+    /// The workers' time, in the trouble, on requests whose callers were still waiting.
+    pub(super) useful_work: f64,
 }
 
 enum Fate {
-    Refused,
+    Failed(Unavailable),
     Lost,
     Answered { at: f64, work: f64 },
 }
 
 impl Dependency {
     pub(super) fn new(scenario: Scenario, rng: Rng) -> Self {
-        let free_at = vec![0.0; scenario.calm.workers.max(scenario.trouble.workers)];
-        Self {
-            scenario,
-            start: Instant::now(),
-            state: Mutex::new(State { rng, free_at, attempts_in_trouble: 0, useful_work: 0.0 }),
-        }
+        let workers = scenario.calm.workers.max(scenario.trouble.workers);
+        let free_at = vec![0.0; if workers == UNLIMITED { 0 } else { workers }];
+        let state = State { rng, free_at, paid_up_at: 0.0, seen: Seen::default() };
+        Self { scenario, start: Instant::now(), state: Mutex::new(state) }
     }
 
     pub(super) fn now(&self) -> f64 {
@@ -61,24 +88,37 @@ impl Dependency {
         sleep_until(self.start + Duration::from_secs_f64(time)).await;
     }
 
-    pub(super) fn attempts_in_trouble(&self) -> usize {
-        self.state.lock().unwrap().attempts_in_trouble
+    pub(super) fn take_seen(&self) -> Seen {
+        std::mem::take(&mut self.state.lock().unwrap().seen)
     }
 
-    /// The workers' time, in the trouble, on requests whose callers were still waiting.
-    pub(super) fn useful_work(&self) -> f64 {
-        self.state.lock().unwrap().useful_work
+    /// Begins the next job.
+    pub(super) fn orders(&self, count: usize) -> Vec<Order> {
+        let State { rng, seen, .. } = &mut *self.state.lock().unwrap();
+        let job = seen.jobs.len() as u64;
+        seen.jobs.push(self.now());
+        (0..count).map(|_| Order { job, size: rng.fork(), luck: rng.fork().into() }).collect()
     }
 
-    /// One attempt.
+    /// One attempt, of a size of its own.
     pub async fn request(&self) -> Result<(), Unavailable> {
-        match self.receive() {
-            Fate::Refused => Err(Unavailable::Refused),
+        self.answer(None).await
+    }
+
+    pub(super) async fn answer(&self, order: Option<&Order>) -> Result<(), Unavailable> {
+        match self.receive(order) {
+            Fate::Failed(error) => {
+                let takes = self.scenario.trouble.error_takes;
+                if takes > 0.0 {
+                    self.sleep_until(self.now() + takes).await;
+                }
+                Err(error)
+            }
             Fate::Lost => std::future::pending().await,
             Fate::Answered { at, work } => {
                 self.sleep_until(at).await;
                 if self.scenario.in_trouble().contains(&at) {
-                    self.state.lock().unwrap().useful_work += work;
+                    self.state.lock().unwrap().seen.useful_work += work;
                 }
                 Ok(())
             }
@@ -86,29 +126,51 @@ impl Dependency {
     }
 
     /// The queue is in order, so a request's whole future is known when it arrives.
-    fn receive(&self) -> Fate {
+    fn receive(&self, order: Option<&Order>) -> Fate {
         let (scenario, now) = (&self.scenario, self.now());
-        let State { rng, free_at, attempts_in_trouble, .. } = &mut *self.state.lock().unwrap();
-        *attempts_in_trouble += usize::from(scenario.in_trouble().contains(&now));
-        let (phase, luck) = (scenario.phase_at(now), rng.f64());
+        let State { rng, free_at, paid_up_at, seen } = &mut *self.state.lock().unwrap();
+        seen.attempts.push(now);
+        let luck = order.map_or_else(|| rng.f64(), |order| order.luck.lock().unwrap().f64());
+        let (phase, mut size) = (scenario.phase_at(now), order.map(|order| order.size.clone()));
+        let rng = size.as_mut().unwrap_or(rng);
+        if luck < phase.errors || order.is_some_and(|it| scenario.bad_jobs.contains(&it.job)) {
+            return Fate::Failed(Unavailable::Refused);
+        }
         if luck < phase.errors + phase.lost {
-            return if luck < phase.errors { Fate::Refused } else { Fate::Lost };
+            return Fate::Lost;
+        }
+        if let Some(throttle) = phase.throttle {
+            // It lets a second's worth through at once.
+            if *paid_up_at > now + 1.0 {
+                let delay = Duration::from_secs(throttle.gives_a_delay.into());
+                return Fate::Failed(Unavailable::Throttled(Throttled(delay)));
+            }
+            *paid_up_at = paid_up_at.max(now) + 1.0 / throttle.per_second;
+        }
+        if phase.cached > 0.0 && rng.f64() < phase.cached {
+            return Fate::Answered { at: now + 0.001, work: 0.0 };
         }
 
-        let starts = free_at
-            .iter()
-            .enumerate()
-            .map(|(worker, free)| (scenario.at_work(worker, free.max(now)), worker));
-        let (start, worker) = starts.min_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
+        let mut first: Option<(f64, &mut f64)> = None;
+        for (worker, free) in free_at.iter_mut().enumerate() {
+            let start = scenario.at_work(worker, free.max(now));
+            if first.as_ref().is_none_or(|(earliest, _)| start < *earliest) {
+                first = Some((start, free));
+            }
+            if start == now {
+                break;
+            }
+        }
+        let start = first.as_ref().map_or_else(|| scenario.at_work(0, now), |(start, _)| *start);
         let working = scenario.phase_at(start);
         if working.skips_abandoned && start > now + scenario.timeout {
             return Fate::Lost;
         }
         let is_long = working.long > 0.0 && rng.f64() < working.long;
-        let work = log_normal(rng, working.service, working.unevenness)
+        let work = log_normal(rng, scenario.service_at(start), working.unevenness)
             * if is_long { 100.0 } else { 1.0 };
-        free_at[worker] = start + work;
-        let at = free_at[worker] + log_normal(rng, phase.distance, phase.distance_unevenness);
+        first.into_iter().for_each(|(_, free)| *free = start + work);
+        let at = start + work + log_normal(rng, phase.distance, phase.distance_unevenness);
         Fate::Answered { at, work }
     }
 }

@@ -1,12 +1,14 @@
-//! A simulated dependency in every kind of trouble, and callers that arrive whatever it does.
+//! A simulated dependency in every kind of trouble, and callers of every shape.
 
 pub mod callers;
 mod dependency;
+pub mod plain;
 pub mod quota;
 mod record;
 pub mod replicas;
 mod scenarios;
 mod targets;
+pub mod worlds;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +18,7 @@ use fastrand::Rng;
 use futures_util::future::try_join_all;
 pub use record::Record;
 use resilient::{Breaker, BreakerConfig, Policy};
-pub use scenarios::{Kind, Phase, Scenario};
+pub use scenarios::{Arrivals, Kind, Phase, Scenario, Throttle, UNLIMITED};
 pub use targets::{Score, scores};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -41,10 +43,14 @@ where
     while due < scenario.length() {
         dependency.sleep_until(due).await;
         let phase = scenario.phase_at(due);
-        let next = due - (1.0 - rng.f64()).ln() / phase.calls_per_second * scenario.fan_out as f64;
+        let gap = -(1.0 - rng.f64()).ln() / phase.calls_per_second * scenario.fan_out as f64;
+        let (size, next) = match scenario.arrivals {
+            Arrivals::InGroupsOf(size) => (size, due + gap * size as f64),
+            Arrivals::List(size) => (size, f64::MAX),
+        };
         let bursts =
             phase.bursts.filter(|(every, _)| (next / every).floor() > (due / every).floor());
-        for _ in 0..1 + bursts.map_or(0, |(_, size)| size) {
+        for _ in 0..size + bursts.map_or(0, |(_, size)| size) {
             let (client, clock) = (rng.usize(..clients.len()), dependency.clone());
             let call = clients[client]();
             calls.spawn(async move {
@@ -56,10 +62,10 @@ where
         due = next;
     }
     ended.extend(calls.join_all().await);
-    Record::new(scenario.clone(), ended, dependency.attempts_in_trouble(), dependency.useful_work())
+    Record::new(scenario.clone(), ended, dependency.take_seen())
 }
 
-/// Runs a scenario with `retries = 3` and its timeout, through a breaker for each client, or none.
+/// Runs a scenario with its retries and its timeout, through a breaker for each client, or none.
 pub async fn run_with(scenario: &Scenario, seed: u64, config: Option<BreakerConfig>) -> Record {
     run_adjusted(scenario, seed, config, |policy| policy).await
 }
@@ -75,7 +81,8 @@ pub async fn run_adjusted(
     let patience = scenario.callers_leave_after.map(Duration::from_secs_f64);
     run(scenario, seed, |dependency| {
         number += 1;
-        let policy = Policy::new().timeout(Duration::from_secs_f64(scenario.timeout)).retries(3);
+        let policy = Policy::new().timeout(Duration::from_secs_f64(scenario.timeout));
+        let policy = policy.retries(scenario.retries);
         // The name is also the budget's, which nothing else running at the same time may share.
         let name = format!("{:p} {number}", &*dependency);
         let breaker = config.clone().map(|config| Breaker::new(name, config).unwrap());

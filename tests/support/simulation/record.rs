@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::Scenario;
+use super::dependency::Seen;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Call {
@@ -16,19 +17,43 @@ pub struct Record {
     scenario: Scenario,
     /// In order of arrival.
     calls: Vec<Call>,
-    attempts_in_trouble: usize,
-    useful_work: f64,
+    seen: Seen,
 }
 
 impl Record {
-    pub(super) fn new(
-        scenario: Scenario,
-        mut calls: Vec<Call>,
-        attempts_in_trouble: usize,
-        useful_work: f64,
-    ) -> Self {
+    pub(super) fn new(scenario: Scenario, mut calls: Vec<Call>, seen: Seen) -> Self {
         calls.sort_by(|a, b| a.arrived.total_cmp(&b.arrived));
-        Self { scenario, calls, attempts_in_trouble, useful_work }
+        Self { scenario, calls, seen }
+    }
+
+    pub fn served(&self) -> usize {
+        self.calls.iter().filter(|call| call.succeeded).count()
+    }
+
+    /// Whether every call succeeded, with one attempt for each of its requests.
+    pub fn is_untroubled(&self) -> bool {
+        self.served() == self.calls.len()
+            && self.seen.attempts.len() == self.calls.len() * self.scenario.fan_out
+    }
+
+    /// The attempts in the trouble, less the budget's reserve, over the larger of the jobs' requests in it and
+    /// the load before it. A trouble that is shorter than the budget's 10 s is taken to last that long.
+    pub fn load(&self) -> f64 {
+        let Scenario { calm_before, trouble_lasts, fan_out, .. } = self.scenario;
+        let (length, before) = (trouble_lasts.max(10.0), calm_before.min(10.0));
+        let (times, earlier) = (calm_before..calm_before + length, calm_before - before..calm_before);
+        let demand = count_in(&self.seen.jobs, times.clone()) * fan_out as f64;
+        let usual = count_in(&self.seen.attempts, earlier) / before * length;
+        let reserve = 20.0 * (length / 10.0).ceil();
+        (count_in(&self.seen.attempts, times) - reserve).max(0.0) / demand.max(usual).max(1.0)
+    }
+
+    /// The share of the calls that arrived in these times that failed in no time.
+    pub fn failed_at_once(&self, times: Range<f64>) -> f64 {
+        let calls = self.arrived_in(times);
+        // tokio's timers round up to a millisecond, and so does a call's arrival.
+        let at_once = calls.iter().filter(|it| !it.succeeded && it.ended - it.arrived < 0.0011);
+        at_once.count() as f64 / calls.len() as f64
     }
 
     fn arrived_in(&self, times: Range<f64>) -> &[Call] {
@@ -46,7 +71,7 @@ impl Record {
     pub fn share_of_capacity(&self) -> f64 {
         let Scenario { calm, trouble, trouble_lasts, fan_out, flips, .. } = self.scenario;
         if trouble.long > 0.0 {
-            return self.useful_work / (trouble.workers as f64 * trouble_lasts);
+            return self.seen.useful_work / (trouble.workers as f64 * trouble_lasts);
         }
         let possible = match flips {
             Some(_) => (trouble.capacity() + calm.calls_per_second) / 2.0,
@@ -61,7 +86,8 @@ impl Record {
     }
 
     pub fn attempts_per_call(&self) -> f64 {
-        self.attempts_in_trouble as f64 / self.arrived_in(self.scenario.in_trouble()).len() as f64
+        let times = self.scenario.in_trouble();
+        count_in(&self.seen.attempts, times.clone()) / self.arrived_in(times).len() as f64
     }
 
     /// The time from the end of the trouble to the first second that has calls, of which 99% succeed.
@@ -116,6 +142,10 @@ impl Record {
         }
         answers
     }
+}
+
+fn count_in(moments: &[f64], times: Range<f64>) -> f64 {
+    moments.iter().filter(|moment| times.contains(moment)).count() as f64
 }
 
 fn success(calls: &[Call]) -> f64 {

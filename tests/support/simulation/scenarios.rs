@@ -1,4 +1,4 @@
-//! Each run has 40 s of calm, then the trouble, then 20 s more by default. Times are seconds.
+//! By default each run has 40 s of calm, then the trouble, then 20 s more. Times are seconds.
 
 use std::ops::Range;
 
@@ -6,6 +6,9 @@ use fastrand::Rng;
 
 const CALM_BEFORE: f64 = 40.0;
 const CALM_AFTER: f64 = 20.0;
+
+/// As a number of workers, it means that nothing ever queues.
+pub const UNLIMITED: usize = usize::MAX;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -29,16 +32,28 @@ pub struct Phase {
     /// A delay that takes no worker's time.
     pub distance: f64,
     pub distance_unevenness: f64,
-    /// The shares of requests that fail at once, and that are never answered.
+    /// The shares of requests that fail at once, that are never answered, and that a cache answers.
     pub errors: f64,
     pub lost: f64,
+    pub cached: f64,
+    /// How long an error takes to come back.
+    pub error_takes: f64,
+    pub throttle: Option<Throttle>,
     pub skips_abandoned: bool,
     /// Every so many seconds, the workers take nothing new for this long.
     pub pauses: Option<(f64, f64)>,
 }
 
+/// Requests above a rate are turned away.
+#[derive(Clone, Copy, Debug)]
+pub struct Throttle {
+    pub per_second: f64,
+    /// Whether it asks for a second's delay, as `Retry-After` does.
+    pub gives_a_delay: bool,
+}
+
 impl Phase {
-    const CALM: Self = Self {
+    pub(super) const CALM: Self = Self {
         calls_per_second: 300.0,
         bursts: None,
         workers: 10,
@@ -49,6 +64,9 @@ impl Phase {
         distance_unevenness: 0.0,
         errors: 0.0,
         lost: 0.0,
+        cached: 0.0,
+        error_takes: 0.0,
+        throttle: None,
         skips_abandoned: false,
         pauses: None,
     };
@@ -67,18 +85,33 @@ pub struct Scenario {
     pub kind: Kind,
     pub name: &'static str,
     pub timeout: f64,
+    pub retries: u32,
     /// Each has a breaker and a budget of its own, as separate processes would.
     pub clients: usize,
     pub calm: Phase,
     pub trouble: Phase,
+    pub calm_before: f64,
     pub trouble_lasts: f64,
     pub calm_after: f64,
     /// The trouble comes and goes, each for this long.
     pub flips: Option<f64>,
+    /// The service time climbs from the calm one to the troubled one, and starts over, in this long.
+    pub climbs_in: Option<f64>,
+    /// These jobs always fail.
+    pub bad_jobs: Range<u64>,
+    pub arrivals: Arrivals,
     pub callers_leave_after: Option<f64>,
     /// Each call makes this many nested ones on its breaker, and needs them all.
     pub fan_out: usize,
     pub goal: Goal,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Arrivals {
+    /// At random, whatever the dependency does, and this many at a time.
+    InGroupsOf(usize),
+    /// This many are there from the start, and no more come.
+    List(usize),
 }
 
 /// The targets that differ from one scenario to another.
@@ -97,18 +130,23 @@ impl Goal {
 }
 
 impl Scenario {
-    fn new(kind: Kind, name: &'static str, calm: Phase, trouble: Phase) -> Self {
+    pub(super) fn new(kind: Kind, name: &'static str, calm: Phase, trouble: Phase) -> Self {
         let trouble_lasts = if kind == Kind::Down { 30.0 } else { 60.0 };
         Self {
             kind,
             name,
             timeout: 1.0,
+            retries: 3,
             clients: 1,
             calm,
             trouble,
+            calm_before: CALM_BEFORE,
             trouble_lasts,
             calm_after: CALM_AFTER,
             flips: None,
+            climbs_in: None,
+            bad_jobs: 0..0,
+            arrivals: Arrivals::InGroupsOf(1),
             callers_leave_after: None,
             fan_out: 1,
             goal: Goal {
@@ -295,7 +333,7 @@ impl Scenario {
     }
 
     pub fn in_trouble(&self) -> Range<f64> {
-        CALM_BEFORE..CALM_BEFORE + self.trouble_lasts
+        self.calm_before..self.calm_before + self.trouble_lasts
     }
 
     pub fn length(&self) -> f64 {
@@ -303,8 +341,15 @@ impl Scenario {
     }
 
     pub(super) fn phase_at(&self, time: f64) -> &Phase {
-        let is_on = self.flips.is_none_or(|length| (time - CALM_BEFORE) % (2.0 * length) < length);
+        let is_on = self.flips.is_none_or(|length| (time - self.calm_before) % (2.0 * length) < length);
         if is_on && self.in_trouble().contains(&time) { &self.trouble } else { &self.calm }
+    }
+
+    /// The mean time of work that starts then.
+    pub(super) fn service_at(&self, time: f64) -> f64 {
+        let (calm, now) = (self.calm.service, self.phase_at(time).service);
+        let climbed = |length| (time - self.calm_before) / length % 1.0;
+        self.climbs_in.map_or(now, |length| calm * (now / calm).powf(climbed(length)))
     }
 
     /// The first time, from `time` on, at which this worker takes a request.

@@ -151,7 +151,7 @@ pub use replicas::stats::ReplicaStats;
 pub use replicas::{Replica, Replicas};
 pub use retry::budget::Budget;
 pub use retry::hedge::Hedge;
-pub use retry::ledger::{BudgetConfig, BudgetStats};
+pub use retry::{account::BudgetStats, settings::BudgetConfig};
 #[cfg(feature = "stream")]
 pub use stream::PolicyStream;
 

@@ -7,7 +7,7 @@ use crate::base::time::{Nanos, nanos};
 use crate::call::Call;
 use crate::call::choice::AsBreaker;
 use crate::call::choice::Choice;
-use crate::call::extras::{Extras, Hooks, Signal};
+use crate::call::drive::{Extras, Hooks, Signal};
 use crate::call::keep::{KeepErrors, KeepNothing};
 use crate::call::name::Naming;
 use crate::call::plan::Plan;

@@ -2,6 +2,7 @@
 //!
 //! A test that needs a program installed is `#[ignore]`d, and `.ci/run` runs it.
 
+mod batch;
 #[cfg(all(feature = "pools", unix))]
 mod checkout;
 #[cfg(feature = "operate")]

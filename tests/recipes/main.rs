@@ -55,17 +55,87 @@ mod worker {
 }
 
 mod batch {
+    use std::ops::Range;
+
+    use futures_util::{StreamExt, stream};
+
     recipe!("Run a batch against a quota");
 
+    tokio::task_local!(static START: Instant);
+
+    /// It is down for 30 s, and otherwise fails one attempt in five.
     async fn put(_: u32) -> io::Result<()> {
-        fails_until_attempt(2)
+        sleep(ms(20)).await;
+        let is_down = (secs(2)..secs(32)).contains(&START.get().elapsed());
+        if is_down || fastrand::u8(..5) == 0 {
+            Err(ErrorKind::ConnectionReset.into())
+        } else {
+            Ok(())
+        }
     }
 
     #[tokio::test(start_paused = true)]
     async fn every_upload_finishes_and_retries_are_paced_too() {
+        fastrand::seed(1);
         let start = Instant::now();
-        upload_all().await.unwrap();
-        assert!(start.elapsed() > secs(10));
+        assert_eq!(START.scope(start, upload_all(0..2_000)).await.unwrap(), [0; 0]);
+        assert!(start.elapsed() > secs(53));
+    }
+}
+
+mod consumer {
+    use std::cell::RefCell;
+    use std::collections::VecDeque;
+
+    recipe!("Consume a queue");
+
+    struct Job {
+        number: u32,
+        down: std::ops::Range<Instant>,
+    }
+
+    #[derive(Default)]
+    struct Queue {
+        ready: RefCell<VecDeque<Job>>,
+        acknowledged: RefCell<Vec<u32>>,
+        returned: RefCell<Vec<u32>>,
+    }
+
+    impl Queue {
+        async fn receive(&self) -> Option<Job> {
+            self.ready.borrow_mut().pop_front()
+        }
+
+        async fn acknowledge(&self, job: Job) {
+            assert!(!job.down.contains(&Instant::now()));
+            self.acknowledged.borrow_mut().push(job.number);
+        }
+
+        async fn return_later(&self, job: Job) {
+            sleep(ms(2)).await;
+            self.returned.borrow_mut().push(job.number);
+            self.ready.borrow_mut().push_back(job);
+        }
+    }
+
+    async fn deliver(job: &Job) -> io::Result<()> {
+        sleep(ms(10)).await;
+        if job.down.contains(&Instant::now()) {
+            Err(ErrorKind::ConnectionReset.into())
+        } else {
+            Ok(())
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn every_job_is_acknowledged_once_and_an_outage_does_not_make_it_spin() {
+        let (queue, down) = (Queue::default(), Instant::now() + ms(300)..Instant::now() + secs(20));
+        queue.ready.borrow_mut().extend((0..100).map(|number| Job { number, down: down.clone() }));
+        consume(&queue).await;
+        let mut acknowledged = queue.acknowledged.take();
+        acknowledged.sort();
+        assert_eq!(acknowledged, Vec::from_iter(0..100));
+        assert!((10..35).contains(&queue.returned.borrow().len()), "{:?}", queue.returned);
     }
 }
 

@@ -1,4 +1,4 @@
-//! A retry that the budget or an open breaker denies, while everything is failing.
+//! A call that the budget, an open breaker or a limit denies: whether it waits, and for how long.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -50,9 +50,9 @@ fn steady() -> Policy {
 }
 
 #[tokio::test(start_paused = true)]
-async fn it_waits_no_longer_than_its_backoffs_and_returns_its_last_result() {
-    // A deadline leaves it half of its time.
-    for (policy, ends) in [(steady(), 710), (steady().deadline(ms(410)), 210)] {
+async fn it_waits_as_long_as_its_attempts_would_take_to_fail_and_returns_its_last_result() {
+    // Four attempts of 10 ms, and three backoffs. A deadline leaves it half of its time.
+    for (policy, ends) in [(steady(), 740), (steady().deadline(ms(410)), 210)] {
         let (attempts, name) = (Attempts::default(), fresh_name());
         resilient::budget(name).configure(BudgetConfig::new().ratio(0.0).reserve(0)).unwrap();
         let policy = policy.budget(name);
@@ -72,31 +72,141 @@ async fn it_waits_no_longer_than_its_backoffs_and_returns_its_last_result() {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn each_success_releases_two_until_one_fails() {
-    let (attempts, name) = (Attempts::default(), fresh_name());
-    resilient::budget(name).configure(BudgetConfig::new().ratio(0.0).reserve(0)).unwrap();
-    let policy = Policy::new().retries(9).backoff(ms(50)).jitter(false).budget(name);
-    let body = || {
-        attempts.start();
-        after(ms(10), if (50..135).contains(&attempts.elapsed_ms()) { Ok(()) } else { Err(DOWN) })
-    };
-    let _ = tokio::time::timeout(ms(200), join_all((0..99).map(|_| policy.call(body)))).await;
-    let at = |time| attempts.starts_ms().iter().filter(|start| **start == time).count();
-    assert_eq!([110, 120, 130, 140, 150].map(at), [1, 2, 4, 8, 0]);
+/// How a call to a dependency that is well again ends, and after how many milliseconds.
+async fn ending(policy: &Policy) -> (Option<ErrorKind>, u64) {
+    let clock = Attempts::default();
+    (stopped(policy.call(|| async { Ok(()) }).await), clock.elapsed_ms())
 }
 
 #[tokio::test(start_paused = true)]
-async fn nothing_waits_while_some_calls_succeed() {
-    let (clock, policy) =
-        (Attempts::default(), Policy::new().retries(1).jitter(false).backoff(secs(5)));
-    let half = async |index: u64| {
-        let result = if index.is_multiple_of(2) { Ok(()) } else { Err(DOWN) };
-        drop(policy.call(|| after(ms(1 + index), result.clone())).await);
-        clock.elapsed_ms()
+async fn a_first_attempt_waits_until_the_outage_is_as_old_as_its_backoffs() {
+    for (age, expected) in [(699, (None, 226)), (700, (Some(ErrorKind::Open), 0))] {
+        let breaker = just_opened(BreakerConfig::new().cooldown(ms(900))).await;
+        sleep(ms(age)).await;
+        assert_eq!(ending(&steady().breaker(&breaker)).await, expected);
+        assert_eq!(breaker.stats().total().refused(), u64::from(expected.0.is_some()));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn even_a_young_outage_refuses_at_once_where_waiting_is_no_use() {
+    #[resilient(retries = 3, breaker = breaker)]
+    #[fallback(Ok(false))]
+    async fn falls_back(breaker: &Breaker) -> Result<bool, Fault> {
+        Ok(true)
+    }
+
+    let (at_once, clock) = ((Some(ErrorKind::Open), 0), Attempts::default());
+    let breaker = just_opened(BreakerConfig::new()).await;
+    for _ in 0..1_000 {
+        assert_eq!(falls_back(&breaker).await, Ok(false));
+        assert_eq!(ending(&steady().retries(0).breaker(&breaker)).await, at_once);
+    }
+    breaker.set_mode(Mode::ForcedOpen);
+    for _ in 0..1_000 {
+        assert_eq!(ending(&steady().breaker(&breaker)).await, at_once);
+    }
+    assert_eq!(clock.elapsed_ms(), 20_000);
+
+    let breaker = just_opened(BreakerConfig::new().cooldown(ms(1_001))).await;
+    for _ in 0..1_000 {
+        assert_eq!(ending(&steady().breaker(&breaker)).await, at_once);
+    }
+    assert_eq!(ending(&steady().retries(4).breaker(&breaker)).await, (None, 1_026));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tight_loop_is_refused_at_once_by_a_dependency_that_has_never_answered() {
+    let breaker = owned(BreakerConfig::new().cooldown(ms(900)));
+    feed(&breaker, &"F".repeat(20));
+    sleep(ms(700)).await;
+    for _ in 0..1_000 {
+        assert_eq!(ending(&steady().breaker(&breaker)).await, (Some(ErrorKind::Open), 0));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_loop_waits_at_most_a_second_past_its_patience_and_never_past_half_its_deadline() {
+    for (policy, longest) in [(steady(), 1_700), (steady().deadline(ms(600)), 300)] {
+        let (breaker, attempts) = (just_opened(BreakerConfig::new()).await, Attempts::default());
+        let policy = policy.breaker(&breaker);
+        let mut at_once = 0;
+        for _ in 0..100 {
+            let (began, sent) = (attempts.elapsed_ms(), attempts.count());
+            policy.call(|| attempts.fail(DOWN)).await.unwrap_err();
+            let took = attempts.elapsed_ms() - began;
+            assert!(attempts.count() > sent || took <= longest, "{took}");
+            at_once += u32::from(took == 0);
+        }
+        assert!(at_once <= 25 && attempts.count() as u64 <= 4 + attempts.elapsed_ms() / 800);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_waits_for_a_limit_and_sends_nothing_meanwhile() {
+    for (rival_takes, expected) in [(ms(300), None), (secs(9), Some(ErrorKind::Busy))] {
+        let (breaker, attempts) =
+            (owned(BreakerConfig::new().max_concurrent(1)), Attempts::default());
+        let policy = steady().breaker(&breaker);
+        let body = || async { if attempts.start() == 1 { Err(DOWN) } else { Ok(()) } };
+        let ours = async { (stopped(policy.call(body).await), attempts.elapsed_ms()) };
+        let ((ended, at), _) = tokio::join!(ours, call(&breaker, rival_takes, Ok(())));
+        assert_eq!((ended, attempts.count()), (expected, 1 + usize::from(expected.is_none())));
+        assert!((300..=700).contains(&at), "{at}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_waits_for_the_budget_while_some_calls_succeed() {
+    let policy = Policy::new().retries(3).jitter(false);
+    let fails_once = async |index: u64| {
+        let attempts = Attempts::default();
+        let body =
+            || after(ms(10 + index % 7), if attempts.start() == 1 { Err(DOWN) } else { Ok(()) });
+        policy.call(body).await
     };
-    let ends = join_all((0..200).map(half)).await;
-    assert_eq!(ends.iter().filter(|at| **at > 200).count(), 40);
+    // The first attempts earn 11 retries, and the reserve is 20.
+    assert_eq!(join_all((0..110).map(fails_once)).await, vec![Ok(()); 110]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_waits_for_the_probe_that_spawned_it_is_let_through() {
+    let breaker = just_opened(BreakerConfig::new()).await;
+    let policy = std::sync::Arc::new(Policy::new().timeout(ms(250)).retries(8).breaker(&breaker));
+    let mut parents = tokio::task::JoinSet::new();
+    for _ in 0..600 {
+        let policy = policy.clone();
+        parents.spawn(async move {
+            let child = || {
+                let policy = policy.clone();
+                tokio::spawn(async move { policy.call(|| after(ms(1), Ok(()))).await })
+            };
+            policy.call(|| async { child().await.unwrap() }).await
+        });
+        sleep(ms(2)).await;
+    }
+    assert_eq!(breaker.state(), State::Closed);
+    assert!(parents.join_all().await.iter().all(Result::is_ok));
+}
+
+#[tokio::test(start_paused = true)]
+async fn retries_that_always_fail_do_not_keep_the_probes_from_new_calls() {
+    let breaker = just_opened(BreakerConfig::new()).await;
+    breaker.reset();
+    let (policy, attempts) = (Policy::new().retries(8).breaker(&breaker), Attempts::default());
+    let bad = join_all((0..40).map(|_| policy.call(|| attempts.fail(DOWN))));
+    let no_retries = Policy::new().breaker(&breaker);
+    let good = async {
+        while attempts.elapsed_ms() < 5_000 {
+            sleep(ms(30)).await;
+            if ending(&no_retries).await.0.is_none() {
+                break;
+            }
+        }
+        attempts.elapsed_ms()
+    };
+    let (_, served_at) = tokio::join!(bad, good);
+    assert!(served_at < 1_000, "{served_at}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -209,20 +319,7 @@ async fn a_retry_that_waits_in_vain_ends_as_a_failure_and_one_that_can_t_outlast
     assert_eq!((stats.failed(), stats.dropped(), attempts.elapsed_ms()), (40, 0, 100));
 
     policy.clone().deadline(ms(150)).call(|| attempts.fail(DOWN)).await.unwrap_err();
-    let not_yet = Fault::Judged(Verdict::healthy().retry());
-    policy.call(|| attempts.fail(not_yet.clone())).await.unwrap_err();
     assert_eq!(attempts.elapsed_ms(), 100);
-}
-
-#[tokio::test(start_paused = true)]
-async fn errors_that_ask_for_no_retry_are_no_sign_of_a_blip() {
-    let name = fresh_name();
-    resilient::budget(name).configure(BudgetConfig::new().reserve(0).ratio(0.0)).unwrap();
-    let (policy, attempts) = (Policy::new().retries(3).budget(name), Attempts::default());
-    for fault in vec![Fault::Judged(Verdict::failure()); 20].into_iter().chain([DOWN]) {
-        policy.call(|| attempts.fail(fault.clone())).await.unwrap_err();
-    }
-    assert_eq!((attempts.count(), attempts.elapsed_ms()), (21, 0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -230,5 +327,5 @@ async fn the_log_says_how_long_a_retry_may_wait_for_the_breaker() {
     let (logs, breaker) = (Logs::capture(), owned(BreakerConfig::new().consecutive_failures(1)));
     let policy = Policy::new().retries(2).jitter(false).breaker(&breaker);
     policy.call(|| after(ms(1), Err(DOWN))).await.unwrap_err();
-    assert!(logs.with("waiting for the dependency")[0].ends_with("wait_ms=300"));
+    assert!(logs.with("waiting for the dependency")[0].ends_with("wait_ms=302"));
 }

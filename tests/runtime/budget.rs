@@ -40,9 +40,66 @@ async fn healthy_traffic_or_time_refills_it() {
     assert_eq!(attempts_of(1, "orders").await, 3);
 
     advance(ms(9_999)).await;
-    assert_eq!(attempts_of(1, "orders").await, 1);
+    assert_eq!(resilient::budget("orders").stats().available(), 0);
     advance(ms(1)).await;
     assert_eq!(attempts_of(1, "orders").await, 4);
+}
+
+/// The attempts of a call that fails this many times.
+async fn attempts_until(failures: usize, name: &'static str) -> usize {
+    let (policy, attempts) =
+        (Policy::new().retries(3).backoff(Duration::ZERO), Attempts::default());
+    let body = || async { if attempts.start() > failures { Ok(()) } else { Err(DOWN) } };
+    _ = policy.budget(name).call(body).await;
+    attempts.count()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_that_succeeds_is_paid_back() {
+    let name = fresh_name();
+    for _ in 0..1_000 {
+        assert_eq!(attempts_until(1, name).await, 2);
+    }
+    let stats = resilient::budget(name).stats();
+    assert_eq!((stats.retries(), stats.available(), stats.total_denied()), (1_000, 120, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn waste_is_capped_while_other_calls_succeed() {
+    let (name, mut attempts) = (fresh_name(), 0);
+    for index in 0..1_000 {
+        attempts += attempts_until([0, 9][index % 2], name).await;
+    }
+    assert_eq!(attempts, 1_120);
+}
+
+#[tokio::test(start_paused = true)]
+async fn while_retries_fail_too_all_of_them_together_are_a_third_of_the_calls() {
+    let (name, mut attempts) = (fresh_name(), 0);
+    for index in 0..3_000 {
+        attempts += attempts_until(if index % 50 == 0 { 2 } else { 1 }, name).await;
+    }
+    assert_eq!(attempts, 4_020);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_is_free_while_some_succeed_and_attempts_stay_under_the_rate_from_before() {
+    for (do_some_succeed, are_free) in [(true, true), (false, false)] {
+        let name = fresh_name();
+        for _ in 0..1_000 {
+            attempts_until(0, name).await;
+            advance(ms(10)).await;
+        }
+        let mut attempts = 0;
+        for _ in 0..300 {
+            advance(ms(100)).await;
+            attempts += attempts_until(9, name).await;
+            if do_some_succeed {
+                attempts_until(0, name).await;
+            }
+        }
+        assert!(if are_free { attempts > 1_180 } else { attempts < 550 }, "{attempts}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,6 +1,7 @@
 //! The rules of the runtime, through its public API and on tokio's paused clock.
 
 mod adaptive;
+mod batches;
 mod blips;
 mod budget;
 mod cancellation;
@@ -66,6 +67,17 @@ mod prelude {
 
     pub fn reason(breaker: &Breaker) -> Option<Reason> {
         breaker.stats().last_transition().map(|(reason, _)| reason)
+    }
+
+    /// A breaker that had successes long ago, and has just opened.
+    pub async fn just_opened(config: BreakerConfig) -> Breaker {
+        let breaker = Breaker::new(fresh_name(), config).unwrap();
+        feed(&breaker, "SS");
+        sleep(secs(20)).await;
+        while breaker.state() == State::Closed {
+            feed(&breaker, "F");
+        }
+        breaker
     }
 
     pub async fn after(delay: Duration, result: Result<(), Fault>) -> Result<(), Fault> {

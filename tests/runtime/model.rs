@@ -388,7 +388,7 @@ async fn the_breaker_agrees_with_the_reference() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_budget_agrees_with_the_reference() {
+async fn while_nothing_succeeds_the_budget_agrees_with_the_reference() {
     for seed in 0..50 {
         let (_guard, name, mut rng) = (isolate(), fresh_name(), Rng::with_seed(seed));
         let budget = resilient::budget(name);
@@ -412,15 +412,9 @@ async fn the_budget_agrees_with_the_reference() {
                     now += jump;
                 }
                 _ => {
-                    let (failures, attempts) = (rng.usize(..4), Attempts::default());
-                    let policy = Policy::new().retries(9).backoff(Duration::ZERO).budget(name);
-                    drop(
-                        policy
-                            .call(|| async {
-                                if attempts.start() > failures { Ok(()) } else { Err(DOWN) }
-                            })
-                            .await,
-                    );
+                    let (wanted, attempts) = (rng.usize(1..4), Attempts::default());
+                    let policy = Policy::new().retries(wanted as u32).backoff(Duration::ZERO);
+                    policy.budget(name).call(|| attempts.fail(DOWN)).await.unwrap_err();
 
                     first_attempts.push(now);
                     let recent = |times: &[u64]| {
@@ -428,10 +422,10 @@ async fn the_budget_agrees_with_the_reference() {
                     };
                     let allowed = (reserve + percent * recent(&first_attempts) / 100)
                         .saturating_sub(recent(&retries));
-                    retries.extend(std::iter::repeat_n(now, failures.min(allowed)));
+                    retries.extend(std::iter::repeat_n(now, wanted.min(allowed)));
                     assert_eq!(
                         attempts.count(),
-                        1 + failures.min(allowed),
+                        1 + wanted.min(allowed),
                         "seed {seed}, step {step}"
                     );
                 }

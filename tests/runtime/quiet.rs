@@ -19,10 +19,13 @@ async fn a_worker_that_calls_a_hung_peer_opens_it() {
     for timeout in [secs(1), secs(5), secs(60)] {
         let (breaker, attempts) = (owned(BreakerConfig::new()), Attempts::default());
         let policy = Policy::new().timeout(timeout).retries(3).breaker(&breaker);
-        while reason(&breaker).is_none() {
-            policy.call(|| attempts.hang()).await.unwrap_err();
-            assert!(attempts.elapsed_ms() <= 45_000.max(8 * timeout.as_millis() as u64));
-        }
+        let worker = async {
+            while reason(&breaker).is_none() {
+                policy.call(|| attempts.hang()).await.unwrap_err();
+            }
+        };
+        _ = tokio::time::timeout(secs(45).max(8 * timeout), worker).await;
+        assert!(reason(&breaker).is_some());
     }
 }
 

@@ -114,11 +114,12 @@ async fn resume_backs_off_and_progress_restores_its_retries() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn resume_waits_for_its_budget_and_obeys_idempotent_false() {
+async fn resume_is_paid_back_for_progress_and_obeys_idempotent_false() {
     let _guard = isolate();
     resilient::budget("few").configure(BudgetConfig::new().ratio(0.0).reserve(2)).unwrap();
     assert_eq!(one_at_a_time(policy().budget("few"), 9).await.0, Vec::from_iter(0..9));
-    assert!(resilient::budget("few").stats().total_denied() > 0);
+    // Each reopening that gave an item was paid back. Only the last, which gave none, is waste.
+    assert_eq!(resilient::budget("few").stats().total_denied(), 0);
     assert_eq!(one_at_a_time(policy().idempotent(false), 9).await.0, [0]);
 }
 

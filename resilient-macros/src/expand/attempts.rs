@@ -53,7 +53,7 @@ impl Expansion<'_> {
         // `on_retry` hears of a retry that was held only once it goes ahead.
         let released = match &notify {
             Some(notify) => quote! {
-                if let ::core::option::Option::Some(__output) = __returns.take(&mut __kept).filter(|_| __call.was_held()) {
+                if let ::core::option::Option::Some(__output) = __returns.take(&mut __kept).filter(|_| __call.is_held()) {
                     #notify
                 }
             },

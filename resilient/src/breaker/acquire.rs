@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use super::circuit::machine::{Asker, Role};
+use super::circuit::probes::Ask;
 use super::circuit::tally::Lane;
 use super::limit::scheduler::Decision;
 use super::limit::{Arrival, Waiter};
@@ -30,8 +31,7 @@ pub(crate) struct Request {
     pub(crate) deadline: Tick,
     /// The attempt's own limit: its `timeout`, or else its call's `deadline`.
     pub(crate) limit: Limit,
-    /// It is a retry, which may wait for the breaker to close. Its call counts the refusal if it gives up.
-    pub(crate) is_patient: bool,
+    pub(crate) ask: Ask,
 }
 
 /// A request, and the attempt that it is nested in on the same breaker.
@@ -54,7 +54,6 @@ pub(crate) enum Purpose {
     /// It never waits.
     Immediate,
     /// It never waits, and goes only if the breaker is closed and the dependency is not overloaded.
-    /// Going without is not counted as a refusal.
     Hedge,
 }
 
@@ -69,7 +68,7 @@ impl Request {
 impl Applicant {
     fn asker(&self) -> Asker {
         let in_probe = self.parent.as_ref().filter(|it| !it.has_ended()).and_then(|it| it.probe);
-        Asker { in_probe, is_patient: self.request.is_patient }
+        Asker { in_probe, ask: self.request.ask }
     }
 }
 
@@ -109,14 +108,15 @@ impl Breaker {
             cost: 1,
             deadline: Tick::NEVER,
             limit: Limit::NONE,
-            is_patient: false,
+            ask: Ask::First,
         };
-        let mut permit = None;
-        let refusal = match (self.acquire(request, Tick::now(), &mut permit), permit) {
+        let (mut permit, now) = (None, Tick::now());
+        let refusal = match (self.acquire(request, now, &mut permit), permit) {
             (_, Some(permit)) => return Ok(Permit(permit.into_owned())),
             (Acquire::Refused(refusal), None) => refusal,
             (_, None) => Refusal::StoppedWaiting,
         };
+        self.count_refusal(refusal, now);
         // This error is `not_applied`, and must not be taken for an earlier write's.
         Feedback::of_refusal().send();
         Err(Error::new(Stop::Refused(refusal), Some(self.shared_name())))
@@ -124,6 +124,8 @@ impl Breaker {
 
     /// A permit that is granted replaces what is in `permit`. To return it would copy it twice, which
     /// was measured to add a third to the time of a healthy call.
+    ///
+    /// It does not count a refusal, since the caller may wait and ask again.
     #[inline(always)]
     pub(crate) fn acquire<'a>(
         &'a self,
@@ -133,7 +135,7 @@ impl Breaker {
     ) -> Acquire<'a> {
         let pass = match self.0.circuit.admit_without_lock(now).transpose() {
             Ok(pass) => pass,
-            Err(refusal) => return Acquire::Refused(self.refuse(request, refusal, now)),
+            Err(refusal) => return Acquire::Refused(refusal),
         };
         let parent = parent::on(self.0.id);
         match pass {
@@ -156,17 +158,16 @@ impl Breaker {
     ) -> Acquire<'a> {
         let Shared { circuit, limiter, .. } = &*self.0;
         let request = applicant.request;
-        let refuse = |refusal| Acquire::Refused(self.refuse(request, refusal, now));
         if circuit.is_closed() {
             self.log_any_refusals(now);
         }
         let pass = match circuit.admit(now, applicant.asker(), self) {
             Ok(pass) if request.purpose == Purpose::Hedge && pass.role != Role::Call => {
                 circuit.release(pass);
-                return refuse(Refusal::Open { cooldown_left: 0 });
+                return Acquire::Refused(Refusal::Open { cooldown_left: 0 });
             }
             Ok(pass) => pass,
-            Err(refusal) => return refuse(refusal),
+            Err(refusal) => return Acquire::Refused(refusal),
         };
         self.each_meter(|meter| meter.advance(now));
         let is_probe = matches!(pass.role, Role::Probe(_));
@@ -180,7 +181,7 @@ impl Breaker {
             Arrival::Granted(slot) => slot,
             Arrival::Refused(refusal) => {
                 circuit.release(pass);
-                return refuse(refusal);
+                return Acquire::Refused(refusal);
             }
             Arrival::Queued(waiter) => {
                 circuit.release(pass);
@@ -197,15 +198,6 @@ impl Breaker {
         circuit.tally.begin(lane(slot));
         *permit = Some(RawPermit::new(self, pass, slot, applicant, now));
         Acquire::Granted
-    }
-
-    #[inline]
-    fn refuse(&self, request: Request, refusal: Refusal, now: Tick) -> Refusal {
-        let will_ask_again = request.is_patient && matches!(refusal, Refusal::Open { .. });
-        if request.purpose != Purpose::Hedge && !will_ask_again {
-            self.count_refusal(refusal, now);
-        }
-        refusal
     }
 }
 
@@ -236,7 +228,7 @@ impl<'a> Queued<'a> {
                     continue;
                 }
             };
-            return Poll::Ready(Err(breaker.refuse(applicant.request, refusal, now)));
+            return Poll::Ready(Err(refusal));
         }
     }
 }

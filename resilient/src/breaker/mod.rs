@@ -21,6 +21,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use once_cell::sync::OnceCell;
 
 use self::circuit::machine::{Change, Machine};
+use self::circuit::outage::Refused;
 use self::circuit::{Circuit, Sink};
 use self::keys::table::Keys;
 use self::layers::{Environment, Layers};
@@ -31,8 +32,8 @@ use self::state::{Mode, State};
 use self::stats::meter::Meter;
 use crate::base::counters::Spread;
 use crate::base::sync::RwLock;
-use crate::base::time::Tick;
-use crate::outcome::error::Name;
+use crate::base::time::{Nanos, Tick};
+use crate::outcome::error::{Name, Refusal};
 use crate::retry::budget::{Budget, Tenure};
 
 /// A handle to a circuit breaker. Clones are cheap, and share it.
@@ -205,16 +206,28 @@ impl Breaker {
         self.0.limiter.has_quota()
     }
 
-    /// For a breaker that is open.
-    pub(crate) fn open_until(&self, now: Tick) -> Tick {
-        self.look(now, Machine::open_until).unwrap_or(Tick::NEVER)
+    /// Why an attempt would be refused, if the breaker is open. Looking uses no probe.
+    pub(crate) fn refusal(&self, now: Tick) -> Option<Refusal> {
+        if self.0.circuit.is_closed() { None } else { self.look(now, |it| it.refusal(now)) }
     }
 
-    pub(crate) fn is_refusing(&self, now: Tick) -> bool {
+    /// Whether it lets only probes through, if anything.
+    pub(crate) fn is_tripped(&self, now: Tick) -> bool {
         !self.0.circuit.is_closed()
-            && self.look(now, |machine| {
-                machine.state() == State::Open && machine.mode() != Mode::Observe
-            })
+            && self.look(now, |it| it.state() != State::Closed && it.mode() != Mode::Observe)
+    }
+
+    /// Gives how long an attempt now takes to fail, if the call is to wait for the outage's end.
+    pub(crate) fn meet(&self, call: Refused, now: Tick) -> Option<Nanos> {
+        self.0.circuit.with_machine(now, self, |machine| machine.meet(call, now))
+    }
+
+    pub(crate) fn has_a_loop(&self, now: Tick) -> bool {
+        self.look(now, |machine| machine.has_a_loop(now))
+    }
+
+    pub(crate) fn note_end_of_call(&self) {
+        self.0.circuit.note_end_of_call(Tick::now());
     }
 }
 

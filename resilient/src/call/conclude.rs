@@ -1,6 +1,5 @@
 //! The end of a call: its result or its fallback, and what it reports to the calls around it.
 
-use super::decide::Next;
 use super::{Call, Output, Stage, log};
 use crate::base::time::{Nanos, Tick};
 use crate::breaker::Breaker;
@@ -11,12 +10,12 @@ use crate::outcome::call::{CallOutcome, OutcomeKind};
 use crate::outcome::cause::Cause;
 use crate::outcome::error::{Error, Stop};
 use crate::registry::function::CallEvent;
-use crate::retry::decision::{Cost, Halt};
+use crate::retry::retries::{Cost, Halt};
 
 impl Call<'_> {
-    /// No attempt follows.
-    #[inline(always)] // See `stop`.
-    pub(super) fn end(&mut self, how: Next) {
+    /// No attempt follows. `halt` says why not, if one was wanted.
+    #[inline(always)] // Most of it folds away for a refusal.
+    pub(super) fn end(&mut self, halt: Option<Halt>) {
         let kind = self.outcome.kind();
         self.count_as_ended();
         if self.attempt.context.has_details() {
@@ -25,7 +24,7 @@ impl Call<'_> {
         if kind == OutcomeKind::Deadline {
             self.feedback.out_of_time = When::JustNow;
         }
-        if let Next::GiveUp(why) = how {
+        if let Some(why) = halt.filter(|halt| self.has_last_word(*halt)) {
             self.give_up(why);
         } else if matches!(kind, OutcomeKind::Answered | OutcomeKind::HealthyError) {
             self.attempt.context.hand_up_spent();
@@ -33,6 +32,25 @@ impl Call<'_> {
             // Its retries ended well, so there are none to report as spent.
             self.cost_so_far = Cost::Free;
         }
+    }
+
+    /// Whether the calls around this one should not retry either.
+    #[inline]
+    fn has_last_word(&self, halt: Halt) -> bool {
+        match (self.outcome, halt) {
+            // A healthy value that asked for a retry, as when polling, is no failure to give up on.
+            (CallOutcome::Answered, _) => false,
+            // The caller's deadline may be its timeout, which it is entitled to retry.
+            (CallOutcome::Stopped(Stop::CallersDeadline), _) => false,
+            (_, Halt::Budget | Halt::NestedGaveUp) => true,
+            _ => self.cost_so_far == Cost::Paid,
+        }
+    }
+
+    /// The call's result once `next_attempt` has said no.
+    #[inline]
+    pub fn last_result<T, E>(&self, kept: Option<Output<T, E>>) -> Output<T, E> {
+        self.own_error_or(kept.flatten())
     }
 
     #[inline]
@@ -161,6 +179,11 @@ impl Call<'_> {
     fn report(&self) {
         if self.stage == Stage::Running {
             self.setup.function.count(CallEvent::Dropped);
+        }
+        let has_taken_time = self.pending.is_some() || self.attempt.permit.is_some();
+        let is_unanswered = self.stage == Stage::Running || !self.outcome.is_healthy();
+        if self.may_wait && has_taken_time && is_unanswered {
+            self.breaker.into_iter().for_each(Breaker::note_end_of_call);
         }
         if context::is_nested() {
             self.report_to_caller();

@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use super::attempt::Attempt;
-use super::decide::{Judgement, Seen};
+use super::judge::{Judgement, Seen};
 use super::settle::Step;
 use super::{Call, Output, log};
 use crate::base::time::{Tick, nanos};
@@ -18,8 +18,8 @@ use crate::context::history;
 use crate::outcome::attempt::AttemptOutcome;
 use crate::outcome::verdict::Verdict;
 use crate::registry::function::CallEvent;
+use crate::retry::account::{Claim, Claimant};
 use crate::retry::hedge::Hedge;
-use crate::retry::ledger::Claim;
 
 /// It is boxed, so that a call that may hedge is no larger than another.
 struct Body<F> {
@@ -192,7 +192,9 @@ impl<'a> Call<'a> {
         if self.breaker.map(acquire).is_some_and(|it| !matches!(it, Acquire::Granted)) {
             return None;
         }
-        if !self.pay(Claim::Optional, now) {
+        let tenant = self.attempt.context.caller().tenant;
+        let claimant = Claimant { claim: Claim::Optional, tenant, has_waited: false };
+        if self.setup.budget().is_some_and(|it| it.ledger().withdraw(claimant, now).is_none()) {
             drop(permit.map(|permit| permit.into_unused()));
             return None;
         }

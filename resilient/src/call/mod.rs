@@ -15,16 +15,13 @@
 mod attempt;
 pub(crate) mod choice;
 mod conclude;
-mod decide;
-mod drive;
-pub(crate) mod extras;
+pub(crate) mod drive;
 mod hedge;
-mod hold;
 #[cfg(feature = "chaos")]
 mod injection;
+mod judge;
 pub(crate) mod keep;
 pub(crate) mod name;
-mod next_attempt;
 pub(crate) mod plan;
 #[cfg(feature = "tonic-0_14")]
 pub(crate) mod response;
@@ -36,11 +33,12 @@ pub(crate) mod site;
 pub(crate) mod stream;
 mod trace;
 pub(crate) mod until;
+mod wait;
 mod writes;
 
 use self::attempt::Attempt;
-use self::decide::TimeLimit;
-use self::hold::Hold;
+use self::judge::TimeLimit;
+use self::retry::Pending;
 use self::setup::Setup;
 use crate::base::time::Tick;
 use crate::breaker::Breaker;
@@ -50,7 +48,7 @@ use crate::context::history::Retrier;
 use crate::context::{self, Context, Scope};
 use crate::outcome::call::CallOutcome;
 use crate::outcome::error::Stop;
-use crate::retry::decision::Cost;
+use crate::retry::retries::Cost;
 
 /// An attempt's result. `None` if the library ended the attempt, or never began it.
 pub type Output<T, E> = Option<Result<T, E>>;
@@ -78,9 +76,12 @@ pub struct Call<'a> {
     cost_so_far: Cost,
     /// Since the backoff last started over.
     earlier_waits: u16,
-    hold: Hold,
-    /// When the coming retry stops waiting for the budget or the breaker.
-    waits_until: Tick,
+    /// The attempt that it has had to wait for. Boxed, because most calls never wait.
+    pending: Option<Box<Pending>>,
+    /// It has retries, and no fallback that could answer at once.
+    may_wait: bool,
+    /// It can keep its last result while a retry that was denied waits.
+    can_keep: bool,
     /// How the call ends if no further attempt starts.
     outcome: CallOutcome,
     stage: Stage,
@@ -111,8 +112,9 @@ impl<'a> Call<'a> {
             retried: 0,
             cost_so_far: Cost::Free,
             earlier_waits: 0,
-            hold: Hold::Never,
-            waits_until: Tick(0),
+            pending: None,
+            may_wait: false,
+            can_keep: false,
             outcome: CallOutcome::Answered,
             stage: Stage::Running,
             has_outrun_its_hedge: false,

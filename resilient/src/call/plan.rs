@@ -8,7 +8,7 @@ use crate::context::writes::Visibility;
 use crate::outcome::caller::{Caller, Tenant};
 use crate::outcome::priority::Priority;
 use crate::registry::tuning::Tuning;
-use crate::retry::decision::Retries;
+use crate::retry::retries::Retries;
 
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug)]

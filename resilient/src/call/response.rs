@@ -3,7 +3,7 @@
 use std::task::{Context, Poll};
 
 use super::Call;
-use super::decide::{Seen, TimeLimit, judge};
+use super::judge::{Seen, TimeLimit, judge};
 use crate::base::time::Tick;
 use crate::base::timer::Timer;
 use crate::breaker::permit::RawPermit;

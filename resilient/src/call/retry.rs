@@ -1,13 +1,15 @@
-//! Acting on the decision about another attempt.
+//! What follows a failure or a refusal. This gathers the facts for `retry::decision`, and acts on its answer.
 
 use std::time::Duration;
 
-use super::decide::{Judgement, Next, halted, next};
-use super::hold::Hold;
+use super::judge::Judgement;
+use super::keep::Keep;
+use super::plan::Plan;
 use super::writes::HeldBack;
 use super::{Call, Output, log};
-use crate::base::time::{Limit, MILLISECOND, Nanos, SECOND, Tick};
+use crate::base::time::{Limit, MILLISECOND, Nanos, Tick};
 use crate::breaker::Breaker;
+use crate::breaker::circuit::outage::Refused;
 use crate::breaker::stats::meter::Event;
 use crate::context::feedback::{Effect, When};
 use crate::context::{history, parent};
@@ -15,105 +17,227 @@ use crate::outcome::call::CallOutcome;
 use crate::outcome::cause::Cause;
 use crate::outcome::error::{Refusal, Stop};
 use crate::registry::function::CallEvent;
+use crate::retry::account::{Claim, Claimant, Receipt};
 use crate::retry::backoff::Backoff;
-use crate::retry::decision::{Cost, Halt, Situation};
-use crate::retry::ledger::Claim;
+use crate::retry::decision::{Denial, Next, Wait, is_far_off};
+use crate::retry::retries::{Cost, Halt, Retries, Situation};
+
+/// An attempt that its call waits for. It lasts until that attempt has its result.
+pub(super) struct Pending {
+    pub(super) wait: Wait,
+    cost: Cost,
+    /// It is a retry that the budget has still to grant.
+    owes: bool,
+    receipt: Option<Receipt>,
+    /// It is a retry that was denied at first. Until it begins it is not counted, and the last result stands.
+    is_held: bool,
+}
+
+impl Pending {
+    fn new(wait: Wait, cost: Cost, owes: bool) -> Box<Self> {
+        Box::new(Self { wait, cost, owes, receipt: None, is_held: false })
+    }
+}
 
 impl Call<'_> {
-    pub(super) fn retry_or_end(&mut self, judgement: &Judgement, ran: Nanos, now: Tick) -> Next {
-        let retries = &mut { self.setup.plan.retries };
-        // Another replica needs no time to recover from this one's failure.
-        if self.attempt.context.has_untried_replica() {
-            retries.backoff =
-                Backoff { first: 0, max: Limit::of(retries.backoff.cap()), ..retries.backoff };
+    /// For a function with retries and no fallback. `kept` will hold its last result, if it can.
+    #[inline]
+    pub fn may_wait<T, E, K: Keep<T, E>>(&mut self, _kept: &K) {
+        (self.may_wait, self.can_keep) = (self.setup.plan.retries.max > 0, K::CAN_KEEP);
+    }
+
+    /// After `settle`, whether the retry may yet not happen, so that the result must be kept. After
+    /// `next_attempt`, whether the attempt is such a retry.
+    #[inline]
+    pub fn is_held(&self) -> bool {
+        self.pending.as_ref().is_some_and(|pending| pending.is_held)
+    }
+
+    /// Returns whether another attempt may follow. If not, the call has ended.
+    pub(super) fn retry_or_end(&mut self, judgement: &Judgement, now: Tick) -> bool {
+        let retries = &self.retries_after_this_attempt();
+        let Some(cost) = retries.cost(judgement.verdict) else {
+            self.end(None);
+            return false;
+        };
+        if let Some(budget) = self.setup.budget().filter(|_| !self.outcome.is_healthy()) {
+            budget.ledger().note_failure(self.retried > 0, now);
         }
-        let retries = &*retries;
-        // A connection that held for a long time has not been failing all along.
-        if retries.persist && ran > retries.backoff.cap() {
-            self.earlier_waits = 0;
-        }
-        let (situation, so_far) = (self.situation(now), self.cost_so_far);
-        let decide = |situation| next(judgement, retries, situation, so_far);
-        if self.hold == Hold::Released {
-            self.hold = Hold::No;
-        }
-        let is_everything_failing = !self.outcome.is_healthy()
-            && retries.cost(judgement.verdict).is_some()
-            && self.setup.budget().is_some_and(|budget| budget.ledger().note_failure());
-        let (next, if_closed) =
-            (decide(situation), decide(Situation { breaker_open: false, ..situation }));
-        let is_paced =
-            judgement.verdict.is_throttled() && self.breaker.is_some_and(Breaker::has_quota);
-        self.start_patience(now);
-        let next = match (next, if_closed) {
-            (Next::Retry(wait, Cost::Paid), _) if !is_paced && !self.pay_for_retry(now) => {
-                // A stream that is denied its reopening would end for good.
-                if (is_everything_failing || self.attempt.keeps_slot)
-                    && self.try_hold(wait, Cost::Paid, now)
-                {
-                    return next;
-                }
-                halted(self.outcome, Halt::Budget, so_far)
-            }
-            (Next::Retry(..), _) => next,
-            (_, Next::Retry(wait, cost)) => {
-                if self.breaker.is_some_and(|it| it.open_until(now) < self.waits_until)
-                    && self.try_hold(wait, cost, now)
-                {
-                    return if_closed;
-                }
-                next
-            }
-            _ => {
-                if let Next::Retry(..) = decide(Situation { has_written: false, ..situation }) {
+        self.attempt.started = match self.after_failure(judgement, retries, cost, now) {
+            Next::Go => now,
+            Next::WaitUntil(until) => until,
+            Next::End(halt) => {
+                if halt == Halt::MayHaveBeenApplied {
                     self.warn_of_write(HeldBack::Retry);
                 }
-                next
+                // A free retry is no part of what the callers around this one must not multiply.
+                self.end((cost == Cost::Paid).then_some(halt));
+                return false;
             }
         };
-        match next {
-            Next::Retry(wait, cost) => {
-                self.start_waiting(wait, now);
-                self.count_retry(wait, cost, now);
-            }
-            Next::Done | Next::GiveUp(_) => self.end(next),
+        if !self.is_held() {
+            self.count_retry(self.attempt.started.since(now), now);
+        }
+        true
+    }
+
+    fn after_failure(
+        &mut self,
+        judgement: &Judgement,
+        retries: &Retries,
+        cost: Cost,
+        now: Tick,
+    ) -> Next {
+        let (verdict, took) = (judgement.verdict, now.since(self.attempt.started));
+        // A connection that held for a long time has not been failing all along.
+        if retries.persist && took > retries.backoff.cap() {
+            self.earlier_waits = 0;
+        }
+        let at = &self.situation(now);
+        let backoff = match retries.after_failure(verdict, cost, at) {
+            _ if judgement.is_out_of_time => return Next::End(Halt::Deadline),
+            Ok(backoff) => backoff,
+            Err(halt) => return Next::End(halt),
+        };
+        let can_wait = self.may_wait && self.can_keep;
+        let wait = Wait::new(
+            backoff,
+            if can_wait { self.setup.plan.retries.patience(verdict, took, at) } else { 0 },
+            at,
+        );
+        let is_paced = verdict.is_throttled() && self.breaker.is_some_and(Breaker::has_quota);
+        self.pending = Some(Pending::new(wait, cost, cost == Cost::Paid && !is_paced));
+
+        let denial = self.denial(false, now);
+        let next = self.decide(denial, at);
+        if let (Some(pending), Some(_), Next::WaitUntil(_)) = (&mut self.pending, denial, next) {
+            pending.is_held = true;
+            self.log_wait(now);
         }
         next
     }
 
+    fn retries_after_this_attempt(&mut self) -> Retries {
+        let mut retries = self.setup.plan.retries;
+        // Another replica needs no time to recover from this one's failure.
+        if self.attempt.context.has_untried_replica() {
+            let max = Limit::of(retries.backoff.cap());
+            retries.backoff = Backoff { first: 0, max, ..retries.backoff };
+        }
+        retries
+    }
+
+    /// Whether a first attempt that was refused may wait. Most may not, and this is all that they pay.
+    #[inline]
+    pub(super) fn may_wait_out(&self, refusal: Refusal) -> bool {
+        let plan = &self.setup.plan;
+        // No failure of this function's takes longer than its timeout.
+        let most_patience =
+            || plan.retries.first_patience(plan.timeout.get().unwrap_or(Nanos::MAX));
+        plan.retries.persist
+            || matches!(refusal, Refusal::Open { cooldown_left }
+                if self.may_wait && !is_far_off(cooldown_left, most_patience))
+    }
+
+    #[cold]
+    pub(super) fn after_refusal(&mut self, refusal: Refusal, was_queued: bool, now: Tick) -> Next {
+        let (at, is_new) = (&self.situation(now), self.pending.is_none());
+        if is_new {
+            let Some(patience) = self.first_patience(was_queued, now) else {
+                return Next::End(Halt::Breaker);
+            };
+            self.pending = Some(Pending::new(Wait::new(0, patience, at), Cost::Free, false));
+        }
+        let next = self.decide(Some(Denial::Breaker(refusal)), at);
+        match next {
+            Next::WaitUntil(until) if self.setup.plan.retries.persist => {
+                self.count_wait(until.since(now), now)
+            }
+            Next::WaitUntil(_) if is_new => self.log_wait(now),
+            _ => {}
+        }
+        next
+    }
+
+    /// `None` if the first attempt is refused at once.
+    fn first_patience(&self, was_queued: bool, now: Tick) -> Option<Nanos> {
+        let Plan { retries, timeout, .. } = &self.setup.plan;
+        if retries.persist {
+            return Some(Nanos::MAX);
+        }
+        let call = Refused { backoffs: retries.first_patience(0), was_queued };
+        let failure_takes = self.breaker?.meet(call, now)?;
+        Some(retries.first_patience(failure_takes.min(timeout.get().unwrap_or(Nanos::MAX))))
+    }
+
+    /// `None` if a retry that has waited may now ask the breaker for a permit.
+    pub(super) fn after_waiting(&mut self, now: Tick) -> Option<Next> {
+        self.pending.as_ref().filter(|pending| pending.owes)?;
+        let denial = self.denial(true, now)?;
+        Some(self.decide(Some(denial), &self.situation(now)))
+    }
+
+    /// A retry pays only when the breaker is not open, so that no budget goes on one that can't be sent.
+    fn denial(&mut self, has_waited: bool, now: Tick) -> Option<Denial> {
+        let breaker = self.breaker.filter(|_| !self.setup.plan.retries.persist);
+        if let Some(refusal) = breaker.and_then(|breaker| breaker.refusal(now)) {
+            return Some(Denial::Breaker(refusal));
+        }
+        // The breaker bounds its probes itself, and in a batch it has only retries to choose from.
+        if has_waited && breaker.is_some_and(|breaker| breaker.is_tripped(now)) {
+            return None;
+        }
+        let pending = self.pending.as_mut().filter(|pending| pending.owes)?;
+        if let Some(budget) = self.setup.budget() {
+            let claim = breaker.map_or(Claim::Whole, |it| it.claim(self.retried == 0, now));
+            let tenant = self.attempt.context.caller().tenant;
+            pending.receipt = budget.ledger().withdraw(Claimant { claim, tenant, has_waited }, now);
+            if pending.receipt.is_none() {
+                if !has_waited {
+                    self.count(Event::Denied, now);
+                }
+                return Some(Denial::Budget);
+            }
+        }
+        pending.owes = false;
+        None
+    }
+
+    fn decide(&mut self, denial: Option<Denial>, at: &Situation) -> Next {
+        let Some(Pending { wait, .. }) = self.pending.as_deref_mut() else { return Next::Go };
+        if let (Some(Denial::Breaker(Refusal::Open { .. })), Some(breaker)) = (denial, self.breaker)
+        {
+            wait.is_in_a_loop = breaker.has_a_loop(at.now);
+        }
+        wait.decide(denial, &self.setup.plan.retries, at)
+    }
+
     fn situation(&self, now: Tick) -> Situation {
         Situation {
+            has_failed: !matches!(self.outcome, CallOutcome::Stopped(Stop::Refused(_))),
             retried: self.retried,
             earlier_waits: self.earlier_waits,
             has_written: self.feedback.effect == Effect::OfWrite,
             nested_gave_up: self.feedback.gave_up == When::JustNow,
             spent_in_earlier_attempt: self.retrier().is_some_and(history::is_spent),
-            breaker_open: self.breaker.is_some_and(|breaker| breaker.is_refusing(now)),
-            time_left: (self.deadline != Tick::NEVER).then(|| self.deadline.since(now)),
+            now,
+            deadline: self.deadline,
             random: fastrand::u64(..),
         }
     }
 
-    pub(super) fn claim(&self, now: Tick) -> Claim {
-        self.breaker.map_or(Claim::Whole, |breaker| breaker.claim(self.retried == 0, now))
-    }
-
-    fn pay_for_retry(&self, now: Tick) -> bool {
-        let is_paid = self.pay(self.claim(now), now);
-        if !is_paid {
-            self.count(Event::Denied, now);
+    /// The retry that is running has succeeded.
+    pub(super) fn pay_back(&mut self) {
+        let receipt = self.pending.as_mut().and_then(|pending| pending.receipt.take());
+        if let Some((receipt, budget)) = receipt.and_then(|it| Some((it, self.setup.budget()?))) {
+            budget.ledger().pay_back(receipt);
         }
-        is_paid
     }
 
-    pub(super) fn pay(&self, claim: Claim, now: Tick) -> bool {
-        let tenant = self.attempt.context.caller().tenant;
-        self.setup.budget().is_none_or(|budget| budget.ledger().try_withdraw(claim, tenant, now))
-    }
-
-    pub(super) fn count_retry(&mut self, wait: Nanos, cost: Cost, now: Tick) {
+    pub(super) fn count_retry(&mut self, backoff: Nanos, now: Tick) {
+        self.count_wait(backoff, now);
         self.retried += 1;
-        self.cost_so_far = self.cost_so_far.max(cost);
+        self.cost_so_far = self.pending.iter().map(|it| it.cost).fold(self.cost_so_far, Cost::max);
         self.carry_on();
         let relies_on_keys = self.setup.plan.retries.idempotent.is_none()
             && self.feedback.effect == Effect::OfKeyedWrite;
@@ -121,7 +245,15 @@ impl Call<'_> {
         self.count(Event::Retried, now);
         self.setup.function.count(CallEvent::Retried);
         let cause = self.outcome.kind().name();
-        log!(DEBUG, self, retry = self.retried, wait_ms = wait / MILLISECOND, cause, "retrying");
+        log!(DEBUG, self, retry = self.retried, wait_ms = backoff / MILLISECOND, cause, "retrying");
+    }
+
+    /// The next backoff will be longer.
+    fn count_wait(&mut self, backoff: Nanos, now: Tick) {
+        if self.setup.plan.retries.persist {
+            self.warn_of_persisting(backoff, now);
+        }
+        self.earlier_waits = self.earlier_waits.saturating_add(1);
     }
 
     /// Another attempt takes over from the one that was just recorded, of which only the effect stands.
@@ -130,55 +262,6 @@ impl Call<'_> {
         if std::mem::take(&mut self.has_failed_its_parent) {
             self.breaker.and_then(|it| parent::on(it.id())).inspect(|parent| parent.note_retry());
         }
-    }
-
-    /// Says whether a call that was refused will ask again, which uses up no retry.
-    #[cold]
-    pub(super) fn wait_out(&mut self, refusal: Refusal, now: Tick) -> bool {
-        if !self.setup.plan.retries.persist {
-            let Refusal::Open { cooldown_left } = refusal else { return false };
-            return self.wait_for_breaker(cooldown_left, now);
-        }
-        if let Refusal::TooCostly { .. } = refusal {
-            return false;
-        }
-        // Should `retry_until` end the wait, an attempt's result is worth more than this.
-        if self.retried == 0 {
-            self.outcome = CallOutcome::Stopped(Stop::Refused(refusal));
-        }
-        let mut retries = self.setup.plan.retries;
-        // A refusal takes no time, so with no backoff this would spin.
-        if retries.backoff.first.min(retries.backoff.cap()) < MILLISECOND {
-            retries.backoff = Backoff { max: Limit::of(SECOND), ..Backoff::DEFAULT };
-        }
-        let wait = retries.wait_at_least(refusal.lasts().unwrap_or(0), self.situation(now));
-        wait.map(|wait| self.start_waiting(wait, now)).is_ok()
-    }
-
-    fn start_waiting(&mut self, wait: Nanos, now: Tick) {
-        if self.setup.plan.retries.persist {
-            self.warn_of_persisting(wait, now);
-        }
-        self.attempt.started = now.after(wait);
-        self.earlier_waits = self.earlier_waits.saturating_add(1);
-    }
-
-    fn warn_of_persisting(&self, wait: Nanos, now: Tick) {
-        let warnings = &self.setup.site.persistence_warnings;
-        if (self.retried, self.earlier_waits) == (0, 0) {
-            warnings.restart(now);
-        } else if !warnings.allows(now) {
-            return;
-        }
-        let cause = self.outcome.kind().name();
-        log!(
-            WARN,
-            self,
-            retries = self.retried,
-            wait_ms = wait / MILLISECOND,
-            cause,
-            "still trying"
-        );
     }
 
     /// What `on_retry` is shown, straight after the retry was decided on.

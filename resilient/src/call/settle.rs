@@ -1,6 +1,6 @@
 //! Recording an attempt.
 
-use super::decide::{Judgement, Next, Seen, judge};
+use super::judge::{Judgement, Seen, judge};
 use super::{Call, Output, Stage};
 use crate::base::time::Tick;
 use crate::context::feedback::{Effect, When};
@@ -60,9 +60,9 @@ impl Call<'_> {
             self.succeed();
             return Step::Done(output);
         }
-        let next = self.decide(seen);
+        let will_retry = self.record_and_decide(seen);
         let output = self.own_error_or(output);
-        if matches!(next, Next::Retry(..)) { Step::Retry(output) } else { Step::Done(output) }
+        if will_retry { Step::Retry(output) } else { Step::Done(output) }
     }
 
     /// For an attempt that can't be made again, whatever its verdict.
@@ -73,7 +73,7 @@ impl Call<'_> {
         seen: Seen,
     ) -> Output<T, E> {
         self.record(seen);
-        self.end(Next::Done);
+        self.end(None);
         self.own_error_or(output)
     }
 
@@ -97,7 +97,6 @@ impl Call<'_> {
         self.note_answer();
     }
 
-    /// Last, so that the retries that it releases find the breaker closed.
     #[inline(always)] // See `Setup::budget`.
     pub(super) fn note_answer(&self) {
         if let Some(budget) = self.setup.budget() {
@@ -110,6 +109,7 @@ impl Call<'_> {
     fn clear_failures(&mut self) {
         if self.attempt.context.has_details() {
             self.stage = Stage::Ended;
+            self.pay_back();
             self.feedback = self.feedback.with(self.attempt.context.feedback()).handled();
             self.attempt.link_nested();
             self.attempt.context.end_picks(AttemptOutcome::Succeeded);
@@ -121,9 +121,9 @@ impl Call<'_> {
     }
 
     #[cold]
-    fn decide(&mut self, seen: Seen) -> Next {
+    fn record_and_decide(&mut self, seen: Seen) -> bool {
         let (judgement, now) = self.record(seen);
-        self.retry_or_end(&judgement, now.since(self.attempt.started), now)
+        self.retry_or_end(&judgement, now)
     }
 
     /// Tells the breaker, and makes this the call's outcome unless another attempt follows.
@@ -175,6 +175,9 @@ impl Call<'_> {
         }
         self.note_any_timeout(now);
         let is_answered = outcome.is_healthy() && !verdict.asks_for_retry();
+        if is_answered {
+            self.pay_back();
+        }
         let own = if verdict.not_applied || is_answered { Effect::None } else { Effect::OfFailure };
         nested.effect = self.settle_writes(verdict).max(own).max(self.feedback.effect);
         self.feedback = nested;

@@ -6,7 +6,7 @@ use std::pin::{Pin, pin};
 use futures_core::Stream;
 
 use super::Call;
-use super::extras::Extras;
+use super::drive::Extras;
 use super::keep::{Keep, KeepErrors};
 use super::settle::Step;
 use super::setup::Setup;
@@ -16,7 +16,7 @@ use crate::context::feedback::Effect;
 use crate::outcome::attempt::AttemptOutcome;
 use crate::outcome::error::Error;
 use crate::outcome::verdict::Verdict;
-use crate::retry::decision::Cost;
+use crate::retry::retries::Cost;
 
 /// Where a stream's items come from, and where they go.
 pub(crate) trait Source {
@@ -135,6 +135,7 @@ impl<'a> Call<'a> {
     fn note_first_item(&mut self, flowing: &'a Setup<'a>) {
         (self.retried, self.cost_so_far, self.setup) = (0, Cost::Free, flowing);
         (self.deadline, self.is_own_deadline) = (flowing.own_deadline(), true);
+        self.pay_back();
         self.attempt.context.report_to_picks(AttemptOutcome::Succeeded);
         self.record_success_and_keep_slot();
     }

@@ -1,7 +1,7 @@
 //! What a call tells `tracing` of its attempts.
 
 use super::{Call, log};
-use crate::base::time::{MILLISECOND, Tick};
+use crate::base::time::{MILLISECOND, Nanos, Tick};
 use crate::breaker::Breaker;
 use crate::context::Context;
 use crate::context::span::RESEND_COUNT;
@@ -38,6 +38,23 @@ impl Call<'_> {
 
     pub(super) fn begin_hedge_span(&self, hedge: &mut Context) {
         hedge.begin_span(|number| attempt_span!("hedge", self, number, "slow"));
+    }
+
+    pub(super) fn log_wait(&self, now: Tick) {
+        let patience = self.pending.as_ref().map_or(0, |it| it.wait.patience_left(now));
+        let (cause, wait_ms) = (self.outcome.kind().name(), patience / MILLISECOND);
+        log!(DEBUG, self, cause, wait_ms, "waiting for the dependency to come back");
+    }
+
+    pub(super) fn warn_of_persisting(&self, backoff: Nanos, now: Tick) {
+        let warnings = &self.setup.site.persistence_warnings;
+        if (self.retried, self.earlier_waits) == (0, 0) {
+            warnings.restart(now);
+        } else if !warnings.allows(now) {
+            return;
+        }
+        let (cause, wait_ms) = (self.outcome.kind().name(), backoff / MILLISECOND);
+        log!(WARN, self, retries = self.retried, wait_ms, cause, "still trying");
     }
 
     /// A fallback or a retry may hide the error, and then this is its only trace.

@@ -1,13 +1,11 @@
 //! What a call makes of the writes in its attempts.
 
 use super::attempt::Attempt;
-use super::decide::halted;
 use super::{Call, log};
 use crate::context::feedback::Effect;
 use crate::context::writes::{Kind, Write};
 use crate::outcome::call::{CallOutcome, OutcomeKind};
 use crate::outcome::verdict::Verdict;
-use crate::retry::decision::Halt;
 
 const UNHEALTHY: &[OutcomeKind] = &[
     OutcomeKind::Timeout,
@@ -71,7 +69,7 @@ impl Call<'_> {
         }
     }
 
-    /// After a backoff. It ends the call if a future that the last attempt spawned has written since,
+    /// After a wait. No attempt may follow if a future that the last attempt spawned has written since,
     /// or still could.
     pub(super) fn may_follow_last_attempt(&mut self) -> bool {
         let is_safe = !self.attempt.context.spawned().forbids_a_repeat();
@@ -80,7 +78,6 @@ impl Call<'_> {
         }
         self.feedback.effect = Effect::OfWrite;
         self.warn_of_write(HeldBack::Retry);
-        self.end(halted(self.outcome, Halt::MayHaveBeenApplied, self.cost_so_far));
         false
     }
 

@@ -17,7 +17,7 @@ use self::reload::Sections;
 use crate::breaker::settings::BreakerConfig;
 use crate::breaker::state::Mode;
 use crate::registry::tuning::Tuning;
-use crate::retry::ledger::BudgetConfig;
+use crate::retry::settings::BudgetConfig;
 
 /// The settings of any number of breakers, budgets and functions, in whatever format your loader reads.
 /// Feature `serde`.

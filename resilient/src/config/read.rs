@@ -9,7 +9,7 @@ use super::value::{Table, Value, letters};
 use super::{BreakerEntry, Config, Read};
 use crate::breaker::settings::{BreakerConfig, METHODS, Method};
 use crate::registry::tuning::Tuning;
-use crate::retry::ledger::BudgetConfig;
+use crate::retry::settings::BudgetConfig;
 
 const LONGEST_NAME: usize = 256;
 

@@ -12,6 +12,7 @@ use http_body::{Body, Frame, SizeHint};
 use crate::base::time::{Limit, MILLISECOND, Nanos, Tick};
 use crate::breaker::Breaker;
 use crate::breaker::acquire::{Acquire, Purpose, Request};
+use crate::breaker::circuit::probes::Ask;
 use crate::breaker::permit::RawPermit;
 use crate::context;
 use crate::outcome::attempt::AttemptOutcome;
@@ -65,14 +66,15 @@ impl Gate {
             let (deadline, Caller { priority, tenant }) = context::inherited();
             let (purpose, limit) = (Purpose::Serving, Limit::NONE);
             let request =
-                Request { purpose, priority, tenant, cost: 1, deadline, limit, is_patient: false };
+                Request { purpose, priority, tenant, cost: 1, deadline, limit, ask: Ask::First };
             let mut granted = None;
-            let mut permit = match breaker.acquire(request, Tick::now(), &mut granted) {
-                Acquire::Granted => granted?,
-                Acquire::Refused(_) => return None,
-                Acquire::Queued(mut queued) => poll_fn(|cx| queued.poll(cx)).await.ok()?,
-            }
-            .into_owned();
+            let permit = match breaker.acquire(request, Tick::now(), &mut granted) {
+                Acquire::Granted => Ok(granted?),
+                Acquire::Refused(refusal) => Err(refusal),
+                Acquire::Queued(mut queued) => poll_fn(|cx| queued.poll(cx)).await,
+            };
+            let count = |refusal| breaker.count_refusal(refusal, Tick::now());
+            let mut permit = permit.map_err(count).ok()?.into_owned();
             permit.spare_the_circuit();
             // A runtime that is short of CPU has its queue ahead of the handler, where no limit would see it.
             // Going to the back of that queue makes it part of the request's latency, and of the load.

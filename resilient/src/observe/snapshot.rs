@@ -8,7 +8,7 @@ use super::quotas::QuotaStats;
 use crate::breaker::stats::Stats;
 use crate::registry;
 use crate::replicas::stats::ReplicaStats;
-use crate::retry::ledger::BudgetStats;
+use crate::retry::account::BudgetStats;
 
 /// Reads every named breaker and budget, every set of replicas, and every function that has been called.
 ///

@@ -7,7 +7,7 @@ use super::function::Origin;
 use crate::breaker::Breaker;
 use crate::breaker::state::Mode;
 use crate::retry::budget::Budget;
-use crate::retry::ledger::BudgetConfig;
+use crate::retry::settings::BudgetConfig;
 
 impl Registry {
     pub(crate) fn unknown_names(&self) -> BTreeSet<String> {

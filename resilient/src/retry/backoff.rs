@@ -24,17 +24,26 @@ impl Backoff {
         let growth = (f64::from(self.factor) / 1_000.0).powi(earlier_waits.into());
         // The cast saturates, and gives zero for zero times infinity.
         let full = ((self.first as f64 * growth).round() as Nanos).min(self.cap());
+        self.jittered(full, random)
+    }
+
+    pub(super) fn jittered(&self, full: Nanos, random: u64) -> Nanos {
         if self.jitter { share_of(full, random) } else { full }
     }
 
     /// What the next `count` waits add up to, without jitter.
     pub(crate) fn total(&self, earlier_waits: u16, count: u32) -> Nanos {
         const EXACT: u32 = 64;
-        let full = |later: u32| {
-            Self { jitter: false, ..*self }.wait(earlier_waits.saturating_add(later as u16), 0)
+        let (factor, cap) = (f64::from(self.factor) / 1_000.0, self.cap() as f64);
+        let first = match earlier_waits {
+            0 => self.first,
+            _ => Self { jitter: false, ..*self }.wait(earlier_waits, 0),
         };
-        let rest = full(EXACT).saturating_mul(count.saturating_sub(EXACT).into());
-        (0..count.min(EXACT)).map(full).fold(rest, Nanos::saturating_add)
+        let (mut total, mut wait) = (0.0, (first as f64).min(cap));
+        for _ in 0..count.min(EXACT) {
+            (total, wait) = (total + wait, (wait * factor).min(cap));
+        }
+        (total + wait * f64::from(count.saturating_sub(EXACT))) as Nanos
     }
 
     /// A peer tells all its callers the same delay. Jitter adds up to a quarter, out of the `spare`

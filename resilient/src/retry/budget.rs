@@ -6,7 +6,9 @@ use std::panic::Location;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use super::ledger::{BudgetConfig, BudgetStats, Ledger};
+use super::account::BudgetStats;
+use super::ledger::Ledger;
+use super::settings::BudgetConfig;
 use crate::base::spelling::Names;
 use crate::base::sync::RwLock;
 use crate::base::time::Tick;

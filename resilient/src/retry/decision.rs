@@ -1,140 +1,126 @@
-//! Every condition on a retry but the budget's. Pure.
+//! The one decision between attempts: go, wait until, or end. Pure.
 
-use super::backoff::Backoff;
-use crate::base::time::{Limit, Nanos, SECOND};
-use crate::outcome::verdict::{Retry, Verdict};
+use super::retries::{Halt, Retries, Situation};
+use crate::base::time::{MILLISECOND, Nanos, SECOND, Tick};
+use crate::outcome::error::Refusal;
 
-/// The longest delay that `persist` obeys, unless `max_backoff` is longer.
-const LONGEST_PERSISTENT_DELAY: Nanos = 300 * SECOND;
+/// A call that is denied asks again after this long at least, and a random time more.
+const ASK_AGAIN: Nanos = 25 * MILLISECOND;
 
-/// A throttle that gives no delay backs off from this.
-const THROTTLE_BACKOFF: Nanos = SECOND / 2;
+/// After a cooldown, new calls have this long to become the probe before a retry asks. A run of jobs that always
+/// fail would otherwise take every probe, and keep a healthy dependency's breaker open.
+const HEAD_START: Nanos = 200 * MILLISECOND;
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Retries {
-    pub(crate) max: u32,
-    pub(crate) backoff: Backoff,
-    /// The longest delay that it obeys, if that was given.
-    pub(crate) max_delay: Limit,
-    pub(crate) idempotent: Option<bool>,
-    pub(crate) despite_nested: bool,
-    pub(crate) persist: bool,
-    pub(crate) has_budget: bool,
-}
+/// A breaker whose next probe is no further off than this may be worth a wait, whatever the call's patience.
+/// The default cooldown is always shorter.
+const SOON: Nanos = SECOND;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Cost {
-    Free,
-    Paid,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Situation {
-    pub(crate) retried: u32,
-    /// Since the backoff last started over.
-    pub(crate) earlier_waits: u16,
-    /// An attempt has made a write that may have been applied, and that no key makes safe to repeat.
-    pub(crate) has_written: bool,
-    pub(crate) nested_gave_up: bool,
-    pub(crate) spent_in_earlier_attempt: bool,
-    pub(crate) breaker_open: bool,
-    pub(crate) time_left: Option<Nanos>,
-    pub(crate) random: u64,
-}
-
-/// Why a retryable result is not retried.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Halt {
-    NestedGaveUp,
-    NoRetriesLeft,
-    MayHaveBeenApplied,
-    SpentInEarlierAttempt,
-    Breaker,
-    RetryAfterTooLong,
-    Deadline,
+pub(crate) enum Next {
+    Go,
+    /// And then ask again.
+    WaitUntil(Tick),
+    End(Halt),
+}
+
+/// Who has said no to the next attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Denial {
     Budget,
+    Breaker(Refusal),
 }
 
-impl Halt {
-    pub(crate) fn as_str(self) -> &'static str {
-        match self {
-            Self::NestedGaveUp => "a nested call gave up",
-            Self::NoRetriesLeft => "no retries left",
-            Self::MayHaveBeenApplied => "a write may have been applied",
-            Self::SpentInEarlierAttempt => "retried in an earlier attempt of the caller",
-            Self::Breaker => "the breaker refuses calls",
-            Self::RetryAfterTooLong => "retry_after is above max_retry_after",
-            Self::Deadline => "the deadline is too near",
-            Self::Budget => "the budget is drained",
-        }
-    }
+/// The time from one attempt's end, or from a first attempt's refusal, to the next attempt.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Wait {
+    since: Tick,
+    backoff_ends: Tick,
+    patience_ends: Tick,
+    /// Halfway to the deadline, so that the attempt has time.
+    latest: Tick,
+    /// Its caller would come straight back with another call.
+    pub(crate) is_in_a_loop: bool,
 }
 
-impl Retries {
-    pub(crate) const NONE: Self = Self {
-        max: 0,
-        backoff: Backoff::DEFAULT,
-        max_delay: Limit::NONE,
-        idempotent: None,
-        despite_nested: false,
-        persist: false,
-        has_budget: true,
-    };
+/// Whether a breaker's next probe is too far off for a call to wait at all.
+#[inline]
+pub(crate) fn is_far_off(cooldown_left: Nanos, patience: impl FnOnce() -> Nanos) -> bool {
+    cooldown_left > SOON && cooldown_left > patience()
+}
 
-    /// Whether this verdict asks this function for a retry, and at what cost.
-    pub(crate) fn cost(&self, verdict: Verdict) -> Option<Cost> {
-        match verdict.retry {
-            _ if self.max == 0 => None,
-            Retry::Yes => Some(Cost::Paid),
-            Retry::Free => Some(Cost::Free),
-            Retry::IfFailingOver if self.despite_nested || self.persist => Some(Cost::Free),
-            Retry::IfPersisting if self.persist => Some(Cost::Paid),
-            _ => None,
+impl Wait {
+    /// With no `patience`, any denial ends the call.
+    pub(crate) fn new(backoff: Nanos, patience: Nanos, at: &Situation) -> Self {
+        let now = at.now;
+        let latest = if patience == 0 { now } else { now.after(at.deadline.since(now) / 2) };
+        Self {
+            since: now,
+            backoff_ends: now.after(backoff),
+            patience_ends: now.after(patience.max(backoff)).min(latest),
+            latest,
+            is_in_a_loop: false,
         }
     }
 
-    /// The wait before the next attempt, for a verdict that asks for one.
-    pub(crate) fn wait(&self, verdict: Verdict, cost: Cost, now: Situation) -> Result<Nanos, Halt> {
-        // Fail-over goes elsewhere, so it need not outlast a refusal.
-        let delay = if self.persist { verdict.not_before } else { verdict.delay_nanos() };
-        let obstacles = [
-            (now.nested_gave_up && !self.despite_nested && !self.persist, Halt::NestedGaveUp),
-            (now.retried >= self.max, Halt::NoRetriesLeft),
-            (now.has_written && self.idempotent != Some(true), Halt::MayHaveBeenApplied),
-            (now.spent_in_earlier_attempt && cost == Cost::Paid, Halt::SpentInEarlierAttempt),
-            (now.breaker_open && !self.persist, Halt::Breaker),
-            (delay > self.longest_delay() && !self.persist, Halt::RetryAfterTooLong),
-        ];
-        let obstacle = obstacles.into_iter().find(|(applies, _)| *applies);
-        match obstacle {
-            Some((_, halt)) => Err(halt),
-            None if verdict.is_throttled() && delay == 0 => {
-                let first = self.backoff.first.max(THROTTLE_BACKOFF);
-                let delay =
-                    Backoff { first, jitter: false, ..self.backoff }.wait(now.earlier_waits, 0);
-                let delay = delay.max(THROTTLE_BACKOFF);
-                self.wait_between(delay, self.backoff.cap().max(delay), now)
+    pub(crate) fn waited(&self, now: Tick) -> Nanos {
+        now.since(self.since)
+    }
+
+    pub(crate) fn patience_left(&self, now: Tick) -> Nanos {
+        self.patience_ends.since(now)
+    }
+
+    pub(crate) fn decide(&self, denial: Option<Denial>, retries: &Retries, at: &Situation) -> Next {
+        use Refusal::{ForcedOpen, Open, TooCostly};
+
+        let now = at.now;
+        let (lasts, ends, halt) = match denial {
+            None if now < self.backoff_ends => return Next::WaitUntil(self.backoff_ends),
+            None => return Next::Go,
+            Some(Denial::Budget) => (0, self.patience_ends, Halt::Budget),
+            Some(Denial::Breaker(TooCostly { .. })) => return Next::End(Halt::Breaker),
+            Some(Denial::Breaker(refusal)) if retries.persist => {
+                let backoff = retries.after_refusal(refusal.lasts().unwrap_or(0), at);
+                return backoff.map_or_else(Next::End, |it| Next::WaitUntil(now.after(it)));
             }
-            None => self.wait_at_least(delay, now),
+            Some(Denial::Breaker(ForcedOpen)) => return Next::End(Halt::Breaker),
+            Some(Denial::Breaker(Open { cooldown_left })) => {
+                (cooldown_left, self.ends_at_open_breaker(cooldown_left, now), Halt::Breaker)
+            }
+            Some(Denial::Breaker(limit)) => {
+                let lasts = limit.lasts().unwrap_or(0);
+                let is_in_reach = lasts <= self.patience_left(now);
+                (lasts, if is_in_reach { self.patience_ends } else { now }, Halt::Breaker)
+            }
+        };
+        if now >= ends || self.backoff_ends > ends {
+            return Next::End(halt);
         }
+        // A crowd that has piled up comes back as a plain loop's would, over as long as it has waited.
+        let spread = if self.is_in_a_loop { 0 } else { self.waited(now) };
+        let pause = match (lasts, at.has_failed) {
+            (0, _) => ASK_AGAIN,
+            (_, false) => 0,
+            (_, true) if self.is_in_a_loop => ASK_AGAIN,
+            (_, true) => HEAD_START,
+        };
+        let again = now
+            .after(lasts)
+            .after(pause)
+            .after(retries.backoff.jittered(spread.max(ASK_AGAIN), at.random));
+        Next::WaitUntil(again.max(self.backoff_ends).min(ends))
     }
 
-    fn longest_delay(&self) -> Nanos {
-        let by_default =
-            self.backoff.cap().max(if self.persist { LONGEST_PERSISTENT_DELAY } else { 0 });
-        self.max_delay.get().unwrap_or(by_default)
-    }
-
-    pub(crate) fn wait_at_least(&self, delay: Nanos, now: Situation) -> Result<Nanos, Halt> {
-        self.wait_between(delay.min(self.longest_delay()), self.longest_delay(), now)
-    }
-
-    /// Jitter does not take `delay` past `longest`.
-    fn wait_between(&self, delay: Nanos, longest: Nanos, now: Situation) -> Result<Nanos, Halt> {
-        // At least half of what the delay leaves is for the attempt itself.
-        let spare = now.time_left.map_or(Nanos::MAX, |left| left.saturating_sub(delay) / 2);
-        let floor = self.backoff.after_delay(delay, spare.min(longest - delay), now.random);
-        let wait = self.backoff.wait(now.earlier_waits, now.random).max(floor);
-        if now.time_left.is_some_and(|left| wait >= left) { Err(Halt::Deadline) } else { Ok(wait) }
+    fn ends_at_open_breaker(&self, cooldown_left: Nanos, now: Tick) -> Tick {
+        let has_probe_failed = cooldown_left > 0 && now >= self.patience_ends;
+        if is_far_off(cooldown_left, || self.patience_left(now)) {
+            now
+        } else if self.is_in_a_loop && !has_probe_failed {
+            // A plain loop's last attempt would have seen a recovery that the breaker learns of only at its
+            // next probe. To give up before that probe would lose a job for each worker.
+            self.patience_ends.after(SOON).min(self.latest)
+        } else {
+            self.patience_ends
+        }
     }
 }

@@ -1,9 +1,12 @@
 //! Whether to retry, and when.
 
+pub(crate) mod account;
 pub(crate) mod backoff;
-mod blip;
 pub(crate) mod budget;
 pub(crate) mod decision;
 pub(crate) mod hedge;
 pub(crate) mod ledger;
+pub(crate) mod retries;
+pub(crate) mod settings;
 mod shares;
+mod streak;

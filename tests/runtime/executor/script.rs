@@ -60,7 +60,7 @@ impl Script {
     pub fn random(rng: &mut Rng) -> Self {
         let count = rng.u64(1..=3);
         let layers = (0..count).rev().map(|below| Layer::random(rng, below)).collect();
-        Self { layers, dropped_at: sometimes(rng, 4, |rng| rng.u64(1..60)).unwrap_or(5_000) }
+        Self { layers, dropped_at: sometimes(rng, 4, |rng| rng.u64(1..60)).unwrap_or(999) }
     }
 }
 

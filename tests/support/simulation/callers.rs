@@ -126,7 +126,8 @@ impl Callers {
             let stack = match protection.clone() {
                 Protection::OneLine(config) => {
                     let breaker = Breaker::new(format!("{:p}", &*dependency), config).unwrap();
-                    let policy = Policy::new().timeout(own_limit).retries(retries).breaker(&breaker);
+                    let policy =
+                        Policy::new().timeout(own_limit).retries(retries).breaker(&breaker);
                     Stack::Ours(policy.into(), breaker)
                 }
                 Protection::PlainLoop => {
@@ -195,6 +196,7 @@ impl Program {
         has_calls_inside: bool,
         attempt: impl Fn() -> F,
     ) -> Result<(), Failure> {
+        self.dependency.note_call();
         match &self.stack {
             Stack::Ours(policy, _) => policy.call(attempt).await,
             Stack::Plain(plain) => {

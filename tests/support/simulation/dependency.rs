@@ -54,14 +54,15 @@ struct State {
     free_at: Vec<f64>,
     /// When the throttle will have made up for all that it has let through.
     paid_up_at: f64,
+    jobs: u64,
     seen: Seen,
 }
 
 #[derive(Default)]
 pub(super) struct Seen {
-    /// When each attempt came, and when each job began.
+    /// When each attempt came, and when each call began.
     pub(super) attempts: Vec<f64>,
-    pub(super) jobs: Vec<f64>,
+    pub(super) calls: Vec<f64>,
     /// The workers' time, in the trouble, on requests whose callers were still waiting.
     pub(super) useful_work: f64,
 }
@@ -76,7 +77,7 @@ impl Dependency {
     pub(super) fn new(scenario: Scenario, rng: Rng) -> Self {
         let workers = scenario.calm.workers.max(scenario.trouble.workers);
         let free_at = vec![0.0; if workers == UNLIMITED { 0 } else { workers }];
-        let state = State { rng, free_at, paid_up_at: 0.0, seen: Seen::default() };
+        let state = State { rng, free_at, paid_up_at: 0.0, jobs: 0, seen: Seen::default() };
         Self { scenario, start: Instant::now(), state: Mutex::new(state) }
     }
 
@@ -92,11 +93,14 @@ impl Dependency {
         std::mem::take(&mut self.state.lock().unwrap().seen)
     }
 
+    pub(super) fn note_call(&self) {
+        self.state.lock().unwrap().seen.calls.push(self.now());
+    }
+
     /// Begins the next job.
     pub(super) fn orders(&self, count: usize) -> Vec<Order> {
-        let State { rng, seen, .. } = &mut *self.state.lock().unwrap();
-        let job = seen.jobs.len() as u64;
-        seen.jobs.push(self.now());
+        let State { rng, jobs, .. } = &mut *self.state.lock().unwrap();
+        let job = std::mem::replace(jobs, *jobs + 1);
         (0..count).map(|_| Order { job, size: rng.fork(), luck: rng.fork().into() }).collect()
     }
 
@@ -128,7 +132,7 @@ impl Dependency {
     /// The queue is in order, so a request's whole future is known when it arrives.
     fn receive(&self, order: Option<&Order>) -> Fate {
         let (scenario, now) = (&self.scenario, self.now());
-        let State { rng, free_at, paid_up_at, seen } = &mut *self.state.lock().unwrap();
+        let State { rng, free_at, paid_up_at, seen, .. } = &mut *self.state.lock().unwrap();
         seen.attempts.push(now);
         let luck = order.map_or_else(|| rng.f64(), |order| order.luck.lock().unwrap().f64());
         let (phase, mut size) = (scenario.phase_at(now), order.map(|order| order.size.clone()));

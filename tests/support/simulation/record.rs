@@ -36,13 +36,14 @@ impl Record {
             && self.seen.attempts.len() == self.calls.len() * self.scenario.fan_out
     }
 
-    /// The attempts in the trouble, less the budget's reserve, over the larger of the jobs' requests in it and
+    /// The attempts in the trouble, less the budget's reserve, over the larger of the calls in it and
     /// the load before it. A trouble that is shorter than the budget's 10 s is taken to last that long.
     pub fn load(&self) -> f64 {
-        let Scenario { calm_before, trouble_lasts, fan_out, .. } = self.scenario;
+        let Scenario { calm_before, trouble_lasts, .. } = self.scenario;
         let (length, before) = (trouble_lasts.max(10.0), calm_before.min(10.0));
-        let (times, earlier) = (calm_before..calm_before + length, calm_before - before..calm_before);
-        let demand = count_in(&self.seen.jobs, times.clone()) * fan_out as f64;
+        let (times, earlier) =
+            (calm_before..calm_before + length, calm_before - before..calm_before);
+        let demand = count_in(&self.seen.calls, times.clone());
         let usual = count_in(&self.seen.attempts, earlier) / before * length;
         let reserve = 20.0 * (length / 10.0).ceil();
         (count_in(&self.seen.attempts, times) - reserve).max(0.0) / demand.max(usual).max(1.0)

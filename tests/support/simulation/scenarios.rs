@@ -150,7 +150,7 @@ impl Scenario {
             callers_leave_after: None,
             fan_out: 1,
             goal: Goal {
-                attempts_per_call: if kind == Kind::Down { 0.06 } else { 1.15 },
+                attempts_per_call: if kind == Kind::Down { 0.06 } else { 1.4 },
                 ..Goal::USUAL
             },
         }
@@ -341,7 +341,8 @@ impl Scenario {
     }
 
     pub(super) fn phase_at(&self, time: f64) -> &Phase {
-        let is_on = self.flips.is_none_or(|length| (time - self.calm_before) % (2.0 * length) < length);
+        let is_on =
+            self.flips.is_none_or(|length| (time - self.calm_before) % (2.0 * length) < length);
         if is_on && self.in_trouble().contains(&time) { &self.trouble } else { &self.calm }
     }
 

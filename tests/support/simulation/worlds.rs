@@ -1,7 +1,6 @@
 //! A dependency, its trouble and its callers, all drawn at random, and played beside a plain loop.
 
 use std::fmt;
-use std::ops::Range;
 
 use fastrand::Rng;
 use resilient::BreakerConfig;
@@ -105,6 +104,11 @@ impl World {
         Self { scenario, callers }
     }
 
+    /// Such a list has no rate to compare with. Each of its retries takes the place of an attempt that has ended.
+    pub fn starts_all_at_once(&self) -> bool {
+        self.callers.driver == Driver::JoinAll
+    }
+
     /// On a paused clock of its own.
     pub fn play(&self, seed: u64, protection: Protection) -> Record {
         let mut runtime = tokio::runtime::Builder::new_current_thread();
@@ -166,6 +170,10 @@ pub enum Class {
     PastTheBudget,
 }
 
+impl Class {
+    pub const ALL: [Self; 4] = [Self::Untroubled, Self::Batch, Self::Service, Self::PastTheBudget];
+}
+
 /// How one world went.
 #[derive(Clone, Debug)]
 pub struct Comparison {
@@ -187,7 +195,9 @@ pub fn compare(seed: u64, config: BreakerConfig) -> Comparison {
     let throttled = trouble.throttle.map_or(0.0, |it| 1.0 - it.per_second / calm.calls_per_second);
     let class = match world.callers.driver {
         _ if plain.is_untroubled() => Class::Untroubled,
-        Driver::TaskForEach if (0.22..1.0).contains(&(trouble.errors + trouble.lost + throttled)) => {
+        Driver::TaskForEach
+            if (0.22..1.0).contains(&(trouble.errors + trouble.lost + throttled)) =>
+        {
             Class::PastTheBudget
         }
         Driver::TaskForEach => Class::Service,
@@ -197,10 +207,6 @@ pub fn compare(seed: u64, config: BreakerConfig) -> Comparison {
     let is_even = ours.served().abs_diff(plain.served()) <= 3;
     let ratio = if is_even { 1.0 } else { ours.served() as f64 / plain.served() as f64 };
     Comparison { seed, world, class, ratio, load: ours.load(), plain_load: plain.load() }
-}
-
-pub fn compare_all(seeds: Range<u64>, config: &BreakerConfig) -> Vec<Comparison> {
-    seeds.map(|seed| compare(seed, config.clone())).collect()
 }
 
 impl fmt::Display for Comparison {

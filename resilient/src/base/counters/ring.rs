@@ -20,6 +20,10 @@ impl<T: Copy + Default + AddAssign> Ring<T> {
         Self { origin, step, head: 0, slots: Default::default() }
     }
 
+    pub(crate) fn step(&self) -> Nanos {
+        self.step
+    }
+
     pub(crate) fn advance(&mut self, now: Tick) {
         let head = self.head.max(now.since(self.origin) / self.step);
         for passed in 0..(head - self.head).min(STEPS) {
@@ -32,16 +36,33 @@ impl<T: Copy + Default + AddAssign> Ring<T> {
         self.slots[(self.head % STEPS) as usize] += value;
     }
 
+    /// The step that was the newest at that time, if it is still in the window.
+    pub(crate) fn at(&mut self, time: Tick) -> Option<&mut T> {
+        let index = (time.since(self.origin) / self.step).min(self.head);
+        (self.head - index < STEPS).then(|| &mut self.slots[(index % STEPS) as usize])
+    }
+
+    pub(crate) fn newest(&self) -> T {
+        self.slots[(self.head % STEPS) as usize]
+    }
+
     pub(crate) fn sum(&self) -> T {
+        self.sum_of(|_| true)
+    }
+
+    pub(crate) fn sum_of(&self, counts: impl Fn(&T) -> bool) -> T {
         let mut sum = T::default();
-        for slot in self.slots {
-            sum += slot;
-        }
+        self.slots.into_iter().filter(counts).for_each(|slot| sum += slot);
         sum
     }
 
     pub(crate) fn clear(&mut self) {
         self.slots = Default::default();
+    }
+
+    /// When the oldest step began.
+    pub(crate) fn begins_at(&self) -> Tick {
+        self.start_of(self.head.saturating_sub(STEPS - 1))
     }
 
     /// When the newest step ends.

@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::probes::{Finding, LONGEST_PROBE_GAP, Probes};
+use super::outage::{Outage, Refused};
+use super::probes::{Ask, Finding, LONGEST_PROBE_GAP, Probes};
 use super::stall::{Stall, nearly_timed_out};
 use super::streaks::Streaks;
 use super::tally::Batch;
@@ -40,7 +41,7 @@ pub(crate) enum Role {
 pub(crate) struct Asker {
     /// The generation of the probe that it is nested in.
     pub(crate) in_probe: Option<u64>,
-    pub(crate) is_patient: bool,
+    pub(crate) ask: Ask,
 }
 
 /// An attempt that has ended.
@@ -80,6 +81,8 @@ pub(crate) struct Machine {
     window: Window,
     stall: Stall,
     usual: Usual,
+    /// The present one, or the last. Boxed, since most breakers never see a failure.
+    outage: Option<Box<Outage>>,
     /// Whether the failure that last opened it had a verdict.
     knows_the_outage: bool,
     /// Transitions that nobody has announced yet, oldest first.
@@ -101,6 +104,7 @@ impl Machine {
             window: Window::new(&settings, now),
             stall: Stall::answered(now),
             usual: Usual::new(settings.step(), now),
+            outage: None,
             knows_the_outage: false,
             changes: VecDeque::new(),
             last_change: None,
@@ -154,6 +158,32 @@ impl Machine {
         (self.mode != Mode::ForcedOpen).then(|| self.since.after(cooldown))
     }
 
+    pub(super) fn outage(&mut self) -> &mut Outage {
+        self.outage.get_or_insert_default()
+    }
+
+    /// See `Outage::meet`.
+    pub(crate) fn meet(&mut self, call: Refused, now: Tick) -> Option<Nanos> {
+        let follows_a_probe = self.probes.may_have_spawned(now, self.usual.longest_usual_time());
+        self.outage.as_mut()?.meet(call, follows_a_probe, &self.usual, now)
+    }
+
+    pub(crate) fn has_a_loop(&self, now: Tick) -> bool {
+        self.outage
+            .as_ref()
+            .is_some_and(|outage| outage.callers.has_a_loop(self.usual.health(), now))
+    }
+
+    /// Why every call is refused, if it is open and not only observing.
+    pub(crate) fn refusal(&self, now: Tick) -> Option<Refusal> {
+        (self.state == State::Open && self.mode != Mode::Observe).then(|| self.as_refusal(now))
+    }
+
+    fn as_refusal(&self, now: Tick) -> Refusal {
+        let cooldown_left = self.open_until().map(|until| until.since(now));
+        cooldown_left.map_or(Refusal::ForcedOpen, |cooldown_left| Refusal::Open { cooldown_left })
+    }
+
     /// Applies the passing of time. Every method below expects it to have been called.
     pub(crate) fn advance(&mut self, now: Tick) {
         self.window.advance(now);
@@ -173,12 +203,11 @@ impl Machine {
     pub(crate) fn admit(&mut self, now: Tick, asker: Asker) -> Result<Pass, Refusal> {
         let role = match self.state {
             State::Closed => Ok(Role::Call),
-            State::Open => Err(self.open_until().map_or(Refusal::ForcedOpen, |until| {
-                Refusal::Open { cooldown_left: until.since(now) }
-            })),
+            State::Open => Err(self.as_refusal(now)),
             State::HalfOpen if asker.in_probe == Some(self.generation) => Ok(Role::InProbe),
             State::HalfOpen => {
-                let number = self.probes.admit(&self.settings, asker.is_patient, now);
+                let usual_time = self.usual.longest_usual_time();
+                let number = self.probes.admit(&self.settings, asker.ask, usual_time, now);
                 number.map(Role::Probe).ok_or(Refusal::Open { cooldown_left: 0 })
             }
         };
@@ -226,6 +255,11 @@ impl Machine {
             slow: !matches!(end, Ignored | Outrun | Relayed)
                 && ran >= self.settings.slow_threshold(),
         };
+        if outcome.failed() {
+            self.outage().last_failure_took = ran;
+        } else if end == Succeeded && self.state != State::Closed {
+            self.outage().callers.note_end(ended);
+        }
         if !counts {
             return outcome;
         }
@@ -236,6 +270,9 @@ impl Machine {
             self.usual.add_unexplained();
         }
         if pass.role != Role::Call {
+            if is_overdue && end != Succeeded {
+                self.probes.note_stall();
+            }
             let finding = self.finding(outcome, is_overdue, ended);
             self.record_probe(pass.role, finding, end == Unexplained && !is_overdue, ended);
         } else if outcome.is_bad() || outcome.end == Succeeded {
@@ -255,7 +292,7 @@ impl Machine {
             AttemptOutcome::Unexplained
                 if !outcome.slow
                     && self.knows_the_outage
-                    && self.usual.expects_a_success(self.since, self.settings.step(), now) =>
+                    && self.usual.expects_a_success(self.since, now) =>
             {
                 Finding::Nothing
             }
@@ -305,12 +342,11 @@ impl Machine {
         let Self { settings, running, .. } = self;
         let results = self.results();
         // Until a success is long overdue, an error with no verdict may be a "not found".
-        let (streaks, failed) =
-            if self.usual.expects_a_success(self.streaks.bad_since, settings.step(), now) {
-                (&self.certain_streaks, results.failed - results.unexplained)
-            } else {
-                (&self.streaks, results.failed)
-            };
+        let (streaks, failed) = if self.usual.expects_a_success(self.streaks.bad_since, now) {
+            (&self.certain_streaks, results.failed - results.unexplained)
+        } else {
+            (&self.streaks, results.failed)
+        };
         let by_window = self.rate_reached(self.window.share_of(failed)).or_else(|| {
             let is_lasting =
                 streaks.bad.reaches(settings.min_calls, *running, settings.failure_rate)
@@ -396,6 +432,10 @@ impl Machine {
             let change = Change { from, to, reason, at, window: self.results() };
             self.changes.push_back(change);
             self.last_change = Some(change);
+        }
+        if (from, to) == (State::Closed, State::Open) {
+            let began = if self.streaks.bad.length > 0 { self.streaks.bad_since } else { at };
+            self.outage.get_or_insert_default().start(began, &self.usual);
         }
         self.since = at;
         self.generation += 1;

@@ -3,8 +3,10 @@
 //! The machine is behind a lock, which the two common cases never take. `gate` tells a caller that
 //! it is closed, or open until some time, and `tally` counts fast successes while none could open it.
 
+mod callers;
 pub(crate) mod machine;
-mod probes;
+pub(crate) mod outage;
+pub(crate) mod probes;
 #[cfg(all(test, resilient_loom))]
 mod races;
 mod stall;
@@ -208,6 +210,11 @@ impl Circuit {
         let result = act(machine);
         self.publish(machine);
         result
+    }
+
+    /// A call that could have waited has ended badly, or been dropped.
+    pub(crate) fn note_end_of_call(&self, now: Tick) {
+        self.locked.lock().machine.outage().callers.note_end(now);
     }
 
     pub(crate) fn settings(&self) -> (Arc<Settings>, Mode) {

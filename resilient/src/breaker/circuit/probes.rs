@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::base::time::{Nanos, SECOND, Tick};
+use crate::base::time::{MILLISECOND, Nanos, SECOND, Tick};
 use crate::breaker::settings::Settings;
 
 /// A round of probes follows another only after this many refusals, or this long. So a busy service probes
@@ -14,8 +14,31 @@ use crate::breaker::settings::Settings;
 /// If nobody asks for that long, it closes. Otherwise it would refuse all but one of the next batch.
 const REFUSALS_FOR_A_PROBE: u32 = 4;
 pub(super) const LONGEST_PROBE_GAP: Nanos = 5 * SECOND;
-/// A retry that is waiting asks again and again, so this many of its asks count as one refusal.
+/// A call that is waiting asks again and again, so this many of its asks count as one refusal.
 const ASKS_PER_REFUSAL: u32 = 24;
+
+/// One round in this many admits the calls that a stalled probe may be waiting for. A hung peer gets them too.
+const ROUNDS_WITH_COMPANY: u32 = 4;
+
+/// Whether a call has asked for this attempt before.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Ask {
+    #[default]
+    First,
+    Again {
+        /// How long ago it came, if it has made no attempt yet.
+        came_ms_ago: Option<u32>,
+        /// A loop sends no new calls while it waits, so it can't show by their number that it is busy.
+        is_in_a_loop: bool,
+    },
+}
+
+impl Ask {
+    fn came_at(self, now: Tick) -> Option<Tick> {
+        let Self::Again { came_ms_ago, .. } = self else { return None };
+        Some(Tick(now.0.saturating_sub(Nanos::from(came_ms_ago?) * MILLISECOND)))
+    }
+}
 
 /// What a probe, or a call nested in one, has shown of the dependency.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +55,7 @@ pub(super) enum Finding {
 struct Spell {
     /// The start of each by its number, so the oldest is first. A round is over when all have ended, or run for a cooldown.
     running: BTreeMap<u32, Tick>,
+    round_began: Tick,
     admitted: u32,
     succeeded: u32,
     /// How many more than `probes` this round admits, and the next.
@@ -42,6 +66,13 @@ struct Spell {
     has_lacked_room: bool,
     silences: u64,
     unexplained_errors: u64,
+}
+
+impl Spell {
+    fn may_have_spawned(&self, came: Tick, usual_time: Nanos) -> bool {
+        !self.running.is_empty()
+            && (self.round_began..=self.round_began.after(usual_time)).contains(&came)
+    }
 }
 
 /// All that has happened since the breaker last closed.
@@ -55,11 +86,17 @@ pub(super) struct Probes {
     /// When the last probe began, and the calls that have asked to be the next.
     last_probe: Option<(Tick, u32)>,
     last_asked: Tick,
+    /// The rounds that have begun since a probe first ran far longer than a healthy call does.
+    rounds_since_stall: Option<u32>,
 }
 
 impl Probes {
     pub(super) fn cooldown(&self, settings: &Settings) -> Nanos {
         settings.cooldown_after(self.failed_spells)
+    }
+
+    pub(super) fn note_stall(&mut self) {
+        self.rounds_since_stall.get_or_insert(0);
     }
 
     pub(super) fn end_spell(&mut self) {
@@ -70,16 +107,22 @@ impl Probes {
         self.spell.as_ref().is_some_and(|spell| spell.succeeded >= settings.probes)
     }
 
+    /// Whether a call that comes then may be from a task that a probe has spawned.
+    pub(super) fn may_have_spawned(&self, came: Tick, usual_time: Nanos) -> bool {
+        self.spell.as_ref().is_some_and(|spell| spell.may_have_spawned(came, usual_time))
+    }
+
     /// When a call last asked to be a probe, unless one is running.
     pub(super) fn idle_since(&self) -> Option<Tick> {
         self.spell.iter().all(|spell| spell.running.is_empty()).then_some(self.last_asked)
     }
 
-    /// Gives the new probe's number.
+    /// Gives the new probe's number. A healthy call is over within `usual_time`.
     pub(super) fn admit(
         &mut self,
         settings: &Settings,
-        is_patient: bool,
+        ask: Ask,
+        usual_time: Nanos,
         now: Tick,
     ) -> Option<u32> {
         let (cooldown, next_extra) = (self.cooldown(settings), self.extra);
@@ -87,22 +130,33 @@ impl Probes {
             self.spell.get_or_insert_with(|| Spell { next_extra, ..Spell::default() }.into());
         self.last_asked = now;
         let is_due = self.last_probe.as_mut().is_none_or(|(at, refused)| {
-            *refused = refused.saturating_add(if is_patient { 1 } else { ASKS_PER_REFUSAL });
-            *refused > REFUSALS_FOR_A_PROBE * ASKS_PER_REFUSAL
+            *refused = refused.saturating_add(if ask == Ask::First { ASKS_PER_REFUSAL } else { 1 });
+            matches!(ask, Ask::Again { is_in_a_loop: true, .. })
+                || *refused > REFUSALS_FOR_A_PROBE * ASKS_PER_REFUSAL
                 || now.since(*at) >= LONGEST_PROBE_GAP
         });
         let has_lapsed = |(_, started): (&u32, &Tick)| now.since(*started) >= cooldown;
+        if spell.running.first_key_value().is_some_and(has_lapsed) {
+            self.rounds_since_stall.get_or_insert(0);
+        }
         if spell.running.last_key_value().is_none_or(has_lapsed) {
             if !is_due && settings.follows_traffic() {
                 return None;
             }
-            (spell.extra, spell.used) = (spell.next_extra, 0);
+            (spell.extra, spell.used, spell.round_began) = (spell.next_extra, 0, now);
+            self.rounds_since_stall = self.rounds_since_stall.map(|rounds| rounds.wrapping_add(1));
         }
         while spell.running.first_key_value().is_some_and(has_lapsed) {
             spell.running.pop_first();
         }
         let taken = (spell.running.len() as u32 + spell.succeeded).saturating_add(spell.used);
-        if taken >= settings.probes.saturating_add(spell.extra) {
+        // A probe that stalls may be waiting for a task that it has spawned, whose call is waiting for the probe.
+        // So now and then, the calls that came just after it go too.
+        let is_such_a_round =
+            self.rounds_since_stall.is_some_and(|it| it % ROUNDS_WITH_COMPANY == 1);
+        let may_stall_the_probe = is_such_a_round
+            && ask.came_at(now).is_some_and(|came| spell.may_have_spawned(came, usual_time));
+        if taken >= settings.probes.saturating_add(spell.extra) && !may_stall_the_probe {
             spell.has_lacked_room = true;
             return None;
         }

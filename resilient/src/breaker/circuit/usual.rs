@@ -2,8 +2,9 @@
 
 use std::ops::AddAssign;
 
+use super::callers::Health;
 use crate::base::counters::{Ring, STEPS};
-use crate::base::time::{Nanos, Tick};
+use crate::base::time::{MILLISECOND, Nanos, Tick};
 
 /// A wait for a success that is this many times the usual one is no longer chance.
 const UNUSUAL: u64 = 10;
@@ -72,13 +73,35 @@ impl Usual {
 
     /// Whether the next success may simply not have been asked for yet, although the results have been bad
     /// since `bad_since`.
-    pub(super) fn expects_a_success(&self, bad_since: Tick, step: Nanos, now: Tick) -> bool {
+    pub(super) fn expects_a_success(&self, bad_since: Tick, now: Tick) -> bool {
+        self.gap().is_some_and(|gap| {
+            now.since(bad_since.max(self.last_success))
+                < self.counts.step().max(gap.saturating_mul(UNUSUAL))
+        })
+    }
+
+    /// The mean time from one success to the next.
+    fn gap(&self) -> Option<Nanos> {
+        let step = self.counts.step();
         // A young breaker has seen only a part of a window, and its first few successes may have come together.
         let watched = self.last_success.since(self.created).saturating_add(step);
         let span = watched.min(step.saturating_mul(STEPS)).max(self.last_gap);
-        span.checked_div(self.counts.sum().successes).is_some_and(|gap| {
-            now.since(bad_since.max(self.last_success)) < step.max(gap.saturating_mul(UNUSUAL))
-        })
+        span.checked_div(self.counts.sum().successes)
+    }
+
+    /// `None` if it has never had a success.
+    pub(super) fn health(&self) -> Option<Health> {
+        let Counts { successes, micros, .. } = self.counts.sum();
+        Some(Health { gap: self.gap()?, latency: (micros / successes).saturating_mul(1_000) })
+    }
+
+    /// Twice the mean, and no less than it takes to start a task on a busy runtime.
+    pub(super) fn longest_usual_time(&self) -> Nanos {
+        self.health().map_or(0, |it| it.latency.saturating_mul(2)).max(10 * MILLISECOND)
+    }
+
+    pub(super) fn last_success(&self) -> Tick {
+        self.last_success
     }
 
     /// How many errors with no verdict may come in a row while it is well.

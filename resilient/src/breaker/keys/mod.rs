@@ -11,7 +11,7 @@ use super::circuit::machine::Machine;
 use super::state::Mode;
 use super::{Breaker, Keyed, Shared};
 use crate::base::time::{Nanos, SECOND, Tick};
-use crate::retry::ledger::Claim;
+use crate::retry::account::Claim;
 
 /// A key that nobody has asked for in this long may be evicted though it is open.
 const FORGOTTEN_AFTER: Nanos = 600 * SECOND;

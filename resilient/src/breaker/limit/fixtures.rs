@@ -5,6 +5,7 @@ use super::scheduler::{Departure, Disposal};
 use super::slots::Slot;
 use crate::base::time::{Limit, MILLISECOND, Tick};
 use crate::breaker::acquire::{Applicant, Purpose, Request};
+use crate::breaker::circuit::probes::Ask;
 use crate::breaker::circuit::tally::Attempts;
 use crate::outcome::caller::Tenant;
 use crate::outcome::priority::Priority;
@@ -16,7 +17,7 @@ pub(super) const REQUEST: Request = Request {
     cost: 1,
     deadline: Tick::NEVER,
     limit: Limit::NONE,
-    is_patient: false,
+    ask: Ask::First,
 };
 
 pub(super) const CALL: Applicant = Applicant { request: REQUEST, parent: None };

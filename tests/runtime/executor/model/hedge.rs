@@ -65,10 +65,8 @@ impl World<'_> {
     }
 
     fn pay_for_hedge(&mut self, depth: usize) -> bool {
-        let layer = &self.script.layers[depth];
-        let is_paid = self.layers[depth].retries_paid < layer.budget && !self.is_spent(depth);
-        self.layers[depth].retries_paid += u32::from(is_paid);
-        is_paid || layer.persist
+        self.script.layers[depth].persist
+            || (!self.is_spent(depth) && self.layers[depth].budget.grant_hedge())
     }
 
     fn record_failed(&mut self, depth: usize, runner: &Runner, deadline: u64) {

@@ -1,9 +1,11 @@
 //! The manual's rules as straight-line code, on a clock that is just a number.
 
+mod budget;
 mod hedge;
 
 use resilient::Classify;
 
+use self::budget::Account;
 use super::script::{Answer, Layer, Script, Trace};
 use crate::prelude::*;
 
@@ -24,7 +26,7 @@ struct Returned {
 #[derive(Clone, Default)]
 struct LayerState {
     attempts: usize,
-    retries_paid: u32,
+    budget: Account,
     failures_in_a_row: u32,
     is_open: bool,
     /// When the peer told the other attempt of a hedged pair to come back.
@@ -55,7 +57,8 @@ struct World<'a> {
 }
 
 pub fn run(script: &Script) -> Trace {
-    let layers = vec![LayerState::default(); script.layers.len()];
+    let mut layers = vec![LayerState::default(); script.layers.len()];
+    layers.iter_mut().zip(&script.layers).for_each(|(it, layer)| it.budget.reserve = layer.budget);
     let mut world = World { script, now: 0, layers, starts: Vec::new(), hedges: 0 };
     let result = world.call(0, NEVER, script.dropped_at).ok().map(|returned| returned.result);
     Trace { result, ended_at: world.now, starts: world.starts, hedges: world.hedges }
@@ -175,6 +178,7 @@ impl World<'_> {
             ..stopped_by(ErrorKind::DeadlineExceeded)
         };
         let (mut retried, mut waits) = (0, 0);
+        self.layers[depth].budget.paid = None;
         loop {
             if self.now >= deadline && (own_limit.is_some() || layer.opens_after.is_some()) {
                 return Ok(missed_deadline(*has_paid));
@@ -232,6 +236,7 @@ impl World<'_> {
                         depth,
                         if was_hung { Verdict::failure() } else { Verdict::ignored() },
                     );
+                    self.layers[depth].budget.note_failure(retried > 0);
                     let missed = missed_deadline(*has_paid);
                     return Ok(Returned { gave_up: missed.gave_up || nested_gave_up, ..missed });
                 }
@@ -249,10 +254,14 @@ impl World<'_> {
             };
             let Err(verdict) = returned.result.as_ref().map_err(Fault::classify) else {
                 self.record(depth, Verdict::healthy());
+                self.layers[depth].budget.note_success(true);
                 return Ok(Returned { result: Ok(()), gave_up: false, out_of_time: false });
             };
             let is_cut_short = lacked_time && own_limit.is_none();
             self.record(depth, if is_cut_short { Verdict::ignored() } else { verdict });
+            if verdict.is_healthy() {
+                self.layers[depth].budget.note_success(!verdict.is_retryable());
+            }
             let stop = stopped(returned.result.clone());
             let is_free = stop == Some(ErrorKind::Open) && (layer.retry_nested || layer.persist);
             let outlasts_a_deadline = stop == Some(ErrorKind::DeadlineExceeded) && layer.persist;
@@ -260,12 +269,17 @@ impl World<'_> {
                 return Ok(returned);
             }
 
+            self.layers[depth].budget.paid = None;
+            if !verdict.is_healthy() {
+                self.layers[depth].budget.note_failure(retried > 0);
+            }
+
             if layer.persist && self.now - started > layer.max_backoff {
                 waits = 0;
             }
             let delay =
                 if is_free && layer.persist { LONGEST_DELAY } else { delay_of(verdict).max(told) };
-            let wait = (layer.backoff << waits).min(layer.max_backoff).max(delay);
+            let mut wait = (layer.backoff << waits).min(layer.max_backoff).max(delay);
             let has_budget = !is_free && !layer.persist;
             let obstacle = if is_cut_short {
                 Some(Obstacle::Other)
@@ -279,9 +293,19 @@ impl World<'_> {
                 || self.now + wait >= deadline
             {
                 Some(Obstacle::Other)
+            } else if has_budget && !self.layers[depth].budget.grant_retry() {
+                let left = layer.retries - retried;
+                let backoffs: u64 = (waits..waits + left)
+                    .map(|n| (layer.backoff << n).min(layer.max_backoff))
+                    .sum();
+                let left = u64::from(left);
+                let patience = backoffs.max(delay * left) + (self.now - started) * left;
+                let backoff = std::mem::take(&mut wait);
+                let is_granted =
+                    self.wait_for_budget(depth, backoff, patience, deadline, dropped_at)?;
+                (!is_granted).then_some(Obstacle::Budget)
             } else {
-                (has_budget && self.layers[depth].retries_paid >= layer.budget)
-                    .then_some(Obstacle::Budget)
+                None
             };
             if let Some(obstacle) = obstacle {
                 returned.gave_up |= !is_free && (*has_paid || obstacle != Obstacle::Other);
@@ -290,12 +314,31 @@ impl World<'_> {
             (retried, waits) = (retried + 1, waits + 1);
             *has_paid |= !is_free;
             let state = &mut self.layers[depth];
-            state.retries_paid += u32::from(has_budget);
             (0..3).for_each(|below| {
                 state.spent_earlier[below] |= std::mem::take(&mut state.spent_now[below])
             });
             self.sleep(wait, dropped_at)?;
         }
+    }
+
+    fn wait_for_budget(
+        &mut self,
+        depth: usize,
+        backoff: u64,
+        patience: u64,
+        deadline: u64,
+        dropped_at: u64,
+    ) -> Result<bool, Dropped> {
+        let (since, left) = (self.now, deadline - self.now);
+        let ends = since + patience.min(left.div_ceil(2));
+        while self.now < ends && 2 * backoff <= left {
+            let again = self.now + 25 + (self.now - since).max(25);
+            self.sleep(again.max(since + backoff).min(ends) - self.now, dropped_at)?;
+            if self.layers[depth].budget.grant_to_waiter(self.now) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     fn is_spent(&self, depth: usize) -> bool {

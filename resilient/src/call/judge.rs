@@ -1,11 +1,10 @@
-//! What an attempt's result means, and what follows it. Pure: the time is an argument.
+//! What an attempt's result means. Pure: the time is an argument.
 
 use crate::base::time::{MILLISECOND, Nanos, Tick};
 use crate::outcome::attempt::AttemptOutcome;
 use crate::outcome::call::CallOutcome;
 use crate::outcome::error::Stop;
 use crate::outcome::verdict::{Health, Retry, Verdict};
-use crate::retry::decision::{Cost, Halt, Retries, Situation};
 
 /// The most that a peer, and each peer behind it, keeps back from the time that it is sent.
 const PEER_MARGINS: Nanos = 250 * MILLISECOND;
@@ -118,48 +117,5 @@ pub(crate) fn expired(limit: TimeLimit) -> Judgement {
         outcome: CallOutcome::Stopped(limit.stop),
         verdict: Verdict::failure().retry(),
         is_out_of_time: !is_timeout,
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Next {
-    /// If it is free, or the budget allows it.
-    Retry(Nanos, Cost),
-    Done,
-    /// Done, and the calls around this one should not retry either.
-    GiveUp(Halt),
-}
-
-/// `so_far` is `Paid` if any earlier retry of this call was.
-pub(crate) fn next(
-    judgement: &Judgement,
-    retries: &Retries,
-    situation: Situation,
-    so_far: Cost,
-) -> Next {
-    let Some(cost) = retries.cost(judgement.verdict) else { return Next::Done };
-    let wait = if judgement.is_out_of_time {
-        Err(Halt::Deadline)
-    } else {
-        retries.wait(judgement.verdict, cost, situation)
-    };
-    match wait {
-        Ok(wait) => Next::Retry(wait, cost),
-        Err(_) if cost == Cost::Free => Next::Done,
-        Err(halt) => halted(judgement.outcome, halt, so_far),
-    }
-}
-
-/// A retry was wanted, and there won't be one.
-#[inline]
-pub(crate) fn halted(outcome: CallOutcome, halt: Halt, so_far: Cost) -> Next {
-    match (outcome, halt) {
-        // A healthy value that asked for a retry, as when polling, is no failure to give up on.
-        (CallOutcome::Answered, _) => Next::Done,
-        // The caller's deadline may be its timeout, which it is entitled to retry.
-        (CallOutcome::Stopped(Stop::CallersDeadline), _) => Next::Done,
-        (_, Halt::Budget | Halt::NestedGaveUp) => Next::GiveUp(halt),
-        _ if so_far == Cost::Paid => Next::GiveUp(halt),
-        _ => Next::Done,
     }
 }

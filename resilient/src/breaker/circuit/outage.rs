@@ -1,0 +1,50 @@
+//! What a call that has found the breaker open learns of the outage, to decide whether it waits. Pure.
+
+use super::callers::Callers;
+use super::usual::Usual;
+use crate::base::time::{Nanos, Tick};
+
+#[derive(Debug, Default)]
+pub(super) struct Outage {
+    /// When the first of the attempts that opened the breaker began.
+    began: Tick,
+    pub(super) last_failure_took: Nanos,
+    pub(super) callers: Callers,
+}
+
+/// A call whose first attempt has found the breaker open.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Refused {
+    /// What its backoffs add up to.
+    pub(crate) backoffs: Nanos,
+    /// It came earlier, and a limit's queue has let it go with many others. That says nothing of its caller.
+    pub(crate) was_queued: bool,
+}
+
+impl Outage {
+    pub(super) fn start(&mut self, began: Tick, usual: &Usual) {
+        self.began = began;
+        self.callers.start_outage(usual.last_success());
+    }
+
+    /// Gives how long an attempt now takes to fail, if the call is to wait.
+    pub(super) fn meet(
+        &mut self,
+        call: Refused,
+        follows_a_probe: bool,
+        usual: &Usual,
+        now: Tick,
+    ) -> Option<Nanos> {
+        let is_blip = now.since(self.began) < call.backoffs;
+        let health = usual.health().filter(|_| !call.was_queued);
+        // A call that a probe has spawned takes nobody's place, and is no sign of a crowd either.
+        let is_loop = health.is_some_and(|health| {
+            (follows_a_probe && self.callers.has_a_loop(Some(health), now))
+                || self.callers.note_call(is_blip, health, now)
+        });
+        if call.was_queued && !is_blip {
+            self.callers.note_end(now);
+        }
+        (is_blip || is_loop).then_some(self.last_failure_took)
+    }
+}

@@ -1,0 +1,256 @@
+//! What comes before an attempt: asking the breaker, and the one place where a call waits.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use super::Call;
+use super::attempt::Attempt;
+use super::until::Until;
+use crate::base::time::{MILLISECOND, Tick};
+use crate::base::timer::Timer;
+use crate::breaker::Breaker;
+use crate::breaker::acquire::{Acquire, Purpose, Queued, Request};
+use crate::breaker::circuit::probes::Ask;
+use crate::breaker::permit::RawPermit;
+use crate::outcome::call::CallOutcome;
+use crate::outcome::caller::Caller;
+use crate::outcome::error::{Refusal, Stop};
+use crate::retry::decision::Next;
+use crate::retry::retries::Halt;
+
+/// Gives `false` if the call ends without another attempt.
+pub enum NextAttempt<'c> {
+    Decided(bool),
+    /// Boxed, because most calls never wait.
+    Waiting(Waiting<'c>),
+}
+
+type Waiting<'c> = Pin<Box<dyn Future<Output = bool> + Send + Sync + 'c>>;
+
+impl Future for NextAttempt<'_> {
+    type Output = bool;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<bool> {
+        match self.get_mut() {
+            Self::Decided(has_begun) => Poll::Ready(*has_begun),
+            Self::Waiting(waiting) => waiting.as_mut().poll(cx),
+        }
+    }
+}
+
+/// `Next::Go` means that the attempt has begun.
+enum Turn<'a> {
+    Decided(Next),
+    /// A limit decides, when the call's place in its queue comes up.
+    Queued(Box<Queued<'a>>),
+}
+
+impl<'a> Call<'a> {
+    #[inline(always)] // Most of it folds away for a first attempt.
+    pub fn next_attempt(&mut self) -> NextAttempt<'_> {
+        let turn = match self.pending {
+            None => self.ask(self.attempt.started, Ask::First),
+            Some(_) => Turn::Decided(Next::WaitUntil(self.attempt.started)),
+        };
+        match turn {
+            Turn::Decided(Next::Go) => NextAttempt::Decided(true),
+            Turn::Decided(Next::End(halt)) => {
+                self.end(Some(halt));
+                NextAttempt::Decided(false)
+            }
+            turn => NextAttempt::Waiting(self.wait(turn)),
+        }
+    }
+
+    /// Like `next_attempt`. If it says no, the last attempt's result may be the call's.
+    pub async fn next_attempt_until(&mut self, mut until: Pin<&mut Until<impl Future>>) -> bool {
+        let is_first = self.is_first();
+        let has_begun = {
+            let mut next = self.next_attempt();
+            poll_fn(|cx| {
+                // Also before the first attempt, since a signal's future listens only once it is polled.
+                let has_come = until.as_mut().has_come(cx);
+                let polled = if has_come && !is_first {
+                    Poll::Pending
+                } else {
+                    Pin::new(&mut next).poll(cx)
+                };
+                if has_come && polled.is_pending() { Poll::Ready(None) } else { polled.map(Some) }
+            })
+            .await
+        };
+        if has_begun.is_none() {
+            if is_first && self.outcome == CallOutcome::Answered {
+                self.outcome = CallOutcome::Stopped(Stop::Refused(Refusal::StoppedWaiting));
+            }
+            self.count_as_ended();
+        }
+        has_begun.unwrap_or(false)
+    }
+
+    #[cold]
+    fn wait(&mut self, mut turn: Turn<'a>) -> Waiting<'_> {
+        Box::pin(async move {
+            loop {
+                turn = match turn {
+                    Turn::Decided(Next::Go) => {
+                        if self.is_held() {
+                            self.count_retry(0, Tick::now());
+                        }
+                        self.begin_retry_span();
+                        return true;
+                    }
+                    Turn::Decided(Next::End(halt)) => {
+                        self.end(Some(halt));
+                        return false;
+                    }
+                    Turn::Decided(Next::WaitUntil(until)) => {
+                        sleep_until(until).await;
+                        self.follow_caller();
+                        self.ask_again(Tick::now().max(until))
+                    }
+                    Turn::Queued(mut queued) => {
+                        let permit = poll_fn(|cx| queued.poll(cx)).await;
+                        drop(queued);
+                        self.follow_caller();
+                        Turn::Decided(self.leave_queue(permit, Tick::now()))
+                    }
+                }
+            }
+        })
+    }
+
+    fn ask_again(&mut self, now: Tick) -> Turn<'a> {
+        if !self.may_follow_last_attempt() {
+            return Turn::Decided(Next::End(Halt::MayHaveBeenApplied));
+        }
+        if let Some(next) = self.after_waiting(now) {
+            return Turn::Decided(next);
+        }
+        self.attempt.context.clear_report();
+        let ask = match &self.pending {
+            Some(pending) if !self.setup.plan.retries.persist => Ask::Again {
+                came_ms_ago: u32::try_from(pending.wait.waited(now) / MILLISECOND)
+                    .ok()
+                    .filter(|_| self.is_first()),
+                is_in_a_loop: pending.wait.is_in_a_loop,
+            },
+            _ => Ask::First,
+        };
+        self.ask(now, ask)
+    }
+
+    #[inline(always)] // See `Breaker::acquire`.
+    fn ask(&mut self, now: Tick, ask: Ask) -> Turn<'a> {
+        // With retries alone, the function has no way to return an error of ours.
+        if now >= self.deadline && (self.setup.plan.has_own_limit() || self.breaker.is_some()) {
+            if !self.is_held() {
+                self.outcome = CallOutcome::Stopped(self.time_limit(now).stop);
+            }
+            return Turn::Decided(Next::End(Halt::Deadline));
+        }
+        let Some(breaker) = self.breaker else { return Turn::Decided(self.begin(now)) };
+        let has_slot = self.attempt.permit.as_ref().is_some_and(RawPermit::has_slot);
+        let purpose = match (has_slot, self.attempt.keeps_slot) {
+            (true, _) => Purpose::Reopening,
+            (false, true) => Purpose::Opening,
+            (false, false) => Purpose::Attempt,
+        };
+        let request = Request { ask, ..self.request(purpose) };
+        match breaker.acquire(request, now, &mut self.attempt.permit) {
+            Acquire::Granted => Turn::Decided(self.begin(now)),
+            Acquire::Refused(refusal) => Turn::Decided(self.refused(refusal, false, now)),
+            Acquire::Queued(queued) => Turn::Queued(queued),
+        }
+    }
+
+    fn leave_queue(&mut self, permit: Result<RawPermit<'a>, Refusal>, now: Tick) -> Next {
+        match permit {
+            Ok(permit) => {
+                let started = Tick(now.0 - permit.waited());
+                self.attempt.permit = Some(permit);
+                self.begin(started)
+            }
+            Err(refusal) => self.refused(refusal, true, now),
+        }
+    }
+
+    #[inline]
+    pub(super) fn request(&self, purpose: Purpose) -> Request {
+        let Caller { priority, tenant } = self.attempt.context.caller();
+        Request {
+            purpose,
+            priority,
+            tenant,
+            cost: self.setup.plan.cost,
+            deadline: self.deadline,
+            limit: self.setup.plan.own_limit(),
+            ask: Ask::First,
+        }
+    }
+
+    /// The attempt's time runs from `now`.
+    #[inline(always)] // See `Breaker::acquire`.
+    fn begin(&mut self, now: Tick) -> Next {
+        let (until, breaker) = (self.until(now), self.breaker);
+        self.attempt.begin(breaker, now, until);
+        #[cfg(feature = "chaos")]
+        {
+            self.attempt.injection = self.injection(now);
+        }
+        if let (true, Some(budget)) = (self.is_first(), self.setup.budget()) {
+            budget.ledger().count_first_attempt(now);
+        }
+        if self.setup.plan.is_one_write() {
+            self.attempt.begin_as_write();
+        }
+        Next::Go
+    }
+
+    #[inline(always)] // Most of it folds away for a first attempt.
+    fn refused(&mut self, refusal: Refusal, was_queued: bool, now: Tick) -> Next {
+        let outcome = CallOutcome::Stopped(Stop::Refused(refusal));
+        // Should `retry_until` end the wait, an attempt's result is worth more than a refusal.
+        if self.is_first() {
+            self.outcome = outcome;
+        }
+        let may_wait = self.pending.is_some() || self.may_wait_out(refusal);
+        let next = if may_wait {
+            self.after_refusal(refusal, was_queued, now)
+        } else {
+            Next::End(Halt::Breaker)
+        };
+        let is_last = matches!(next, Next::End(_));
+        if is_last && !self.is_held() {
+            self.outcome = outcome;
+        }
+        if let Some(breaker) = self.breaker.filter(|_| is_last || self.setup.plan.retries.persist) {
+            breaker.count_refusal(refusal, now);
+        }
+        next
+    }
+}
+
+impl Attempt<'_> {
+    #[inline(always)] // See `Breaker::acquire`.
+    pub(super) fn begin(&mut self, breaker: Option<&Breaker>, now: Tick, until: Tick) {
+        (self.started, self.has_suspended, self.context.deadline) = (now, false, until);
+        if let (Some(breaker), Some(permit)) = (breaker, &mut self.permit) {
+            (self.context.breaker, permit.until) = (breaker.id(), until);
+            if let Some(generation) = permit.probe() {
+                self.context.share_probe(generation);
+            }
+        }
+    }
+}
+
+/// It yields at least once, so that a tight retry loop lets other tasks run.
+async fn sleep_until(until: Tick) {
+    if until <= Tick::now() {
+        return tokio::task::yield_now().await;
+    }
+    let mut timer = Timer::default();
+    poll_fn(|cx| timer.poll_until(until, cx)).await;
+}

@@ -226,7 +226,7 @@ impl Policy {
         Self { hedge: Some(after.into()), plan: self.plan.hedged(), ..self }.declare()
     }
 
-    /// Retries without a budget, as a batch job or a fail-over needs.
+    /// Retries without a budget, so that only `retries` and the breaker bound the attempts.
     pub fn no_budget(self) -> Self {
         Self { plan: self.plan.no_budget(), ..self }
     }
@@ -277,7 +277,7 @@ impl Policy {
     }
 
     /// Like [`call`](Self::call), but `classify` judges each result, so `E` can be any type. A retry that
-    /// is denied does not wait out a blip, since a result of any type can't be kept meanwhile. Nor can
+    /// is denied does not wait, since a result of any type can't be kept meanwhile. Nor can
     /// [`log_details`](crate::log_details) show its text.
     ///
     /// ```

@@ -204,6 +204,8 @@ mod manual {
     mod quotas {}
     #[doc = include_str!("../../docs/replicas.md")]
     mod replicas {}
+    #[doc = include_str!("../../docs/retries.md")]
+    mod retries {}
     #[doc = include_str!("../../docs/shedding.md")]
     mod shedding {}
     #[cfg(feature = "grpc")]

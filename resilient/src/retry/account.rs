@@ -18,6 +18,9 @@ const CALM: u64 = 10;
 /// times what the calls earn, which by default keeps the attempts under 1.4 times the calls.
 const CEILING: f64 = 10.0 / 3.0;
 
+/// More than the retries that fail in one window as scouts, or as a default breaker's probes.
+const SCOUTS: u64 = 16;
+
 /// How much of a budget a retry may draw on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Claim {
@@ -195,39 +198,42 @@ impl Account {
         let replaces_a_first_attempt = self.streak.do_some_succeed()
             && usage.first_attempts + usage.retries < self.usual_attempts(now);
         // An outage's waste stays in the window, and would keep its waiters waiting after it is over.
+        // If free retries have failed too, their return is what brings the dependency down.
         let has_outlasted_an_outage = claimant.has_waited
             && claimant.claim == Claim::Whole
             && self.streak.is_back()
-            && usage.failed_retries < self.allowance(usage) + 16;
+            && usage.failed_retries < self.allowance(usage) + SCOUTS;
         replaces_a_first_attempt || has_outlasted_an_outage
     }
 
     fn can_pay(&mut self, claimant: Claimant, usage: Usage, now: Tick) -> bool {
         let (Claimant { claim, tenant, has_waited }, config) = (claimant, self.config());
         let allowance = self.allowance(usage);
-        let has_room = match claim {
-            Claim::Failing { .. } => {
-                usage.wasted < allowance / 2
-                    && usage.failing_waste
-                        < config.reserved() / 2 + config.earned_by(usage.failing_calls)
-            }
-            // Where retries often succeed, one that has waited for its turn is likely to be worth it.
-            Claim::Whole if has_waited => usage.wasted < allowance + usage.good_retries,
-            Claim::Whole | Claim::Optional => usage.wasted < allowance,
-        };
-        has_room
-            && self.is_under_ceiling(usage, now)
+        // Where retries often succeed, one that has waited for its turn is likely to be worth it.
+        let earned = if has_waited && claim == Claim::Whole { usage.good_retries } else { 0 };
+        let left = (allowance + earned)
+            .saturating_sub(usage.wasted)
+            .min(self.room_under_ceiling(usage, now));
+        let for_failing_keys = config.reserved() / 2 + config.earned_by(usage.failing_calls);
+        let is_within_claim = !matches!(claim, Claim::Failing { .. })
+            || (usage.wasted < allowance / 2 && usage.failing_waste < for_failing_keys);
+        let used = allowance.saturating_sub(left);
+        left > 0
+            && is_within_claim
             && (tenant == Tenant::NONE
-                || self.shares.get_or_insert_default().allow(tenant, usage.wasted, allowance, now))
+                || self.shares.get_or_insert_default().allow(tenant, used, allowance, now))
     }
 
-    fn is_under_ceiling(&self, usage: Usage, now: Tick) -> bool {
+    fn room_under_ceiling(&self, usage: Usage, now: Tick) -> u64 {
+        if usage.failed_retries == 0 {
+            return u64::MAX;
+        }
         // The calm before a trouble would otherwise pay for a burst of retries at its start.
         let in_trouble = self.window.sum_of(|step| step.failures > 0).first_attempts;
         let first_attempts = usage.first_attempts.max((CEILING * in_trouble as f64) as u64);
         let extra = self.allowance(Usage { first_attempts, ..usage });
         let calls = usage.first_attempts.max(self.usual_attempts(now));
-        usage.failed_retries == 0 || usage.first_attempts + usage.retries < calls + extra
+        (calls + extra).saturating_sub(usage.first_attempts + usage.retries)
     }
 
     pub(super) fn pay_back(&mut self, Receipt { at, paid }: Receipt) {
@@ -272,7 +278,7 @@ impl BudgetStats {
         self.retries
     }
 
-    /// The retries that it would grant now. Zero means drained.
+    /// How many more retries may be wasted now. Zero means drained.
     pub fn available(&self) -> u64 {
         self.available
     }
@@ -282,7 +288,7 @@ impl BudgetStats {
         self.total_retries
     }
 
-    /// Retries denied since it was created.
+    /// Retries denied since it was created, including those that went after a wait.
     pub fn total_denied(&self) -> u64 {
         self.total_denied
     }

@@ -4,6 +4,8 @@ use crate::outcome::config_error::ConfigError;
 
 /// Over the last 10 s, the retries that have not succeeded may number `reserve + ratio × first attempts`.
 ///
+/// A retry that takes the place of a first attempt, as in a batch, is free. `docs/retries.md` in the repository has the rules.
+///
 /// ```
 /// # use resilient::BudgetConfig;
 /// resilient::budget("orders").configure(BudgetConfig::new().ratio(0.1).reserve(20))?;

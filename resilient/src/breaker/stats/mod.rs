@@ -59,11 +59,11 @@ counts! {
     slow = Slow,
     /// The failed attempts that got no answer in time.
     timed_out = TimedOut,
-    /// Calls refused as open or busy.
+    /// Calls refused as open or busy. One that waits counts only if it gives up.
     refused = Refused,
     /// Retries granted.
     retried = Retried,
-    /// Retries that the budget denied.
+    /// Retries that the budget denied, including those that went after a wait.
     denied = Denied,
     /// Calls that a fallback answered.
     fell_back = FellBack,

@@ -27,7 +27,7 @@ use crate::registry;
 /// | `resilient_breaker_keys`, `resilient_breaker_open_keys`, `resilient_breaker_limited_keys` | `breaker` | keyed breakers, those not closed, and those with an adaptive limit |
 /// | `resilient_breaker_latency_p50_seconds`, `resilient_breaker_latency_p99_seconds` | `breaker` | of recent healthy attempts |
 /// | `resilient_breaker_latency_seconds_bucket` | `breaker`, `le` | healthy attempts that took less than `le` seconds: a histogram that can be summed across processes |
-/// | `resilient_budget_available_retries` | `budget` | retries that it would grant now |
+/// | `resilient_budget_available_retries` | `budget` | retries that may still be wasted |
 /// | `resilient_budget_retries_total`, `resilient_budget_denied_total` | `budget` | retries granted, and denied |
 /// | `resilient_function_calls_total` | `function`, `ending` | calls, by the endings of [`FunctionStats`](crate::FunctionStats) |
 /// | `resilient_function_events_total` | `function`, `event` | `attempt_timeouts`, `retries`, `hedges` and `fallbacks` |

@@ -55,7 +55,7 @@ async fn a_locked_database_is_retried_and_counted() {
 #[tokio::test]
 async fn a_pool_timeout_opens_the_breaker_and_its_refusal_is_not_taken_for_an_io_error() {
     let (_guard, (pool, _folder)) = (isolate(), database().await);
-    configured("db", BreakerConfig::new().min_calls(1));
+    configured("db", BreakerConfig::new().min_calls(1).cooldown(secs(60)));
     let (_held, mut attempts) = (pool.acquire().await.unwrap(), 0);
     let timed_out = run(&pool, "SELECT 1", &mut attempts).await.unwrap_err();
     assert!(matches!(timed_out, sqlx::Error::PoolTimedOut));

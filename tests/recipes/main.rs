@@ -111,7 +111,7 @@ mod consumer {
             self.acknowledged.borrow_mut().push(job.number);
         }
 
-        async fn return_later(&self, job: Job) {
+        async fn give_back(&self, job: Job) {
             sleep(ms(2)).await;
             self.returned.borrow_mut().push(job.number);
             self.ready.borrow_mut().push_back(job);
@@ -129,13 +129,17 @@ mod consumer {
 
     #[tokio::test(start_paused = true)]
     async fn every_job_is_acknowledged_once_and_an_outage_does_not_make_it_spin() {
-        let (queue, down) = (Queue::default(), Instant::now() + ms(300)..Instant::now() + secs(20));
-        queue.ready.borrow_mut().extend((0..100).map(|number| Job { number, down: down.clone() }));
-        consume(&queue).await;
-        let mut acknowledged = queue.acknowledged.take();
-        acknowledged.sort();
-        assert_eq!(acknowledged, Vec::from_iter(0..100));
-        assert!((10..35).contains(&queue.returned.borrow().len()), "{:?}", queue.returned);
+        for begins in [ms(0), ms(300)] {
+            let (_guard, queue) = (resilient_workspace::isolate(), Queue::default());
+            let down = Instant::now() + begins..Instant::now() + secs(20);
+            let jobs = (0..100).map(|number| Job { number, down: down.clone() });
+            queue.ready.borrow_mut().extend(jobs);
+            consume(&queue).await;
+            let mut acknowledged = queue.acknowledged.take();
+            acknowledged.sort();
+            assert_eq!(acknowledged, Vec::from_iter(0..100));
+            assert!((10..25).contains(&queue.returned.borrow().len()), "{:?}", queue.returned);
+        }
     }
 }
 

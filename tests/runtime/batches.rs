@@ -153,3 +153,15 @@ async fn one_that_starts_in_an_old_outage_loses_a_few_jobs_and_not_its_list() {
     feed(&breaker, "F");
     assert_eq!(batch.ours(&policy.breaker(&breaker)).await, batch.jobs - 20);
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_that_starts_in_a_blip_is_not_lost_although_nothing_has_succeeded() {
+    for width in [16, 32, 64] {
+        let batch = Batch { width, fault: |_, now| (now < 400).then_some(DOWN), ..UPLOADS };
+        for seed in 0..10 {
+            fastrand::seed(seed);
+            let finished = batch.ours(&batch.policy()).await;
+            assert!(finished + width >= batch.jobs, "{width} wide, seed {seed}: {finished}");
+        }
+    }
+}

@@ -119,23 +119,23 @@ async fn even_a_young_outage_refuses_at_once_where_waiting_is_no_use() {
 async fn a_tight_loop_is_refused_at_once_by_a_dependency_that_has_never_answered() {
     let breaker = owned(BreakerConfig::new().cooldown(ms(900)));
     feed(&breaker, &"F".repeat(20));
-    sleep(ms(700)).await;
+    sleep(ms(750)).await;
     for _ in 0..1_000 {
         assert_eq!(ending(&steady().breaker(&breaker)).await, (Some(ErrorKind::Open), 0));
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_loop_waits_at_most_a_second_past_its_patience_and_never_past_half_its_deadline() {
-    for (policy, longest) in [(steady(), 1_700), (steady().deadline(ms(600)), 300)] {
+async fn a_loop_waits_at_most_a_second_past_its_patience_and_leaves_time_before_its_deadline() {
+    for (policy, longest) in [(steady(), 1_700), (steady().deadline(ms(600)), 450)] {
         let (breaker, attempts) = (just_opened(BreakerConfig::new()).await, Attempts::default());
         let policy = policy.breaker(&breaker);
         let mut at_once = 0;
         for _ in 0..100 {
-            let (began, sent) = (attempts.elapsed_ms(), attempts.count());
+            let began = attempts.elapsed_ms();
             policy.call(|| attempts.fail(DOWN)).await.unwrap_err();
             let took = attempts.elapsed_ms() - began;
-            assert!(attempts.count() > sent || took <= longest, "{took}");
+            assert!(took <= longest, "{took}");
             at_once += u32::from(took == 0);
         }
         assert!(at_once <= 25 && attempts.count() as u64 <= 4 + attempts.elapsed_ms() / 800);

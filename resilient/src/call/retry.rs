@@ -10,6 +10,7 @@ use super::{Call, Output, log};
 use crate::base::time::{Limit, MILLISECOND, Nanos, Tick};
 use crate::breaker::Breaker;
 use crate::breaker::circuit::outage::Refused;
+use crate::breaker::permit::RawPermit;
 use crate::breaker::stats::meter::Event;
 use crate::context::feedback::{Effect, When};
 use crate::context::{history, parent};
@@ -26,16 +27,26 @@ use crate::retry::retries::{Cost, Halt, Retries, Situation};
 pub(super) struct Pending {
     pub(super) wait: Wait,
     cost: Cost,
-    /// It is a retry that the budget has still to grant.
-    owes: bool,
-    receipt: Option<Receipt>,
+    payment: Payment,
     /// It is a retry that was denied at first. Until it begins it is not counted, and the last result stands.
     is_held: bool,
 }
 
+#[derive(Clone, Copy)]
+enum Payment {
+    /// The budget has no say in it, or has been paid back.
+    None,
+    Owed,
+    Made(Receipt),
+}
+
 impl Pending {
-    fn new(wait: Wait, cost: Cost, owes: bool) -> Box<Self> {
-        Box::new(Self { wait, cost, owes, receipt: None, is_held: false })
+    fn new(wait: Wait, cost: Cost, payment: Payment) -> Box<Self> {
+        Box::new(Self { wait, cost, payment, is_held: false })
+    }
+
+    fn owes(&self) -> bool {
+        matches!(self.payment, Payment::Owed)
     }
 }
 
@@ -100,13 +111,21 @@ impl Call<'_> {
             Err(halt) => return Next::End(halt),
         };
         let can_wait = self.may_wait && self.can_keep;
-        let wait = Wait::new(
+        let mut wait = Wait::new(
             backoff,
             if can_wait { self.setup.plan.retries.patience(verdict, took, at) } else { 0 },
             at,
         );
+        // Or a call could wait its whole patience before each of its probes.
+        if let (Some(earlier), Some(_)) =
+            (&self.pending, self.attempt.permit.as_ref().and_then(RawPermit::probe))
+        {
+            wait.end_with(&earlier.wait);
+        }
         let is_paced = verdict.is_throttled() && self.breaker.is_some_and(Breaker::has_quota);
-        self.pending = Some(Pending::new(wait, cost, cost == Cost::Paid && !is_paced));
+        let owes = cost == Cost::Paid && !is_paced && self.setup.plan.needs_a_budget();
+        let payment = if owes { Payment::Owed } else { Payment::None };
+        self.pending = Some(Pending::new(wait, cost, payment));
 
         let denial = self.denial(false, now);
         let next = self.decide(denial, at);
@@ -146,7 +165,8 @@ impl Call<'_> {
             let Some(patience) = self.first_patience(was_queued, now) else {
                 return Next::End(Halt::Breaker);
             };
-            self.pending = Some(Pending::new(Wait::new(0, patience, at), Cost::Free, false));
+            self.pending =
+                Some(Pending::new(Wait::new(0, patience, at), Cost::Free, Payment::None));
         }
         let next = self.decide(Some(Denial::Breaker(refusal)), at);
         match next {
@@ -172,7 +192,7 @@ impl Call<'_> {
 
     /// `None` if a retry that has waited may now ask the breaker for a permit.
     pub(super) fn after_waiting(&mut self, now: Tick) -> Option<Next> {
-        self.pending.as_ref().filter(|pending| pending.owes)?;
+        self.pending.as_ref().filter(|pending| pending.owes())?;
         let denial = self.denial(true, now)?;
         Some(self.decide(Some(denial), &self.situation(now)))
     }
@@ -187,19 +207,16 @@ impl Call<'_> {
         if has_waited && breaker.is_some_and(|breaker| breaker.is_tripped(now)) {
             return None;
         }
-        let pending = self.pending.as_mut().filter(|pending| pending.owes)?;
-        if let Some(budget) = self.setup.budget() {
-            let claim = breaker.map_or(Claim::Whole, |it| it.claim(self.retried == 0, now));
-            let tenant = self.attempt.context.caller().tenant;
-            pending.receipt = budget.ledger().withdraw(Claimant { claim, tenant, has_waited }, now);
-            if pending.receipt.is_none() {
-                if !has_waited {
-                    self.count(Event::Denied, now);
-                }
-                return Some(Denial::Budget);
+        let pending = self.pending.as_mut().filter(|pending| pending.owes())?;
+        let claim = breaker.map_or(Claim::Whole, |it| it.claim(self.retried == 0, now));
+        let claimant = Claimant { claim, tenant: self.attempt.context.caller().tenant, has_waited };
+        let Some(receipt) = self.setup.budget()?.ledger().withdraw(claimant, now) else {
+            if !has_waited {
+                self.count(Event::Denied, now);
             }
-        }
-        pending.owes = false;
+            return Some(Denial::Budget);
+        };
+        pending.payment = Payment::Made(receipt);
         None
     }
 
@@ -228,13 +245,23 @@ impl Call<'_> {
 
     /// The retry that is running has succeeded.
     pub(super) fn pay_back(&mut self) {
-        let receipt = self.pending.as_mut().and_then(|pending| pending.receipt.take());
-        if let Some((receipt, budget)) = receipt.and_then(|it| Some((it, self.setup.budget()?))) {
-            budget.ledger().pay_back(receipt);
+        let payment =
+            self.pending.as_mut().map(|it| std::mem::replace(&mut it.payment, Payment::None));
+        if let Some(Payment::Made(receipt)) = payment {
+            self.setup.budget().inspect(|budget| budget.ledger().pay_back(receipt));
         }
     }
 
-    pub(super) fn count_retry(&mut self, backoff: Nanos, now: Tick) {
+    /// The attempt that it has waited for has begun.
+    pub(super) fn count_any_held_retry(&mut self, now: Tick) {
+        let Some(pending) = self.pending.as_ref().filter(|pending| pending.is_held) else { return };
+        if !matches!(pending.payment, Payment::None) {
+            self.setup.budget().inspect(|budget| budget.ledger().count_retry_that_waited());
+        }
+        self.count_retry(0, now);
+    }
+
+    fn count_retry(&mut self, backoff: Nanos, now: Tick) {
         self.count_wait(backoff, now);
         self.retried += 1;
         self.cost_so_far = self.pending.iter().map(|it| it.cost).fold(self.cost_so_far, Cost::max);

@@ -96,9 +96,7 @@ impl<'a> Call<'a> {
             loop {
                 turn = match turn {
                     Turn::Decided(Next::Go) => {
-                        if self.is_held() {
-                            self.count_retry(0, Tick::now());
-                        }
+                        self.count_any_held_retry(Tick::now());
                         self.begin_retry_span();
                         return true;
                     }
@@ -222,11 +220,13 @@ impl<'a> Call<'a> {
         } else {
             Next::End(Halt::Breaker)
         };
-        let is_last = matches!(next, Next::End(_));
-        if is_last && !self.is_held() {
+        let is_refused = matches!(next, Next::End(_)) && !self.is_held();
+        if is_refused {
             self.outcome = outcome;
         }
-        if let Some(breaker) = self.breaker.filter(|_| is_last || self.setup.plan.retries.persist) {
+        if let Some(breaker) =
+            self.breaker.filter(|_| is_refused || self.setup.plan.retries.persist)
+        {
             breaker.count_refusal(refusal, now);
         }
         next

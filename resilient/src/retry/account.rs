@@ -93,7 +93,8 @@ pub(super) struct Account {
     usual_rate: f64,
     has_been_calm: bool,
     pub(super) streak: Streak,
-    granted: u64,
+    /// A retry that has waited counts only once it goes. It may be granted and never go, or go unasked as a probe.
+    pub(super) made: u64,
     denied: u64,
     /// Boxed when a tenant first retries.
     shares: Option<Box<Shares>>,
@@ -109,7 +110,7 @@ impl Account {
             usual_rate: 0.0,
             has_been_calm: false,
             streak: Streak::default(),
-            granted: 0,
+            made: 0,
             denied: 0,
             shares: None,
         }
@@ -182,7 +183,7 @@ impl Account {
             return None;
         };
         self.window.add(paid);
-        self.granted += 1;
+        self.made += u64::from(!has_waited);
         Some(Receipt { at: now, paid })
     }
 
@@ -250,7 +251,7 @@ impl Account {
             first_attempts: usage.first_attempts,
             retries: usage.retries,
             available: self.allowance(usage).saturating_sub(usage.wasted),
-            total_retries: self.granted,
+            total_retries: self.made,
             total_denied: self.denied,
         }
     }

@@ -13,7 +13,7 @@ const HEAD_START: Nanos = 200 * MILLISECOND;
 
 /// A breaker whose next probe is no further off than this may be worth a wait, whatever the call's patience.
 /// The default cooldown is always shorter.
-const SOON: Nanos = SECOND;
+pub(crate) const SOON: Nanos = SECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Next {
@@ -60,6 +60,10 @@ impl Wait {
             latest,
             is_in_a_loop: false,
         }
+    }
+
+    pub(crate) fn end_with(&mut self, earlier: &Self) {
+        self.patience_ends = self.patience_ends.min(earlier.patience_ends);
     }
 
     pub(crate) fn waited(&self, now: Tick) -> Nanos {

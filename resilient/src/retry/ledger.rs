@@ -59,6 +59,10 @@ impl Ledger {
         self.with_account(now, |account| account.withdraw(claimant, now))
     }
 
+    pub(crate) fn count_retry_that_waited(&self) {
+        self.account.lock().0.made += 1;
+    }
+
     pub(crate) fn pay_back(&self, receipt: Receipt) {
         self.account.lock().0.pay_back(receipt);
     }

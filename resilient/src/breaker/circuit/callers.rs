@@ -9,7 +9,7 @@
 
 use crate::base::time::{MILLISECOND, Nanos, Tick};
 
-/// A worker is back within half of a usual call's time, between these bounds. One that takes longer is not
+/// A worker is back within a usual call's time, between these bounds. One that takes longer is not
 /// made much faster by refusals.
 const SHORTEST_RETURN: Nanos = 50 * MILLISECOND;
 const LONGEST_RETURN: Nanos = 200 * MILLISECOND;
@@ -34,7 +34,7 @@ pub(super) struct Health {
 
 impl Health {
     fn longest_return(self) -> Nanos {
-        (self.latency / 2).clamp(SHORTEST_RETURN, LONGEST_RETURN)
+        self.latency.clamp(SHORTEST_RETURN, LONGEST_RETURN)
     }
 }
 
@@ -43,6 +43,8 @@ pub(super) struct Callers {
     last_end: Tick,
     /// The calls that have just ended, and that no new call has followed.
     vacancies: u32,
+    /// Those that one has followed.
+    filled: u32,
     /// When a call last came that took nobody's place.
     last_stranger: Option<Tick>,
     /// How far the strangers are ahead of `FAR_FASTER` times the usual rate.
@@ -60,8 +62,17 @@ impl Callers {
 
     /// For a call that took some time, unlike one that was refused at once.
     pub(super) fn note_end(&mut self, now: Tick) {
-        let earlier = if now.since(self.last_end) > LONGEST_RETURN { 0 } else { self.vacancies };
-        (self.vacancies, self.last_end) = (earlier.saturating_add(1), self.last_end.max(now));
+        self.expire_vacancies(now);
+        (self.vacancies, self.last_end) =
+            (self.vacancies.saturating_add(1), self.last_end.max(now));
+    }
+
+    fn expire_vacancies(&mut self, now: Tick) {
+        if now.since(self.last_end) > LONGEST_RETURN {
+            // If most callers have not come back, a rush was only a crowd's burst.
+            self.last_rush.take_if(|at| *at < self.last_end && self.vacancies > self.filled);
+            (self.vacancies, self.filled) = (0, 0);
+        }
     }
 
     pub(super) fn has_a_loop(&self, health: Option<Health>, now: Tick) -> bool {
@@ -69,19 +80,25 @@ impl Callers {
         self.last_rush.is_some() || self.last_stranger.is_none_or(|at| now.since(at) > quiet)
     }
 
+    /// Whether a new call takes the place of one that has just ended.
+    pub(super) fn take_vacancy(&mut self, health: Option<Health>, now: Tick) -> bool {
+        self.expire_vacancies(now);
+        let longest = health.map_or(SHORTEST_RETURN, Health::longest_return);
+        let is_taken = now.since(self.last_end) <= longest && self.vacancies > 0;
+        self.vacancies -= u32::from(is_taken);
+        self.filled = self.filled.saturating_add(is_taken.into());
+        is_taken
+    }
+
     /// Takes a new call that has been refused, and gives whether it is a loop's.
     pub(super) fn note_call(&mut self, waits_anyway: bool, health: Health, now: Tick) -> bool {
-        let has_just = |happened: Tick| now.since(happened) <= health.longest_return();
-        if has_just(self.last_end) && self.vacancies > 0 {
-            self.vacancies -= 1;
-            if self.has_a_loop(Some(health), now) {
-                return true;
-            }
+        if self.take_vacancy(Some(health), now) && self.has_a_loop(Some(health), now) {
+            return true;
         }
         let gap = now.since(self.last_stranger.replace(now).unwrap_or(Tick(0)));
         self.rush = (self.rush - FAR_FASTER * gap as f64 / health.gap.max(1) as f64).max(0.0) + 1.0;
         // The rest of a rushing loop's workers are about to come back.
-        let is_in_rush = self.last_rush.is_some_and(has_just);
+        let is_in_rush = self.last_rush.is_some_and(|at| now.since(at) <= health.longest_return());
         if waits_anyway || is_in_rush {
             self.bunch = self.bunch.max(self.rush);
             return is_in_rush;

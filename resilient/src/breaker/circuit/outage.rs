@@ -2,7 +2,11 @@
 
 use super::callers::Callers;
 use super::usual::Usual;
-use crate::base::time::{Nanos, Tick};
+use crate::base::time::{Nanos, SECOND, Tick};
+
+/// A dependency that has never answered may be a wrong address, and then a loop should fail at once. But the probe
+/// that ends a blip can come just after the blip's waiters have left, so a loop is held until the outage is this old.
+const YOUNG: Nanos = SECOND;
 
 #[derive(Debug, Default)]
 pub(super) struct Outage {
@@ -35,13 +39,15 @@ impl Outage {
         usual: &Usual,
         now: Tick,
     ) -> Option<Nanos> {
-        let is_blip = now.since(self.began) < call.backoffs;
-        let health = usual.health().filter(|_| !call.was_queued);
-        // A call that a probe has spawned takes nobody's place, and is no sign of a crowd either.
-        let is_loop = health.is_some_and(|health| {
-            (follows_a_probe && self.callers.has_a_loop(Some(health), now))
-                || self.callers.note_call(is_blip, health, now)
-        });
+        let age = now.since(self.began);
+        let is_blip = age < call.backoffs;
+        let is_loop = match usual.health() {
+            _ if call.was_queued => false,
+            // A call that a probe has spawned takes nobody's place, and is no sign of a crowd either.
+            health @ Some(_) if follows_a_probe && self.callers.has_a_loop(health, now) => true,
+            Some(health) => self.callers.note_call(is_blip, health, now),
+            None => age < YOUNG && self.callers.take_vacancy(None, now),
+        };
         if call.was_queued && !is_blip {
             self.callers.note_end(now);
         }

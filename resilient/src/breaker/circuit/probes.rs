@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use crate::base::time::{MILLISECOND, Nanos, SECOND, Tick};
 use crate::breaker::settings::Settings;
+use crate::retry::decision::SOON;
 
 /// A round of probes follows another only after this many refusals, or this long. So a busy service probes
 /// often, and a quiet one still fails fast.
@@ -151,9 +152,9 @@ impl Probes {
         }
         let taken = (spell.running.len() as u32 + spell.succeeded).saturating_add(spell.used);
         // A probe that stalls may be waiting for a task that it has spawned, whose call is waiting for the probe.
-        // So now and then, the calls that came just after it go too.
-        let is_such_a_round =
-            self.rounds_since_stall.is_some_and(|it| it % ROUNDS_WITH_COMPANY == 1);
+        // So now and then, or always if a lost round would cost a long cooldown, the calls that came just after it go too.
+        let is_such_a_round = cooldown > SOON
+            || self.rounds_since_stall.is_some_and(|it| it % ROUNDS_WITH_COMPANY == 1);
         let may_stall_the_probe = is_such_a_round
             && ask.came_at(now).is_some_and(|came| spell.may_have_spawned(came, usual_time));
         if taken >= settings.probes.saturating_add(spell.extra) && !may_stall_the_probe {

@@ -164,7 +164,7 @@ impl Machine {
 
     /// See `Outage::meet`.
     pub(crate) fn meet(&mut self, call: Refused, now: Tick) -> Option<Nanos> {
-        let follows_a_probe = self.probes.may_have_spawned(now, self.usual.longest_usual_time());
+        let follows_a_probe = self.probes.take_follower(self.usual.longest_usual_time(), now);
         self.outage.as_mut()?.meet(call, follows_a_probe, &self.usual, now)
     }
 

@@ -21,6 +21,9 @@ const ASKS_PER_REFUSAL: u32 = 24;
 /// One round in this many admits the calls that a stalled probe may be waiting for. A hung peer gets them too.
 const ROUNDS_WITH_COMPANY: u32 = 4;
 
+/// The tasks that a probe is taken to spawn, at most.
+const MOST_FOLLOWERS: u32 = 8;
+
 /// Whether a call has asked for this attempt before.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Ask {
@@ -57,6 +60,7 @@ struct Spell {
     /// The start of each by its number, so the oldest is first. A round is over when all have ended, or run for a cooldown.
     running: BTreeMap<u32, Tick>,
     round_began: Tick,
+    followers: u32,
     admitted: u32,
     succeeded: u32,
     /// How many more than `probes` this round admits, and the next.
@@ -108,9 +112,12 @@ impl Probes {
         self.spell.as_ref().is_some_and(|spell| spell.succeeded >= settings.probes)
     }
 
-    /// Whether a call that comes then may be from a task that a probe has spawned.
-    pub(super) fn may_have_spawned(&self, came: Tick, usual_time: Nanos) -> bool {
-        self.spell.as_ref().is_some_and(|spell| spell.may_have_spawned(came, usual_time))
+    /// Whether a new call may be from a task that a probe has spawned. If many come, they are a crowd's.
+    pub(super) fn take_follower(&mut self, usual_time: Nanos, now: Tick) -> bool {
+        self.spell.as_mut().filter(|it| it.may_have_spawned(now, usual_time)).is_some_and(|spell| {
+            spell.followers = spell.followers.saturating_add(1);
+            spell.followers <= MOST_FOLLOWERS
+        })
     }
 
     /// When a call last asked to be a probe, unless one is running.
@@ -144,7 +151,8 @@ impl Probes {
             if !is_due && settings.follows_traffic() {
                 return None;
             }
-            (spell.extra, spell.used, spell.round_began) = (spell.next_extra, 0, now);
+            (spell.extra, spell.used) = (spell.next_extra, 0);
+            (spell.round_began, spell.followers) = (now, 0);
             self.rounds_since_stall = self.rounds_since_stall.map(|rounds| rounds.wrapping_add(1));
         }
         while spell.running.first_key_value().is_some_and(has_lapsed) {

@@ -75,7 +75,7 @@ impl Wait {
     }
 
     pub(crate) fn decide(&self, denial: Option<Denial>, retries: &Retries, at: &Situation) -> Next {
-        use Refusal::{ForcedOpen, Open, TooCostly};
+        use Refusal::{ForcedOpen, Open, Overloaded, TooCostly};
 
         let now = at.now;
         let (lasts, ends, halt) = match denial {
@@ -90,6 +90,11 @@ impl Wait {
             Some(Denial::Breaker(ForcedOpen)) => return Next::End(Halt::Breaker),
             Some(Denial::Breaker(Open { cooldown_left })) => {
                 (cooldown_left, self.ends_at_open_breaker(cooldown_left, now), Halt::Breaker)
+            }
+            // The adaptive limit takes each ask for new demand. Where many clients share a dependency, asking
+            // often starves those with the lowest limits.
+            Some(Denial::Breaker(Overloaded { .. })) => {
+                (self.patience_left(now), self.patience_ends, Halt::Breaker)
             }
             Some(Denial::Breaker(limit)) => {
                 let lasts = limit.lasts().unwrap_or(0);

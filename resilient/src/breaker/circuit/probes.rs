@@ -38,6 +38,10 @@ pub(crate) enum Ask {
 }
 
 impl Ask {
+    fn is_in_a_loop(self) -> bool {
+        matches!(self, Self::Again { is_in_a_loop: true, .. })
+    }
+
     fn came_at(self, now: Tick) -> Option<Tick> {
         let Self::Again { came_ms_ago, .. } = self else { return None };
         Some(Tick(now.0.saturating_sub(Nanos::from(came_ms_ago?) * MILLISECOND)))
@@ -139,7 +143,7 @@ impl Probes {
         self.last_asked = now;
         let is_due = self.last_probe.as_mut().is_none_or(|(at, refused)| {
             *refused = refused.saturating_add(if ask == Ask::First { ASKS_PER_REFUSAL } else { 1 });
-            matches!(ask, Ask::Again { is_in_a_loop: true, .. })
+            ask.is_in_a_loop()
                 || *refused > REFUSALS_FOR_A_PROBE * ASKS_PER_REFUSAL
                 || now.since(*at) >= LONGEST_PROBE_GAP
         });
@@ -163,7 +167,11 @@ impl Probes {
         // So now and then, or always if a lost round would cost a long cooldown, the calls that came just after it go too.
         let is_such_a_round = cooldown > SOON
             || self.rounds_since_stall.is_some_and(|it| it % ROUNDS_WITH_COMPANY == 1);
+        // Only a crowd can put many calls between a probe and its task's.
+        let has_room =
+            !ask.is_in_a_loop() || taken <= settings.probes.saturating_add(MOST_FOLLOWERS);
         let may_stall_the_probe = is_such_a_round
+            && has_room
             && ask.came_at(now).is_some_and(|came| spell.may_have_spawned(came, usual_time));
         if taken >= settings.probes.saturating_add(spell.extra) && !may_stall_the_probe {
             spell.has_lacked_room = true;

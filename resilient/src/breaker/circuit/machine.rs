@@ -270,9 +270,7 @@ impl Machine {
             self.usual.add_unexplained();
         }
         if pass.role != Role::Call {
-            if is_overdue && end != Succeeded {
-                self.probes.note_stall();
-            }
+            self.probes.has_stalled |= is_overdue && end != Succeeded;
             let finding = self.finding(outcome, is_overdue, ended);
             self.record_probe(pass.role, finding, end == Unexplained && !is_overdue, ended);
         } else if outcome.is_bad() || outcome.end == Succeeded {

@@ -18,11 +18,10 @@ pub(super) const LONGEST_PROBE_GAP: Nanos = 5 * SECOND;
 /// A call that is waiting asks again and again, so this many of its asks count as one refusal.
 const ASKS_PER_REFUSAL: u32 = 24;
 
-/// One round in this many admits the calls that a stalled probe may be waiting for. A hung peer gets them too.
-const ROUNDS_WITH_COMPANY: u32 = 4;
-
 /// The tasks that a probe is taken to spawn, at most.
 const MOST_FOLLOWERS: u32 = 8;
+/// So many of a loop's calls may join a stalled probe. One success is enough, and a hung peer gets them too.
+const MOST_COMPANY: u32 = 2;
 
 /// Whether a call has asked for this attempt before.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -95,17 +94,13 @@ pub(super) struct Probes {
     /// When the last probe began, and the calls that have asked to be the next.
     last_probe: Option<(Tick, u32)>,
     last_asked: Tick,
-    /// The rounds that have begun since a probe first ran far longer than a healthy call does.
-    rounds_since_stall: Option<u32>,
+    /// A probe has run far longer than a healthy call does.
+    pub(super) has_stalled: bool,
 }
 
 impl Probes {
     pub(super) fn cooldown(&self, settings: &Settings) -> Nanos {
         settings.cooldown_after(self.failed_spells)
-    }
-
-    pub(super) fn note_stall(&mut self) {
-        self.rounds_since_stall.get_or_insert(0);
     }
 
     pub(super) fn end_spell(&mut self) {
@@ -148,32 +143,25 @@ impl Probes {
                 || now.since(*at) >= LONGEST_PROBE_GAP
         });
         let has_lapsed = |(_, started): (&u32, &Tick)| now.since(*started) >= cooldown;
-        if spell.running.first_key_value().is_some_and(has_lapsed) {
-            self.rounds_since_stall.get_or_insert(0);
-        }
         if spell.running.last_key_value().is_none_or(has_lapsed) {
             if !is_due && settings.follows_traffic() {
                 return None;
             }
             (spell.extra, spell.used) = (spell.next_extra, 0);
             (spell.round_began, spell.followers) = (now, 0);
-            self.rounds_since_stall = self.rounds_since_stall.map(|rounds| rounds.wrapping_add(1));
         }
         while spell.running.first_key_value().is_some_and(has_lapsed) {
             spell.running.pop_first();
+            self.has_stalled = true;
         }
         let taken = (spell.running.len() as u32 + spell.succeeded).saturating_add(spell.used);
-        // A probe that stalls may be waiting for a task that it has spawned, whose call is waiting for the probe.
-        // So now and then, or always if a lost round would cost a long cooldown, the calls that came just after it go too.
-        let is_such_a_round = cooldown > SOON
-            || self.rounds_since_stall.is_some_and(|it| it % ROUNDS_WITH_COMPANY == 1);
-        // Only a crowd can put many calls between a probe and its task's.
-        let has_room =
-            !ask.is_in_a_loop() || taken <= settings.probes.saturating_add(MOST_FOLLOWERS);
-        let may_stall_the_probe = is_such_a_round
-            && has_room
-            && ask.came_at(now).is_some_and(|came| spell.may_have_spawned(came, usual_time));
-        if taken >= settings.probes.saturating_add(spell.extra) && !may_stall_the_probe {
+        let room = settings.probes.saturating_add(spell.extra);
+        // A probe may be waiting for a task that it has spawned, whose call is waiting for the probe. So the calls
+        // that came just after it go too, once a probe has stalled or if that would cost a long cooldown.
+        let joins_the_probe = (self.has_stalled || cooldown > SOON)
+            && ask.came_at(now).is_some_and(|came| spell.may_have_spawned(came, usual_time))
+            && (!ask.is_in_a_loop() || taken < room.saturating_add(MOST_COMPANY));
+        if taken >= room && !joins_the_probe {
             spell.has_lacked_room = true;
             return None;
         }

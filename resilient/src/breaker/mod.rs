@@ -219,7 +219,7 @@ impl Breaker {
 
     /// Gives how long an attempt now takes to fail, if the call is to wait for the outage's end.
     pub(crate) fn meet(&self, call: Refused, now: Tick) -> Option<Nanos> {
-        self.0.circuit.with_machine(now, self, |machine| machine.meet(call, now))
+        self.0.circuit.meet(call, now)
     }
 
     pub(crate) fn has_a_loop(&self, now: Tick) -> bool {

@@ -111,15 +111,12 @@ impl Call<'_> {
             Err(halt) => return Next::End(halt),
         };
         let can_wait = self.may_wait && self.can_keep;
-        let mut wait = Wait::new(
-            backoff,
-            if can_wait { self.setup.plan.retries.patience(verdict, took, at) } else { 0 },
-            at,
-        );
-        // Or a call could wait its whole patience before each of its probes.
-        if let (Some(earlier), Some(_)) =
-            (&self.pending, self.attempt.permit.as_ref().and_then(RawPermit::probe))
-        {
+        let patience =
+            if can_wait { self.setup.plan.retries.patience(verdict, took, at) } else { 0 };
+        let mut wait = Wait::new(backoff, patience, self.deadline, now);
+        // A probe that fails gives its call no new patience, or the call could wait that long before each probe.
+        let was_probe = self.attempt.permit.as_ref().and_then(RawPermit::probe).is_some();
+        if let Some(earlier) = self.pending.as_ref().filter(|_| was_probe) {
             wait.end_with(&earlier.wait);
         }
         let is_paced = verdict.is_throttled() && self.breaker.is_some_and(Breaker::has_quota);
@@ -146,29 +143,29 @@ impl Call<'_> {
         retries
     }
 
-    /// Whether a first attempt that was refused may wait. Most may not, and this is all that they pay.
+    /// Whether a first attempt that was refused might wait, as far as can be told without a lock.
     #[inline]
     pub(super) fn may_wait_out(&self, refusal: Refusal) -> bool {
         let plan = &self.setup.plan;
-        // No failure of this function's takes longer than its timeout.
-        let most_patience =
-            || plan.retries.first_patience(plan.timeout.get().unwrap_or(Nanos::MAX));
         plan.retries.persist
             || matches!(refusal, Refusal::Open { cooldown_left }
-                if self.may_wait && !is_far_off(cooldown_left, most_patience))
+                if self.may_wait && !is_far_off(cooldown_left, plan.retries.most_patience(plan.timeout)))
     }
 
     #[cold]
     pub(super) fn after_refusal(&mut self, refusal: Refusal, was_queued: bool, now: Tick) -> Next {
-        let (at, is_new) = (&self.situation(now), self.pending.is_none());
+        let is_new = self.pending.is_none();
         if is_new {
             let Some(patience) = self.first_patience(was_queued, now) else {
                 return Next::End(Halt::Breaker);
             };
-            self.pending =
-                Some(Pending::new(Wait::new(0, patience, at), Cost::Free, Payment::None));
+            self.pending = Some(Pending::new(
+                Wait::new(0, patience, self.deadline, now),
+                Cost::Free,
+                Payment::None,
+            ));
         }
-        let next = self.decide(Some(Denial::Breaker(refusal)), at);
+        let next = self.decide(Some(Denial::Breaker(refusal)), &self.situation(now));
         match next {
             Next::WaitUntil(until) if self.setup.plan.retries.persist => {
                 self.count_wait(until.since(now), now)

@@ -34,16 +34,23 @@ impl Backoff {
     /// What the next `count` waits add up to, without jitter.
     pub(crate) fn total(&self, earlier_waits: u16, count: u32) -> Nanos {
         const EXACT: u32 = 64;
-        let (factor, cap) = (f64::from(self.factor) / 1_000.0, self.cap() as f64);
-        let first = match earlier_waits {
-            0 => self.first,
+        let (cap, mut total): (_, Nanos) = (self.cap(), 0);
+        let mut wait = match earlier_waits {
+            0 => self.first.min(cap),
             _ => Self { jitter: false, ..*self }.wait(earlier_waits, 0),
         };
-        let (mut total, mut wait) = (0.0, (first as f64).min(cap));
         for _ in 0..count.min(EXACT) {
-            (total, wait) = (total + wait, (wait * factor).min(cap));
+            total = total.saturating_add(wait);
+            wait = wait.checked_mul(self.factor.into()).map_or(cap, |it| cap.min(it / 1_000));
         }
-        (total + wait * f64::from(count.saturating_sub(EXACT))) as Nanos
+        total.saturating_add(wait.saturating_mul(count.saturating_sub(EXACT).into()))
+    }
+
+    /// No less than `total(0, count)`, and with no loop, which was measured to add a sixth to a refusal's time.
+    #[inline]
+    pub(crate) fn total_at_most(&self, count: u32) -> Nanos {
+        let doublings = if self.factor <= 2_000 { count } else { count.saturating_mul(4) };
+        self.first.saturating_mul(1u64.checked_shl(doublings).unwrap_or(Nanos::MAX))
     }
 
     /// A peer tells all its callers the same delay. Jitter adds up to a quarter, out of the `spare`

@@ -44,15 +44,14 @@ pub(crate) struct Wait {
 
 /// Whether a breaker's next probe is too far off for a call to wait at all.
 #[inline]
-pub(crate) fn is_far_off(cooldown_left: Nanos, patience: impl FnOnce() -> Nanos) -> bool {
-    cooldown_left > SOON && cooldown_left > patience()
+pub(crate) fn is_far_off(cooldown_left: Nanos, patience: Nanos) -> bool {
+    cooldown_left > SOON.max(patience)
 }
 
 impl Wait {
     /// With no `patience`, any denial ends the call.
-    pub(crate) fn new(backoff: Nanos, patience: Nanos, at: &Situation) -> Self {
-        let now = at.now;
-        let latest = if patience == 0 { now } else { now.after(at.deadline.since(now) / 2) };
+    pub(crate) fn new(backoff: Nanos, patience: Nanos, deadline: Tick, now: Tick) -> Self {
+        let latest = if patience == 0 { now } else { now.after(deadline.since(now) / 2) };
         Self {
             since: now,
             backoff_ends: now.after(backoff),
@@ -122,7 +121,7 @@ impl Wait {
 
     fn ends_at_open_breaker(&self, cooldown_left: Nanos, now: Tick) -> Tick {
         let has_probe_failed = cooldown_left > 0 && now >= self.patience_ends;
-        if is_far_off(cooldown_left, || self.patience_left(now)) {
+        if is_far_off(cooldown_left, self.patience_left(now)) {
             now
         } else if self.is_in_a_loop && !has_probe_failed {
             // A plain loop's last attempt would have seen a recovery that the breaker learns of only at its

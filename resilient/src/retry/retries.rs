@@ -134,13 +134,19 @@ impl Retries {
     }
 
     /// How long a plain loop would take to fail every attempt, if each `takes` this long.
-    #[inline]
     pub(crate) fn first_patience(&self, takes: Nanos) -> Nanos {
         let attempts = u64::from(self.max) + 1;
         self.backoff.total(0, self.max).saturating_add(takes.saturating_mul(attempts))
     }
 
-    /// The same for the retries that are left, if each ends as the last attempt did.
+    /// A quick bound on `first_patience`, for attempts that have this `timeout`.
+    #[inline]
+    pub(crate) fn most_patience(&self, timeout: Limit) -> Nanos {
+        let failures = timeout.get().unwrap_or(Nanos::MAX).saturating_mul(u64::from(self.max) + 1);
+        self.backoff.total_at_most(self.max).saturating_add(failures)
+    }
+
+    /// How long the retries that are left would take, if each ends as the last attempt did.
     pub(crate) fn patience(&self, verdict: Verdict, took: Nanos, at: &Situation) -> Nanos {
         let left = self.max.saturating_sub(at.retried);
         let is_guessing = verdict.is_throttled() && verdict.delay_nanos() == 0;

@@ -5,7 +5,7 @@
 //!
 //! - While calls wait, new ones come only to take the places of those that end. This sign costs no job.
 //! - Refusals make the calls come far faster than they did in health. This one finds a batch that runs beside
-//!   a crowd, or that starts in the outage.
+//!   a crowd, or that starts when the breaker is open already.
 
 use crate::base::time::{MILLISECOND, Nanos, Tick};
 
@@ -81,7 +81,7 @@ impl Callers {
     }
 
     /// Whether a new call takes the place of one that has just ended.
-    pub(super) fn take_vacancy(&mut self, health: Option<Health>, now: Tick) -> bool {
+    fn take_vacancy(&mut self, health: Option<Health>, now: Tick) -> bool {
         self.expire_vacancies(now);
         let longest = health.map_or(SHORTEST_RETURN, Health::longest_return);
         let is_taken = now.since(self.last_end) <= longest && self.vacancies > 0;
@@ -91,11 +91,17 @@ impl Callers {
     }
 
     /// Takes a new call that has been refused, and gives whether it is a loop's.
-    pub(super) fn note_call(&mut self, waits_anyway: bool, health: Health, now: Tick) -> bool {
-        if self.take_vacancy(Some(health), now) && self.has_a_loop(Some(health), now) {
+    pub(super) fn note_call(
+        &mut self,
+        waits_anyway: bool,
+        health: Option<Health>,
+        now: Tick,
+    ) -> bool {
+        if self.take_vacancy(health, now) && self.has_a_loop(health, now) {
             return true;
         }
         let gap = now.since(self.last_stranger.replace(now).unwrap_or(Tick(0)));
+        let Some(health) = health else { return false };
         self.rush = (self.rush - FAR_FASTER * gap as f64 / health.gap.max(1) as f64).max(0.0) + 1.0;
         // The rest of a rushing loop's workers are about to come back.
         let is_in_rush = self.last_rush.is_some_and(|at| now.since(at) <= health.longest_return());

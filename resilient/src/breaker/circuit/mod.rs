@@ -19,6 +19,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use self::machine::{Asker, Change, Finished, Machine, Pass, Role};
+use self::outage::Refused;
 use self::tally::{Lane, Local, Tally};
 use self::window::Counted;
 use super::settings::Settings;
@@ -210,6 +211,11 @@ impl Circuit {
         let result = act(machine);
         self.publish(machine);
         result
+    }
+
+    /// For a call that has just been refused, so the machine is up to date.
+    pub(crate) fn meet(&self, call: Refused, now: Tick) -> Option<Nanos> {
+        self.locked.lock().machine.meet(call, now)
     }
 
     /// A call that could have waited has ended badly, or been dropped.

@@ -40,17 +40,15 @@ impl Outage {
         now: Tick,
     ) -> Option<Nanos> {
         let age = now.since(self.began);
-        let is_blip = age < call.backoffs;
-        let is_loop = match usual.health() {
-            _ if call.was_queued => false,
-            // A call that a probe has spawned takes nobody's place, and is no sign of a crowd either.
-            health @ Some(_) if follows_a_probe && self.callers.has_a_loop(health, now) => true,
-            Some(health) => self.callers.note_call(is_blip, health, now),
-            None => age < YOUNG && self.callers.take_vacancy(None, now),
-        };
+        let (is_blip, health) = (age < call.backoffs, usual.health());
         if call.was_queued && !is_blip {
             self.callers.note_end(now);
         }
+        // A call that a probe has spawned takes nobody's place, and is no sign of a crowd either.
+        let is_loop = !call.was_queued
+            && ((follows_a_probe && self.callers.has_a_loop(health, now))
+                || self.callers.note_call(is_blip, health, now));
+        let is_loop = is_loop && (health.is_some() || age < YOUNG);
         (is_blip || is_loop).then_some(self.last_failure_took)
     }
 }

@@ -67,6 +67,10 @@ impl Callers {
             (self.vacancies.saturating_add(1), self.last_end.max(now));
     }
 
+    pub(super) fn has_rushed(&self) -> bool {
+        self.last_rush.is_some()
+    }
+
     fn expire_vacancies(&mut self, now: Tick) {
         if now.since(self.last_end) > LONGEST_RETURN {
             // If most callers have not come back, a rush was only a crowd's burst.
@@ -77,7 +81,7 @@ impl Callers {
 
     pub(super) fn has_a_loop(&self, health: Option<Health>, now: Tick) -> bool {
         let quiet = health.map_or(0, |it| it.gap.saturating_mul(QUIET_GAPS)).max(QUIET);
-        self.last_rush.is_some() || self.last_stranger.is_none_or(|at| now.since(at) > quiet)
+        self.has_rushed() || self.last_stranger.is_none_or(|at| now.since(at) > quiet)
     }
 
     /// Whether a new call takes the place of one that has just ended.

@@ -16,6 +16,7 @@ use crate::breaker::settings::Settings;
 use crate::breaker::state::{Mode, Reason, State};
 use crate::outcome::attempt::AttemptOutcome;
 use crate::outcome::error::Refusal;
+use crate::retry::decision::SOON;
 
 /// So many timeouts in a row, over a whole window, open a breaker that has too few calls for `min_calls`.
 const TIMEOUTS_WHEN_HUNG: u64 = 5;
@@ -158,7 +159,16 @@ impl Machine {
         (self.mode != Mode::ForcedOpen).then(|| self.since.after(cooldown))
     }
 
-    pub(super) fn outage(&mut self) -> &mut Outage {
+    pub(super) fn note_end_of_call(&mut self, now: Tick) {
+        // A long cooldown ends a crowd's old calls as fast as its new ones come, which looks like a loop.
+        let is_far_off = self.refusal(now).and_then(Refusal::lasts).is_some_and(|left| left > SOON);
+        let callers = &mut self.outage().callers;
+        if !is_far_off || callers.has_rushed() {
+            callers.note_end(now);
+        }
+    }
+
+    fn outage(&mut self) -> &mut Outage {
         self.outage.get_or_insert_default()
     }
 

@@ -220,7 +220,7 @@ impl Circuit {
 
     /// A call that could have waited has ended badly, or been dropped.
     pub(crate) fn note_end_of_call(&self, now: Tick) {
-        self.locked.lock().machine.outage().callers.note_end(now);
+        self.locked.lock().machine.note_end_of_call(now);
     }
 
     pub(crate) fn settings(&self) -> (Arc<Settings>, Mode) {

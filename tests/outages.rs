@@ -275,6 +275,16 @@ mod worlds {
     }
 }
 
+/// Its long cooldown ends old calls as fast as new ones come, and few calls succeed. Neither makes the callers a loop,
+/// whose calls would wait and then bring the overload straight back.
+#[tokio::test(start_paused = true)]
+async fn an_overload_s_crowd_does_not_wait_for_a_classic_breaker() {
+    for (scenario, share) in Scenario::table().iter().zip([0.4, 0.15]) {
+        let record = run_with(scenario, 1, Some(BreakerConfig::classic())).await;
+        assert!(record.share_of_capacity() > share, "{}", scenario.name);
+    }
+}
+
 mod hedging {
     use super::*;
 

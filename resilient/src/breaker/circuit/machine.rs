@@ -11,7 +11,7 @@ use super::tally::Batch;
 use super::usual::Usual;
 use super::window::{Counted, Results, Window};
 use crate::base::counters::STEPS;
-use crate::base::time::{Nanos, Tick};
+use crate::base::time::{Nanos, SECOND, Tick};
 use crate::breaker::settings::Settings;
 use crate::breaker::state::{Mode, Reason, State};
 use crate::outcome::attempt::AttemptOutcome;
@@ -179,9 +179,7 @@ impl Machine {
     }
 
     pub(crate) fn has_a_loop(&self, now: Tick) -> bool {
-        self.outage
-            .as_ref()
-            .is_some_and(|outage| outage.callers.has_a_loop(self.usual.health(), now))
+        self.outage.as_ref().is_some_and(|outage| outage.has_a_loop(&self.usual, now))
     }
 
     /// Why every call is refused, if it is open and not only observing.
@@ -443,7 +441,9 @@ impl Machine {
         }
         if (from, to) == (State::Closed, State::Open) {
             let began = if self.streaks.bad.length > 0 { self.streaks.bad_since } else { at };
-            self.outage.get_or_insert_default().start(began, &self.usual);
+            let window = self.settings.step().saturating_mul(STEPS);
+            let gap = at.since(self.since).min(window).max(SECOND) / self.results().calls.max(1);
+            self.outage.get_or_insert_default().start(began, gap, &self.usual);
         }
         self.since = at;
         self.generation += 1;

@@ -1,6 +1,6 @@
 //! What a call that has found the breaker open learns of the outage, to decide whether it waits. Pure.
 
-use super::callers::Callers;
+use super::callers::{Callers, Health};
 use super::usual::Usual;
 use crate::base::time::{Nanos, SECOND, Tick};
 
@@ -12,6 +12,8 @@ const YOUNG: Nanos = SECOND;
 pub(super) struct Outage {
     /// When the first of the attempts that opened the breaker began.
     began: Tick,
+    /// The mean time between attempts just before it opened.
+    gap_before: Nanos,
     pub(super) last_failure_took: Nanos,
     pub(super) callers: Callers,
 }
@@ -26,9 +28,18 @@ pub(crate) struct Refused {
 }
 
 impl Outage {
-    pub(super) fn start(&mut self, began: Tick, usual: &Usual) {
-        self.began = began;
+    pub(super) fn start(&mut self, began: Tick, gap_before: Nanos, usual: &Usual) {
+        (self.began, self.gap_before) = (began, gap_before);
         self.callers.start_outage(usual.last_success());
+    }
+
+    /// In an overload, calls come far faster than successes do, and no refusal has made them.
+    fn health(&self, usual: &Usual) -> Option<Health> {
+        usual.health().map(|health| Health { gap: health.gap.min(self.gap_before), ..health })
+    }
+
+    pub(super) fn has_a_loop(&self, usual: &Usual, now: Tick) -> bool {
+        self.callers.has_a_loop(self.health(usual), now)
     }
 
     /// Gives how long an attempt now takes to fail, if the call is to wait.
@@ -40,7 +51,7 @@ impl Outage {
         now: Tick,
     ) -> Option<Nanos> {
         let age = now.since(self.began);
-        let (is_blip, health) = (age < call.backoffs, usual.health());
+        let (is_blip, health) = (age < call.backoffs, self.health(usual));
         if call.was_queued && !is_blip {
             self.callers.note_end(now);
         }

@@ -61,6 +61,7 @@ pub struct Callers {
 
 /// What each call goes through.
 #[derive(Clone, Debug)]
+#[allow(clippy::large_enum_variant, reason = "there is one for each run")]
 pub enum Protection {
     OneLine(BreakerConfig),
     PlainLoop,

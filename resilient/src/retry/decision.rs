@@ -90,11 +90,9 @@ impl Wait {
             Some(Denial::Breaker(Open { cooldown_left })) => {
                 (cooldown_left, self.ends_at_open_breaker(cooldown_left, now), Halt::Breaker)
             }
-            // The adaptive limit takes each ask for new demand. Where many clients share a dependency, asking
-            // often starves those with the lowest limits.
-            Some(Denial::Breaker(Overloaded { .. })) => {
-                (self.patience_left(now), self.patience_ends, Halt::Breaker)
-            }
+            // The retry has had its wait, in the adaptive limit's queue. That limit takes each ask for new demand, so
+            // asking again would starve the clients with the lowest limits, and draw out the overload's end.
+            Some(Denial::Breaker(Overloaded { .. })) => return Next::End(Halt::Breaker),
             Some(Denial::Breaker(limit)) => {
                 let lasts = limit.lasts().unwrap_or(0);
                 let is_in_reach = lasts <= self.patience_left(now);

@@ -12,7 +12,9 @@ use crate::breaker::settings::BreakerConfig;
 use crate::breaker::state::{Mode, State};
 use crate::outcome::attempt::AttemptOutcome;
 use crate::outcome::error::Refusal;
-use crate::retry::ledger::{BudgetConfig, Claim, Ledger};
+use crate::retry::account::{Claim, Claimant};
+use crate::retry::ledger::Ledger;
+use crate::retry::settings::BudgetConfig;
 
 fn at(seconds: u64) -> Tick {
     Tick(seconds * SECOND)
@@ -143,7 +145,9 @@ fn the_budget_is_not_overdrawn_and_loses_no_deposit() {
         budget.configure(BudgetConfig::new().reserve(0).ratio(0.5));
         let granted = both(&budget, |budget, thread| {
             budget.count_first_attempt(at(thread));
-            budget.try_withdraw(Claim::Whole, Default::default(), at(thread))
+            let claimant =
+                Claimant { claim: Claim::Whole, tenant: Default::default(), has_waited: false };
+            budget.withdraw(claimant, at(thread)).is_some()
         });
         assert!(granted[0] != granted[1]);
         assert_eq!(budget.stats(at(1)).first_attempts(), 2);

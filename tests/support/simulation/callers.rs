@@ -12,11 +12,14 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::dependency::Order;
+use super::features::{Choice, Features};
 use super::plain::PlainLoop;
 use super::{Dependency, Record, Scenario, Unavailable, run};
 
 /// A job that has not ended by then has failed.
 const LONGEST_JOB: Duration = Duration::from_secs(900);
+
+const STREAM_STAYS_OPEN: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Driver {
@@ -57,6 +60,7 @@ pub struct Callers {
     pub width: Option<usize>,
     /// The seconds that a consumer takes to commit.
     pub commit: f64,
+    pub features: Features,
 }
 
 /// What each call goes through.
@@ -75,6 +79,7 @@ impl Callers {
         has_verdicts: true,
         width: None,
         commit: 0.001,
+        features: Features::NONE,
     };
 
     pub fn random(rng: &mut Rng) -> Self {
@@ -126,7 +131,9 @@ impl Callers {
             let (own_limit, retries) = (self.has_timeout.then_some(limit), scenario.retries);
             let stack = match protection.clone() {
                 Protection::OneLine(config) => {
-                    let breaker = Breaker::new(format!("{:p}", &*dependency), config).unwrap();
+                    // The name is also the budget's, which no other client may share.
+                    let name = format!("{:p} {}", &*dependency, drivers.len());
+                    let breaker = Breaker::new(name, self.features.configure(config)).unwrap();
                     let policy =
                         Policy::new().timeout(own_limit).retries(retries).breaker(&breaker);
                     Stack::Ours(policy.into(), breaker)
@@ -135,7 +142,8 @@ impl Callers {
                     Stack::Plain(PlainLoop { timeout: own_limit.unwrap_or(LONGEST_JOB), retries })
                 }
             };
-            let program = Program { callers: self, stack, dependency, limit };
+            let rng = Rng::with_seed(seed).into();
+            let program = Program { callers: self, stack, dependency, limit, rng };
             let (jobs, queue) = mpsc::unbounded_channel();
             drivers.spawn(Arc::new(program).drive(queue, width));
             move || {
@@ -180,6 +188,8 @@ struct Program {
     stack: Stack,
     dependency: Arc<Dependency>,
     limit: Duration,
+    /// For each job's features.
+    rng: std::sync::Mutex<Rng>,
 }
 
 impl Program {
@@ -194,12 +204,13 @@ impl Program {
 
     async fn protected<F: Future<Output = Result<(), Failure>>>(
         &self,
+        policy: &Policy,
         has_calls_inside: bool,
         attempt: impl Fn() -> F,
     ) -> Result<(), Failure> {
         self.dependency.note_call();
         match &self.stack {
-            Stack::Ours(policy, _) => policy.call(attempt).await,
+            Stack::Ours(..) => policy.call(attempt).await,
             Stack::Plain(plain) => {
                 let result = plain.call(has_calls_inside, attempt).await;
                 result.unwrap_or_else(|| Err(Failure::Text("it timed out".into())))
@@ -207,42 +218,72 @@ impl Program {
         }
     }
 
-    async fn call(&self, order: &Order) -> Result<(), Failure> {
-        self.protected(false, || self.request(order)).await.map_err(|error| self.as_returned(error))
+    async fn call(&self, policy: &Policy, order: &Order) -> Result<(), Failure> {
+        let result = self.protected(policy, false, || self.request(order)).await;
+        result.map_err(|error| self.as_returned(error))
     }
 
-    async fn at_once(&self, orders: &[Order]) -> Result<(), Failure> {
-        try_join_all(orders.iter().map(|order| self.call(order))).await.map(drop)
+    /// Its first item is the answer.
+    async fn open(self: Arc<Self>, policy: &Policy, orders: Arc<[Order]>) -> Result<(), Failure> {
+        self.dependency.note_call();
+        let mut items = Box::pin(policy.stream(move || {
+            let (program, orders) = (self.clone(), orders.clone());
+            let first = async move { program.request(&orders[0]).await };
+            async { Ok(stream::once(first).chain(stream::pending())) }
+        }));
+        let first = items.next().await.unwrap();
+        tokio::spawn(async move { (sleep(STREAM_STAYS_OPEN).await, drop(items)) });
+        first
+    }
+
+    async fn at_once(&self, policy: &Policy, orders: &[Order]) -> Result<(), Failure> {
+        try_join_all(orders.iter().map(|order| self.call(policy, order))).await.map(drop)
     }
 
     async fn job(self: Arc<Self>, reply: Reply) -> Result<(), Failure> {
-        let result = self.clone().calls().await;
+        let policy = match &self.stack {
+            Stack::Ours(policy, _) => Policy::clone(policy),
+            Stack::Plain(_) => Policy::new(),
+        };
+        let choice = self.callers.features.choose(policy, &mut self.rng.lock().unwrap());
+        let began = self.dependency.now();
+        let result = self.clone().calls(&choice).await;
+        if choice.is_quiet {
+            self.dependency.note_favoured(began, result.is_ok());
+        }
         _ = reply.send(result.is_ok());
         result
     }
 
-    async fn calls(self: Arc<Self>) -> Result<(), Failure> {
+    async fn calls(self: Arc<Self>, choice: &Choice) -> Result<(), Failure> {
         let orders: Arc<[Order]> = self.dependency.orders(self.callers.requests_per_job()).into();
+        let policy = &choice.policy;
         match self.callers.job {
-            Job::OneCall => self.call(&orders[0]).await,
-            Job::TryJoin(_) => self.at_once(&orders).await,
-            Job::InARow(calls) => {
-                stream::iter(0..calls).then(|index| self.call(&orders[index])).try_collect().await
+            Job::OneCall if choice.is_a_stream && matches!(self.stack, Stack::Ours(..)) => {
+                self.open(policy, orders).await
             }
-            Job::Nested(_) => self.protected(true, || self.at_once(&orders)).await,
+            Job::OneCall => self.call(policy, &orders[0]).await,
+            Job::TryJoin(_) => self.at_once(policy, &orders).await,
+            Job::InARow(calls) => {
+                let call = |index| self.call(policy, &orders[index]);
+                stream::iter(0..calls).then(call).try_collect().await
+            }
+            Job::Nested(_) => self.protected(policy, true, || self.at_once(policy, &orders)).await,
             Job::Spawned { asks_first } => {
                 let parent = || async {
                     if asks_first {
                         self.request(&orders[1]).await?;
                     }
-                    let (program, orders) = (self.clone(), orders.clone());
-                    tokio::spawn(async move { program.call(&orders[0]).await }).await.unwrap()
+                    let (program, policy, orders) = (self.clone(), policy.clone(), orders.clone());
+                    let child = async move { program.call(&policy, &orders[0]).await };
+                    tokio::spawn(child).await.unwrap()
                 };
                 // A plain task tells its parent nothing, so these retries multiply under both.
-                self.protected(false, parent).await
+                self.protected(policy, false, parent).await
             }
             Job::OwnTimeout(share) => {
-                let result = timeout(self.limit.mul_f64(share), self.call(&orders[0])).await;
+                let call = self.call(policy, &orders[0]);
+                let result = timeout(self.limit.mul_f64(share), call).await;
                 result.unwrap_or_else(|elapsed| Err(Failure::Text(elapsed.into())))
             }
         }

@@ -65,6 +65,8 @@ pub(super) struct Seen {
     pub(super) calls: Vec<f64>,
     /// The workers' time, in the trouble, on requests whose callers were still waiting.
     pub(super) useful_work: f64,
+    /// When each job of a quiet tenant or a high priority began, and how long it took if it succeeded.
+    pub(super) favoured: Vec<(f64, Option<f64>)>,
 }
 
 enum Fate {
@@ -81,7 +83,7 @@ impl Dependency {
         Self { scenario, start: Instant::now(), state: Mutex::new(state) }
     }
 
-    pub(super) fn now(&self) -> f64 {
+    pub fn now(&self) -> f64 {
         self.start.elapsed().as_secs_f64()
     }
 
@@ -95,6 +97,11 @@ impl Dependency {
 
     pub(super) fn note_call(&self) {
         self.state.lock().unwrap().seen.calls.push(self.now());
+    }
+
+    pub fn note_favoured(&self, began: f64, has_succeeded: bool) {
+        let took = has_succeeded.then(|| self.now() - began);
+        self.state.lock().unwrap().seen.favoured.push((began, took));
     }
 
     /// Begins the next job.

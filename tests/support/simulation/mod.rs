@@ -2,6 +2,8 @@
 
 pub mod callers;
 mod dependency;
+pub mod features;
+pub mod overloads;
 pub mod plain;
 pub mod quota;
 mod record;

@@ -72,13 +72,31 @@ impl Record {
     pub fn share_of_capacity(&self) -> f64 {
         let Scenario { calm, trouble, trouble_lasts, fan_out, flips, .. } = self.scenario;
         if trouble.long > 0.0 {
-            return self.seen.useful_work / (trouble.workers as f64 * trouble_lasts);
+            return self.share_of_work();
         }
         let possible = match flips {
             Some(_) => (trouble.capacity() + calm.calls_per_second) / 2.0,
             None => trouble.capacity(),
         };
         (self.answers_in_trouble().count() * fan_out) as f64 / (possible * trouble_lasts)
+    }
+
+    /// The share of the workers' time, in the trouble, that went on requests whose callers were still waiting.
+    pub fn share_of_work(&self) -> f64 {
+        self.seen.useful_work / (self.scenario.trouble.workers as f64 * self.scenario.trouble_lasts)
+    }
+
+    pub fn answered_in_trouble(&self) -> usize {
+        self.answers_in_trouble().count()
+    }
+
+    /// Of the favoured jobs that began in these times, the share that succeeded and their median time.
+    pub fn favoured(&self, times: Range<f64>) -> (f64, f64) {
+        let jobs = || self.seen.favoured.iter().filter(|(began, _)| times.contains(began));
+        let mut took = Vec::from_iter(jobs().filter_map(|(_, took)| *took));
+        took.sort_by(f64::total_cmp);
+        let median = took.get(took.len() / 2).copied().unwrap_or(f64::MAX);
+        (took.len() as f64 / jobs().count() as f64, median)
     }
 
     /// The share of the calls that arrived during the trouble that succeeded.
@@ -134,6 +152,10 @@ impl Record {
 
     pub fn p99(&self) -> Option<f64> {
         quantile(self.arrived_in(self.scenario.in_trouble()).iter(), 0.99)
+    }
+
+    pub fn p99_of_all(&self) -> Option<f64> {
+        quantile(self.calls.iter(), 0.99)
     }
 
     pub fn answers_each_second(&self) -> Vec<u32> {

@@ -6,6 +6,7 @@ use fastrand::Rng;
 use resilient::BreakerConfig;
 
 use super::callers::{Callers, Driver, Job, Protection};
+use super::features::Features;
 use super::{Arrivals, Kind, Phase, Record, Scenario, Throttle, UNLIMITED};
 
 const TROUBLES: [&str; 12] = [
@@ -32,7 +33,7 @@ pub struct World {
 }
 
 /// Each order of magnitude is as likely as any other.
-fn between(rng: &mut Rng, low: f64, high: f64) -> f64 {
+pub(super) fn between(rng: &mut Rng, low: f64, high: f64) -> f64 {
     low * (high / low).powf(rng.f64())
 }
 
@@ -101,6 +102,13 @@ impl World {
             let first = (jobs_per_second * scenario.calm_before) as u64;
             scenario.bad_jobs = first..first + (width * between(rng, 0.2, 5.0)).ceil() as u64;
         }
+        let at_once = match scenario.arrivals {
+            Arrivals::List(jobs) if callers.driver == Driver::JoinAll => jobs,
+            Arrivals::List(_) => width as usize,
+            Arrivals::InGroupsOf(jobs) => jobs,
+        };
+        let most_calls = 8.0 * (scenario.trouble.calls_per_second + at_once as f64 * requests);
+        callers.features = Features::random(most_calls, rng);
         Self { scenario, callers }
     }
 
@@ -185,6 +193,8 @@ pub struct Comparison {
     /// As `Record::load` gives it.
     pub load: f64,
     pub plain_load: f64,
+    /// Whether our p99 is over 1.5 times the plain loop's, plus 10 ms.
+    pub is_slower: bool,
 }
 
 pub fn compare(seed: u64, config: BreakerConfig) -> Comparison {
@@ -206,7 +216,8 @@ pub fn compare(seed: u64, config: BreakerConfig) -> Comparison {
     // The two draw their jitter apart, which moves a few jobs either way.
     let is_even = ours.served().abs_diff(plain.served()) <= 3;
     let ratio = if is_even { 1.0 } else { ours.served() as f64 / plain.served() as f64 };
-    Comparison { seed, world, class, ratio, load: ours.load(), plain_load: plain.load() }
+    let is_slower = ours.p99_of_all() > plain.p99_of_all().map(|p99| 1.5 * p99 + 0.01);
+    Comparison { seed, world, class, ratio, load: ours.load(), plain_load: plain.load(), is_slower }
 }
 
 impl fmt::Display for Comparison {

@@ -67,6 +67,7 @@
 // Each module imports only from those above it. docs/architecture.md has the map.
 mod base;
 
+mod limit;
 mod outcome;
 
 mod context;

@@ -22,7 +22,7 @@ async fn a_limit_is_logged_once_refuses_as_busy_and_is_lifted() {
     let held = breaker.try_acquire().unwrap();
     let error = breaker.try_acquire().unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Busy);
-    assert!(error.to_string().ends_with("overloaded, and the adaptive limit is 1"));
+    assert!(error.to_string().ends_with("not keeping up, and the adaptive limit is 1"));
     assert!(
         resilient::snapshot()
             .to_string()
@@ -48,7 +48,7 @@ async fn a_limit_is_logged_once_refuses_as_busy_and_is_lifted() {
     assert_eq!(
         [logs.with("limiting"), logs.with("lifted")].concat(),
         [
-            " WARN resilient: overloaded: limiting attempts breaker=\"orders\" limit=1 keyed=false",
+            " WARN resilient: timing out: limiting attempts breaker=\"orders\" limit=1 keyed=false",
             " INFO resilient: limit lifted breaker=\"orders\" keyed=false",
         ]
     );

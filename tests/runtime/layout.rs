@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 
 /// Each may import only from those before it.
-const ORDER: [&str; 19] = [
+const ORDER: [&str; 20] = [
     "base",
     "outcome",
     "context",
+    "limit",
     "retry",
     "breaker",
     "registry",

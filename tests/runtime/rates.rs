@@ -51,8 +51,8 @@ async fn a_burst_goes_at_once_only_after_a_quiet_spell_and_new_settings_grant_no
 
 #[tokio::test(start_paused = true)]
 async fn a_turn_beyond_max_wait_or_the_deadline_is_refused_at_once_with_its_time() {
-    let by_default = starts(&Policy::new().breaker(owned(ten_a_second())), 52).await;
-    assert_eq!(by_default[50..], [Some(5_000), None]);
+    let burst = starts(&Policy::new().breaker(owned(ten_a_second().max_wait(secs(5)))), 52).await;
+    assert_eq!(burst[50..], [Some(5_000), None]);
 
     let (breaker, clock) = (owned(ten_a_second().max_wait(ms(250))), Attempts::default());
     let policy = Policy::new().breaker(&breaker);

@@ -7,16 +7,17 @@ use std::task::{Context, Poll, ready};
 use super::circuit::machine::{Asker, Role};
 use super::circuit::probes::Ask;
 use super::circuit::tally::Lane;
-use super::limit::scheduler::Decision;
-use super::limit::{Arrival, Waiter};
 use super::permit::{Permit, RawPermit, lane};
 use super::{Breaker, Shared};
 use crate::base::guard::OnDrop;
-use crate::base::time::{Limit, Tick};
+use crate::base::time::{Limit, Nanos, Tick};
 use crate::base::timer::Timer;
 use crate::context;
 use crate::context::feedback::Feedback;
 use crate::context::parent::{self, Parent};
+use crate::limit::latency::Origin;
+use crate::limit::request::{self, Decision, Need, Wait};
+use crate::limit::{Arrival, Waiter};
 use crate::outcome::caller::{Caller, Tenant};
 use crate::outcome::error::{Error, Refusal, Stop};
 use crate::outcome::priority::Priority;
@@ -27,6 +28,7 @@ pub(crate) struct Request {
     pub(crate) priority: Priority,
     pub(crate) tenant: Tenant,
     pub(crate) cost: u64,
+    pub(crate) origin: Origin,
     /// It waits no longer than this, and the attempt ends by then.
     pub(crate) deadline: Tick,
     /// The attempt's own limit: its `timeout`, or else its call's `deadline`.
@@ -57,18 +59,36 @@ pub(crate) enum Purpose {
     Hedge,
 }
 
-impl Request {
-    /// When an attempt that starts now must end.
-    #[inline]
-    pub(super) fn until(&self, now: Tick) -> Tick {
-        self.limit.from(now).min(self.deadline)
-    }
-}
-
 impl Applicant {
     fn asker(&self) -> Asker {
         let in_probe = self.parent.as_ref().filter(|it| !it.has_ended()).and_then(|it| it.probe);
         Asker { in_probe, ask: self.request.ask }
+    }
+
+    fn for_limiter(&self, is_probe: bool) -> request::Request {
+        let Request { purpose, priority, tenant, cost, origin, deadline, limit, .. } = self.request;
+        let (need, wait) = match purpose {
+            Purpose::Attempt => (Need::Slot, Wait::WhileItHasTime),
+            Purpose::Opening => (Need::SlotToKeep, Wait::WhileItHasTime),
+            Purpose::Reopening => (Need::TokenOnly, Wait::WhileItHasTime),
+            Purpose::Serving => (Need::Slot, Wait::Briefly),
+            Purpose::Immediate => (Need::Slot, Wait::Never),
+            Purpose::Hedge => (Need::SpareSlot, Wait::Never),
+        };
+        request::Request {
+            need,
+            wait,
+            priority,
+            tenant,
+            cost,
+            origin: origin.with_time_limit(limit.get()),
+            deadline,
+            timeout: limit,
+            parent: self.parent.clone(),
+            is_probe,
+            is_retry: !matches!(self.request.ask, Ask::First),
+            may_linger: purpose == Purpose::Serving,
+        }
     }
 }
 
@@ -106,6 +126,7 @@ impl Breaker {
             priority,
             tenant,
             cost: 1,
+            origin: Origin::default(),
             deadline: Tick::NEVER,
             limit: Limit::NONE,
             ask: Ask::First,
@@ -172,7 +193,7 @@ impl Breaker {
         self.each_meter(|meter| meter.advance(now));
         let is_probe = matches!(pass.role, Role::Probe(_));
         let arrive =
-            || limiter.arrive(applicant.clone(), is_probe, || circuit.tally.uncounted(), now);
+            || limiter.arrive(applicant.for_limiter(is_probe), || circuit.tally.uncounted(), now);
         let (arrival, shift) =
             if limiter.wants_arrival(now) { arrive() } else { (Arrival::Granted(None), None) };
         // Last, since a subscriber to the log can panic.
@@ -202,6 +223,16 @@ impl Breaker {
 }
 
 impl<'a> Queued<'a> {
+    /// How long the retries that its call has left would take to time out.
+    pub(crate) fn add_patience(&mut self, patience: Nanos) {
+        self.waiter.add_patience(patience);
+    }
+
+    /// How long the adaptive limit has held it, and how much of that comes out of its `timeout`.
+    pub(crate) fn held_for(&self, now: Tick) -> (Nanos, Nanos) {
+        self.waiter.held_for(now)
+    }
+
     /// Once it is ready, drop it.
     pub(crate) fn poll(&mut self, cx: &Context<'_>) -> Poll<Result<RawPermit<'a>, Refusal>> {
         let Self { breaker, applicant, waiter, timer } = self;
@@ -214,9 +245,12 @@ impl<'a> Queued<'a> {
                 decision.map(|slot| RawPermit::unused(breaker, slot, applicant.clone(), now));
             // After the waker is in place, or the breaker could open unnoticed in between.
             let refusal = match (circuit.admit(now, applicant.asker(), breaker), permit) {
-                (Err(refusal), _) => refusal,
+                (Err(refusal), _) => {
+                    waiter.withdraw();
+                    refusal
+                }
                 (Ok(pass), Decision::Granted(permit)) => {
-                    return Poll::Ready(Ok(permit.begin(pass, waiter.held_since())));
+                    return Poll::Ready(Ok(permit.begin(pass, waiter.held_for(now))));
                 }
                 (Ok(pass), Decision::Refused(refusal)) => {
                     circuit.release(pass);

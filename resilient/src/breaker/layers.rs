@@ -9,12 +9,15 @@ use std::sync::Arc;
 
 use super::Breaker;
 use super::feed::Feed;
-use super::limit::quota::sharing::Sharing;
-use super::settings::{BreakerConfig, Layer};
+use super::settings::{BreakerConfig, Layer, Settings};
 use super::state::{Holder, Mode, Modes};
 use crate::base::spelling::Names;
 use crate::base::sync::{Mutex, RwLock};
 use crate::base::time::Tick;
+use crate::limit::Limiter;
+use crate::limit::adaptive::Shift;
+use crate::limit::limits::Limits;
+use crate::limit::quota::sharing::Sharing;
 use crate::outcome::config_error::ConfigError;
 use crate::outcome::error::Name;
 use crate::retry::budget::Budgets;
@@ -68,6 +71,8 @@ pub(super) struct Layers {
     pub(super) modes: Modes,
     /// The file and the fleet don't reach a breaker that its user owns.
     pub(super) is_registered: bool,
+    /// Its limits are on a server's own requests.
+    is_inbound: bool,
 }
 
 impl Layers {
@@ -79,6 +84,17 @@ impl Layers {
         let fleet = environment.fleet.read().filter(|_| self.is_registered);
         fleet.map(|it| Sharing { gets_passes: it.gets_passes && !is_key, ..it })
     }
+}
+
+pub(super) fn configure_limiter(
+    limiter: &Limiter,
+    settings: &Settings,
+    mode: Mode,
+    fleet: Option<Sharing>,
+    now: Tick,
+) -> Option<Shift> {
+    let limits = Limits { only_observes: mode == Mode::Observe, ..settings.limits() };
+    limiter.configure(&limits, fleet.filter(|_| settings.shared), now)
 }
 
 impl Breaker {
@@ -125,7 +141,14 @@ impl Breaker {
     pub fn config(&self) -> BreakerConfig {
         let layers = self.0.layers.read().clone();
         let shown = layers.file(&self.0.environment).around(self.name(), &layers.code);
+        let shown = if layers.is_inbound { shown.for_a_server() } else { shown };
         BreakerConfig { given: *layers.code, shown }
+    }
+
+    #[allow(dead_code, reason = "only integrations use it, and each is a feature")]
+    pub(crate) fn mark_as_inbound(&self) {
+        self.0.layers.write().is_inbound = true;
+        self.refresh();
     }
 
     /// Overrides it, and its keys, until the mode is set again.
@@ -163,7 +186,13 @@ impl Breaker {
         self.change_all(|breaker, machine, now| {
             breaker.0.layers.write().modes[holder] = mode;
             machine.set_mode(breaker.modes().in_force(), now);
-            breaker.0.limiter.configure(machine.settings(), machine.mode(), breaker.fleet(), now)
+            configure_limiter(
+                &breaker.0.limiter,
+                machine.settings(),
+                machine.mode(),
+                breaker.fleet(),
+                now,
+            )
         });
     }
 
@@ -189,7 +218,13 @@ impl Breaker {
                 let shared = if settings == *named { named.clone() } else { settings.into() };
                 machine.configure(shared, now);
             }
-            breaker.0.limiter.configure(machine.settings(), machine.mode(), breaker.fleet(), now)
+            configure_limiter(
+                &breaker.0.limiter,
+                machine.settings(),
+                machine.mode(),
+                breaker.fleet(),
+                now,
+            )
         });
         if !was_shared {
             self.warn_if_shared_with_nobody();

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::Breaker;
-pub(crate) use super::limit::quota::sharing::{Share, Sharing};
-pub(crate) use super::limit::scheduler::Arrivals;
 use crate::base::time::Tick;
 use crate::breaker::settings::Settings;
 use crate::breaker::state::{Mode, Reason, State};
+pub(crate) use crate::limit::quota::sharing::{Share, Sharing};
+pub(crate) use crate::limit::scheduler::Arrivals;
 
 /// One breaker at one moment. Its keys are no part of it.
 #[derive(Clone, Debug)]

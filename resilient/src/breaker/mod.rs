@@ -5,7 +5,6 @@ pub(crate) mod circuit;
 pub(crate) mod feed;
 mod keys;
 pub(crate) mod layers;
-mod limit;
 #[cfg(feature = "fleet")]
 pub(crate) mod membership;
 mod mistakes;
@@ -24,15 +23,15 @@ use self::circuit::machine::{Change, Machine};
 use self::circuit::outage::Refused;
 use self::circuit::{Circuit, Sink};
 use self::keys::table::Keys;
-use self::layers::{Environment, Layers};
-use self::limit::Limiter;
-use self::limit::adaptive::Shift;
+use self::layers::{Environment, Layers, configure_limiter};
 use self::settings::Settings;
 use self::state::{Mode, State};
 use self::stats::meter::Meter;
 use crate::base::counters::Spread;
 use crate::base::sync::RwLock;
 use crate::base::time::{Nanos, Tick};
+use crate::limit::Limiter;
+use crate::limit::adaptive::{Shift, Sign};
 use crate::outcome::error::{Name, Refusal};
 use crate::retry::budget::{Budget, Tenure};
 
@@ -80,7 +79,8 @@ impl Breaker {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let (now, mode, limiter) = (Tick::now(), layers.modes.in_force(), Limiter::default());
         let spread = if keyed.is_some() { Spread::Single } else { Spread::PerThread };
-        limiter.configure(&settings, mode, layers.fleet(&environment, keyed.is_some()), now);
+        let fleet = layers.fleet(&environment, keyed.is_some());
+        configure_limiter(&limiter, &settings, mode, fleet, now);
         Self(Arc::new(Shared {
             id: NEXT_ID.fetch_add(1, Relaxed),
             name,
@@ -147,8 +147,13 @@ impl Breaker {
         let Some(shift) = shift else { return };
         let (breaker, key, keyed) = (self.name(), self.logged_key(), self.0.keyed.is_some());
         match shift {
-            Shift::Started { limit } => {
-                tracing::warn!(target: "resilient", breaker, key, limit, keyed, "overloaded: limiting attempts");
+            Shift::Started { limit, sign } => {
+                let seen = match sign {
+                    Sign::Queue => "overloaded",
+                    Sign::Timeouts => "timing out",
+                    Sign::Silence => "no answers",
+                };
+                tracing::warn!(target: "resilient", breaker, key, limit, keyed, "{seen}: limiting attempts");
             }
             Shift::Lifted => {
                 tracing::info!(target: "resilient", breaker, key, keyed, "limit lifted")

@@ -2,19 +2,21 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::task::Waker;
 
 use super::Breaker;
 use super::acquire::Applicant;
 use super::circuit::machine::{Finished, Pass, Role};
 use super::circuit::tally::{Lane, Local};
-use super::limit::round::{Reply, Sample};
-use super::limit::scheduler::{Departure, Disposal};
-use super::limit::slots::Slot;
-use super::limit::standstill::Starved;
 use crate::base::guard::OnDrop;
 use crate::base::time::{Limit, MILLISECOND, Nanos, Tick};
 use crate::context::parent::Parent;
 use crate::context::usage::Usage;
+use crate::limit::adaptive::round::{Reply, Sample};
+use crate::limit::adaptive::standstill::Starved;
+use crate::limit::latency::Origin;
+use crate::limit::request::{Departure, Disposal};
+use crate::limit::slots::Slot;
 use crate::outcome::attempt::AttemptOutcome;
 use crate::outcome::priority::Priority;
 use crate::outcome::verdict::Verdict;
@@ -63,8 +65,11 @@ pub(crate) struct RawPermit<'a> {
     pub(crate) until: Tick,
     limit: Limit,
     priority: Priority,
-    /// How much of its `timeout` went on waiting for its slot.
+    origin: Origin,
+    /// How long the adaptive limit held it.
     waited_ms: u32,
+    /// Whether that took some of its `timeout`.
+    is_hurried: bool,
     parent: Option<Arc<Parent>>,
     /// What the calls nested in its attempt have been shown of it.
     pub(crate) shared: Option<Arc<Parent>>,
@@ -103,7 +108,9 @@ impl<'a> RawPermit<'a> {
             until: request.deadline,
             limit: request.limit,
             priority: request.priority,
+            origin: request.origin,
             waited_ms: 0,
+            is_hurried: false,
             parent,
             shared: None,
             if_dropped: AttemptOutcome::CutShort,
@@ -127,10 +134,9 @@ impl<'a> RawPermit<'a> {
         self
     }
 
-    pub(super) fn begin(mut self, pass: Pass, held_since: Option<Tick>) -> Self {
-        let waited = held_since.map_or(0, |since| self.started.since(since).div_ceil(MILLISECOND));
-        (self.pass, self.stage, self.waited_ms) =
-            (pass, Stage::Running, waited.try_into().unwrap_or(u32::MAX));
+    pub(super) fn begin(mut self, pass: Pass, (held, spent): (Nanos, Nanos)) -> Self {
+        self.waited_ms = held.div_ceil(MILLISECOND).try_into().unwrap_or(u32::MAX);
+        (self.pass, self.stage, self.is_hurried) = (pass, Stage::Running, spent > 0);
         self
     }
 
@@ -142,8 +148,13 @@ impl<'a> RawPermit<'a> {
         }
     }
 
-    pub(crate) fn waited(&self) -> Nanos {
-        Nanos::from(self.waited_ms) * MILLISECOND
+    /// Shows that a nested attempt with no time limit is being polled, and so keeps any slot that it has borrowed.
+    #[inline]
+    pub(crate) fn renew_loan(&self, waker: &Waker) {
+        let (Some(slot), Some(parent)) = (self.slot, &self.parent) else { return };
+        if self.breaker.0.limiter.renew_loan(slot, Tick::now()) {
+            parent.replace_borrower(Some(waker.clone()));
+        }
     }
 
     pub(crate) fn into_owned(mut self) -> RawPermit<'static> {
@@ -161,7 +172,9 @@ impl<'a> RawPermit<'a> {
             until: self.until,
             limit: self.limit,
             priority: self.priority,
+            origin: self.origin,
             waited_ms: self.waited_ms,
+            is_hurried: self.is_hurried,
             if_dropped: self.if_dropped,
         }
     }
@@ -245,6 +258,7 @@ impl<'a> RawPermit<'a> {
             // It counts in the present, since the stream may be very old.
             Stage::Kept if outcome.has_failed() => {
                 (self.pass, self.started, self.waited_ms) = (circuit.pass_in_hindsight(), now, 0);
+                self.is_hurried = false;
                 circuit.tally.begin(Lane::Slot);
                 return self.finish(circuit.tally.end(Lane::Slot), outcome, now, disposal);
             }
@@ -271,8 +285,7 @@ impl<'a> RawPermit<'a> {
         // Time that was lost in a wait is not held against the dependency.
         let has_nested_wait = self.shared.as_ref().is_some_and(|it| it.has_waited());
         let limit = limit.filter(|_| !has_nested_wait);
-        let was_hurried =
-            (has_nested_wait || self.waited_ms > 0) && own == AttemptOutcome::TimedOut;
+        let was_hurried = (has_nested_wait || self.is_hurried) && own == AttemptOutcome::TimedOut;
         let own = if was_hurried { AttemptOutcome::CutShort } else { own };
         let has_nested_failure = self.shared.as_ref().is_some_and(|it| it.has_nested_failure());
         let is_relayed = match own {
@@ -325,6 +338,7 @@ impl<'a> RawPermit<'a> {
             },
             slot: self.slot,
             priority: self.priority,
+            origin: self.origin.with_time_limit(self.limit.get()),
             as_lender: shared.map(Parent::id),
             sample,
             disposal,
@@ -337,10 +351,11 @@ impl<'a> RawPermit<'a> {
     }
 
     fn sample(&self, outcome: AttemptOutcome, now: Tick) -> Option<Sample> {
-        let (ran, waited) = (now.since(self.started), self.waited());
-        let time_limit = self.until.since(self.started).saturating_add(waited);
+        let (ran, waited) = (now.since(self.started), Nanos::from(self.waited_ms) * MILLISECOND);
+        let time = self.until.since(self.started);
+        let time_limit = time.saturating_add(waited).min(self.limit.get().unwrap_or(Nanos::MAX));
         // Also a peer's own "out of time", which comes a margin before ours.
-        let is_late = ran + waited >= time_limit - time_limit / 10;
+        let is_late = ran >= time.saturating_sub(time_limit / 10);
         let had_its_timeout = self.limit.get().is_some_and(|limit| ran >= limit / 2);
         let reply = match outcome {
             AttemptOutcome::Succeeded => Reply::Answered,

@@ -164,6 +164,7 @@ impl<F: Future> Future for Run<'_, '_, F> {
         let until = if call.setup.plan.has_own_limit() {
             call.attempt.context.deadline
         } else {
+            call.attempt.permit.iter().for_each(|permit| permit.renew_loan(cx.waker()));
             Tick::NEVER
         };
         call.attempt.poll(body.as_mut(), until, timer, cx)

@@ -7,12 +7,13 @@ use std::task::{Context, Poll};
 use super::Call;
 use super::attempt::Attempt;
 use super::until::Until;
-use crate::base::time::{MILLISECOND, Tick};
+use crate::base::time::{MILLISECOND, Nanos, Tick};
 use crate::base::timer::Timer;
 use crate::breaker::Breaker;
 use crate::breaker::acquire::{Acquire, Purpose, Queued, Request};
 use crate::breaker::circuit::probes::Ask;
 use crate::breaker::permit::RawPermit;
+use crate::limit::latency::Origin;
 use crate::outcome::call::CallOutcome;
 use crate::outcome::caller::Caller;
 use crate::outcome::error::{Refusal, Stop};
@@ -110,10 +111,13 @@ impl<'a> Call<'a> {
                         self.ask_again(Tick::now().max(until))
                     }
                     Turn::Queued(mut queued) => {
+                        queued.add_patience(self.time_of_retries(Tick::now()));
                         let permit = poll_fn(|cx| queued.poll(cx)).await;
+                        let now = Tick::now();
+                        let held = queued.held_for(now);
                         drop(queued);
                         self.follow_caller();
-                        Turn::Decided(self.leave_queue(permit, Tick::now()))
+                        Turn::Decided(self.leave_queue(permit, held, now))
                     }
                 }
             }
@@ -164,14 +168,23 @@ impl<'a> Call<'a> {
         }
     }
 
-    fn leave_queue(&mut self, permit: Result<RawPermit<'a>, Refusal>, now: Tick) -> Next {
+    fn leave_queue(
+        &mut self,
+        permit: Result<RawPermit<'a>, Refusal>,
+        (held, spent): (Nanos, Nanos),
+        now: Tick,
+    ) -> Next {
         match permit {
             Ok(permit) => {
-                let started = Tick(now.0 - permit.waited());
                 self.attempt.permit = Some(permit);
-                self.begin(started)
+                self.begin(Tick(now.0 - spent))
             }
-            Err(refusal) => self.refused(refusal, true, now),
+            Err(refusal) => {
+                if held > 0 && matches!(refusal, Refusal::Open { .. }) {
+                    self.keep_waiting(now);
+                }
+                self.refused(refusal, true, now)
+            }
         }
     }
 
@@ -183,6 +196,7 @@ impl<'a> Call<'a> {
             priority,
             tenant,
             cost: self.setup.plan.cost,
+            origin: Origin::of(self.setup.site.location),
             deadline: self.deadline,
             limit: self.setup.plan.own_limit(),
             ask: Ask::First,

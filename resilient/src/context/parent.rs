@@ -1,8 +1,10 @@
 //! An attempt's permit, as the calls nested in it on the same breaker see it.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::task::Waker;
 
 use super::usage::Usage;
 use super::{Context, Spares, Thread, with_thread};
@@ -19,7 +21,11 @@ pub(crate) struct Parent {
     has_nested_result: AtomicBool,
     /// The nested attempts that were counted as failures, and not retried.
     nested_failures: AtomicU32,
+    /// The nested calls that have come to a limit.
+    nested_calls: AtomicU32,
     usage: Mutex<Usage>,
+    /// The nested attempt that has its slot, if that has no time limit.
+    borrower: Mutex<Option<Waker>>,
 }
 
 impl Parent {
@@ -35,10 +41,21 @@ impl Parent {
 
     pub(crate) fn end(&self) {
         self.has_ended.store(true, Relaxed);
+        self.replace_borrower(None);
+    }
+
+    /// Gives the old one, so that it is woken or dropped outside the lock.
+    pub(crate) fn replace_borrower(&self, new: Option<Waker>) -> Option<Waker> {
+        std::mem::replace(&mut self.borrower.lock().unwrap_or_else(PoisonError::into_inner), new)
     }
 
     pub(crate) fn update_usage<R>(&self, update: impl FnOnce(&mut Usage) -> R) -> R {
         update(&mut self.usage.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// Gives how many came before.
+    pub(crate) fn count_nested_call(&self) -> u32 {
+        self.nested_calls.fetch_add(1, Relaxed)
     }
 
     pub(crate) fn note_wait(&self) {
@@ -101,7 +118,9 @@ pub(super) fn all() -> Vec<Arc<Parent>> {
     with_thread(|Thread { stack, spares, .. }| {
         stack.iter_mut().for_each(|context| context.share_permit(None, spares));
         let all = stack.iter().rev().flat_map(Context::parents);
-        all.filter(|parent| !parent.has_ended()).cloned().collect()
+        // An inherited future that is awaited in place lists the attempts around it once more.
+        let mut seen = BTreeSet::new();
+        all.filter(|parent| !parent.has_ended() && seen.insert(parent.id())).cloned().collect()
     })
 }
 

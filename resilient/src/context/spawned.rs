@@ -53,6 +53,9 @@ impl Listeners {
                 all.extend(details.listeners.0.iter().filter(|it| it.strong_count() > 0).cloned());
             }
         });
+        // An inherited future that is awaited in place lists the callers around it once more.
+        all.sort_unstable_by_key(Weak::as_ptr);
+        all.dedup_by(|one, other| one.ptr_eq(other));
         let listeners = Self(all);
         listeners.tell(|spawned| spawned.running += 1);
         listeners

@@ -176,7 +176,7 @@ impl Part {
 
     pub(super) fn passes_from(&self) -> Option<u64> {
         let steady = self.parts.into_iter().fold(1.0, f64::min).max(self.even());
-        self.breaker.settings().passes_from(self.lowest.map(|lowest| steady * lowest))
+        self.breaker.settings().limits().passes_from(self.lowest.map(|lowest| steady * lowest))
     }
 
     fn take(&mut self, part: f64, is_in_contact: bool, now: Tick) {

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::future::poll_fn;
+use std::panic::Location;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -15,6 +16,7 @@ use crate::breaker::acquire::{Acquire, Purpose, Request};
 use crate::breaker::circuit::probes::Ask;
 use crate::breaker::permit::RawPermit;
 use crate::context;
+use crate::limit::latency::Origin;
 use crate::outcome::attempt::AttemptOutcome;
 use crate::outcome::caller::{Caller, Tenant};
 use crate::outcome::priority::Priority;
@@ -28,13 +30,16 @@ type Reader<T> = Option<Arc<dyn Fn(&Parts) -> T + Send + Sync>>;
 #[derive(Clone)]
 pub(super) struct Gate {
     breaker: Breaker,
+    made_at: &'static Location<'static>,
     priority: Reader<Priority>,
     tenant: Reader<Tenant>,
 }
 
 impl Gate {
+    #[track_caller]
     pub(super) fn new(breaker: Breaker) -> Self {
-        Self { breaker, priority: None, tenant: None }
+        breaker.mark_as_inbound();
+        Self { breaker, made_at: Location::caller(), priority: None, tenant: None }
     }
 
     pub(super) fn priority(
@@ -62,11 +67,12 @@ impl Gate {
     /// Waits for a slot, for the caller and within the deadline of the present context. `None` is a refusal.
     pub(super) fn admit(&self) -> impl Future<Output = Option<Admitted>> + Send + use<> {
         let breaker = self.breaker.clone();
+        breaker.note_use(self.made_at);
         async move {
             let (deadline, Caller { priority, tenant }) = context::inherited();
             let (purpose, limit) = (Purpose::Serving, Limit::NONE);
-            let request =
-                Request { purpose, priority, tenant, cost: 1, deadline, limit, ask: Ask::First };
+            let (cost, origin, ask) = (1, Origin::default(), Ask::First);
+            let request = Request { purpose, priority, tenant, cost, origin, deadline, limit, ask };
             let mut granted = None;
             let permit = match breaker.acquire(request, Tick::now(), &mut granted) {
                 Acquire::Granted => Ok(granted?),

@@ -203,7 +203,10 @@ impl fmt::Display for Refusal {
             }
             Self::Full { max_concurrent } => write!(f, "busy: max_concurrent is {max_concurrent}"),
             Self::Overloaded { limit } => {
-                write!(f, "busy: the dependency is overloaded, and the adaptive limit is {limit}")
+                write!(
+                    f,
+                    "busy: the dependency is not keeping up, and the adaptive limit is {limit}"
+                )
             }
             Self::NoQuota { wait } => {
                 write!(f, "busy: its quota has no room for {:.1?}", time(wait))

@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::base::counters::{Spread, Stripes};
 use crate::base::sync::AtomicU64;
 use crate::base::time::Tick;
+use crate::limit::request::Uncounted;
 
 // A word is [ticket: 20 bits | count: 14 | microseconds: 30]. Zero means closed.
 const COUNT_SHIFT: u32 = 30;
@@ -83,8 +84,9 @@ impl Tally {
         Local(self.stripes.increment(|stripe| &stripe.ended[lane as usize]))
     }
 
-    pub(crate) fn uncounted(&self) -> Attempts {
-        self.attempts(Lane::Uncounted)
+    pub(crate) fn uncounted(&self) -> Uncounted {
+        let Attempts { running, ended } = self.attempts(Lane::Uncounted);
+        Uncounted { running, ended }
     }
 
     pub(crate) fn attempts(&self, lane: Lane) -> Attempts {

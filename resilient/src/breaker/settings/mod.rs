@@ -10,6 +10,7 @@ pub(crate) use self::table::METHODS;
 pub(crate) use self::table::{Layer, Settings};
 use crate::base::counters::STEPS;
 use crate::base::time::{Nanos, nanos};
+use crate::limit::limits::Limits;
 
 const DEFAULT_WINDOW: Duration = Duration::from_secs(30);
 
@@ -109,21 +110,18 @@ impl Settings {
         !self.classic_defaults
     }
 
-    /// The least cost of a call that needs a pass from the fleet, under these shares of `max_rate` and `max_cost`.
-    /// That is a call that takes over two seconds' share, unless the share of `burst` covers it.
-    pub(crate) fn passes_from(&self, [of_rate, of_cost]: [f64; 2]) -> Option<u64> {
-        let in_two_seconds =
-            |most: f64, per: Duration, share: f64| 2.0 * most * share / per.as_secs_f64();
-        let is_slow = |(calls, per): (u32, _)| in_two_seconds(calls.into(), per, of_rate) < 1.0;
-        if self.max_rate.is_some_and(is_slow) && f64::from(self.burst) * of_rate < 1.0 {
-            return Some(0);
+    pub(crate) fn limits(&self) -> Limits {
+        Limits {
+            adaptive: self.adaptive,
+            max_concurrent: self.max_concurrent,
+            max_wait: self.max_wait,
+            max_rate: self.max_rate,
+            burst: self.burst,
+            max_cost: self.max_cost,
+            learn_quota: self.learn_quota,
+            window: self.step().saturating_mul(10),
+            only_observes: false,
         }
-        let (most, per) = self.max_cost.filter(|_| of_cost < 1.0)?;
-        Some((in_two_seconds(most as f64, per, of_cost) as u64).saturating_add(1))
-    }
-
-    pub(crate) fn has_quota(&self) -> bool {
-        self.max_rate.is_some() || self.max_cost.is_some() || self.learn_quota
     }
 
     pub(crate) fn cooldown_after(&self, failed_probes: u32) -> Nanos {

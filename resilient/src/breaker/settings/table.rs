@@ -184,7 +184,7 @@ settings! {
         /// Finds out how much an overloaded dependency can take, and sends that much. On by default.
         ///
         /// While a queue is growing at the dependency, it limits how many attempts run at once. The rest wait,
-        /// out of their `timeout`. Once waiting has proved futile, they get [`Busy`](crate::ErrorKind::Busy)
+        /// for as long as their timeouts and retries would have taken. Once waiting has proved futile, they get [`Busy`](crate::ErrorKind::Busy)
         /// quickly. At other times there is no limit. `false` turns off only this limit.
         Flag adaptive(adaptive: bool) => adaptive,
     }
@@ -220,7 +220,7 @@ settings! {
                 ConfigError::unless(is_valid, name, burst, "at least 1, and at most a year's attempts")
             }
         },
-        /// Under `max_rate`, this many attempts may go at once after a quiet spell. Default 1.
+        /// Under `max_rate`, this many attempts may go at once after a quiet spell. Default 1, or all of them under `shed`.
         Count burst(attempts: u32) => attempts,
     }
     max_cost: Option<(u64, Duration)> {
@@ -256,8 +256,8 @@ settings! {
     max_wait: Option<Duration> {
         default: |_| None,
         check: |_, _, _, _| Ok(()),
-        /// The longest that a call waits before it gets [`Busy`](crate::ErrorKind::Busy). By default it
-        /// waits up to 5 s under a quota, and not at all under `max_concurrent`. Under the adaptive limit, or
+        /// The longest that a call waits before it gets [`Busy`](crate::ErrorKind::Busy). By default a batch
+        /// waits while its quota keeps serving, a queue that goes on growing waits 5 s, and nobody waits under `max_concurrent`. Under the adaptive limit, or
         /// nested in another call on the same breaker, it waits while it has time left for its attempt.
         Time max_wait(wait: Duration) => Some(wait),
     }
@@ -297,4 +297,11 @@ fn above_zero(name: &str, length: Duration) -> Checked {
 fn count(name: &str, count: u32, max: u32) -> Checked {
     let range = if max == u32::MAX { "at least 1".into() } else { format!("from 1 to {max}") };
     ConfigError::unless((1..=max).contains(&count), name, count, range)
+}
+
+impl Layer {
+    /// A server's requests come in bunches, as when a page loads its images.
+    pub(crate) fn for_a_server(self) -> Self {
+        Self { burst: self.burst.or(self.max_rate.flatten().map(|(attempts, _)| attempts)), ..self }
+    }
 }

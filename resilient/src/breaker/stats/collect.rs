@@ -7,8 +7,8 @@ use super::meter::{Event, Meter};
 use super::{Counts, Stats};
 use crate::base::time::{Nanos, Tick};
 use crate::breaker::Breaker;
-use crate::breaker::limit::Load;
 use crate::breaker::state::State;
+use crate::limit::Load;
 
 impl Breaker {
     /// What it has seen.

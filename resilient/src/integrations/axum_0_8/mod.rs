@@ -60,6 +60,7 @@ impl ServerLayer {
 
     /// Also puts requests under this breaker's limits, so that the server answers what it can of an overload, and refuses
     /// the rest before their handlers run. It takes a name, or a `&Breaker`. Errors never open that breaker.
+    #[track_caller]
     pub fn shed(self, breaker: impl AsBreaker) -> ShedLayer {
         ShedLayer { server: self, gate: Gate::new(breaker.choice().into_breaker()) }
     }

@@ -1,0 +1,47 @@
+//! Tells a queue, which less load shortens, from a dependency that has turned slow or moved away. Pure.
+//!
+//! Unless that is noticed, the limit would starve it in pursuit of a latency that it can no longer give.
+
+/// Latency has changed if it has grown or shrunk by this factor.
+const CHANGE: f64 = 1.33;
+
+/// A queue's latency would have changed if the load had shrunk by this factor.
+const WIDE: f64 = 1.9;
+
+/// A limit under this can't shrink so far, so a latency that stays for this many more rounds is the pace.
+const LOWEST: f64 = 2.5;
+const ROUNDS_AT_LOWEST: u32 = 2;
+
+/// By then, the cuts are only making up for what fairness adds.
+const ROUNDS_TO_STALL: u32 = 8;
+
+/// A run of rounds that were all too slow, at about the same latency.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Descent {
+    /// In the first of them.
+    latency: f64,
+    pub(super) load: f64,
+    rounds: u32,
+}
+
+impl Descent {
+    pub(super) fn after(so_far: Option<Self>, latency: f64, load: f64) -> Self {
+        match so_far.filter(|it| (1.0 / CHANGE..CHANGE).contains(&(latency / it.latency))) {
+            Some(it) => Self { rounds: it.rounds + 1, ..it },
+            None => Self { latency, load, rounds: 0 },
+        }
+    }
+
+    pub(super) fn has_stalled(self) -> bool {
+        self.rounds >= ROUNDS_TO_STALL
+    }
+
+    /// Whether less load has not made the dependency quicker.
+    pub(super) fn shows_a_new_pace(self, load: f64, limit: f64) -> bool {
+        self.load >= WIDE * load || (limit < LOWEST && self.rounds >= ROUNDS_AT_LOWEST)
+    }
+}
+
+#[cfg(test)]
+#[cfg(not(resilient_loom))]
+mod tests;

@@ -1,0 +1,314 @@
+//! Finds how many attempts an overloaded dependency can take at once. Pure. Times are seconds.
+//!
+//! There is no limit until `onset` sees a queue. Then `control` holds the queueing delay at the aim that
+//! `pace` gives, until the limit holds nobody back, or `standstill` finds that it has deadlocked.
+
+mod control;
+mod descent;
+mod onset;
+mod pace;
+mod quick;
+pub(crate) mod round;
+pub(crate) mod standstill;
+
+use self::control::Control;
+use self::onset::{Ramp, Silence};
+use self::pace::Pace;
+use self::quick::Quick;
+use self::round::{Reply, Round, Sample, Summary, seconds};
+use self::standstill::{SLOWEST_TRICKLE, Standstill, Starved};
+use crate::base::time::{MILLISECOND, Nanos, SECOND, Tick};
+
+/// The limit is lifted once it has held nobody back for this long, or for this many target latencies.
+const IDLE_TO_LIFT: Nanos = 5 * SECOND;
+const IDLE_LATENCIES: u64 = 5;
+
+/// An attempt has taken far too long after this many target latencies, and this time at least.
+const LONG_LATENCIES: u64 = 4;
+const SHORTEST_LONG: Nanos = 250 * MILLISECOND;
+/// The same, in mean latencies at the calm pace.
+const FAR_ABOVE_CALM: f64 = 10.0;
+
+/// A change that is worth a line in the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Shift {
+    Started { limit: u64, sign: Sign },
+    Lifted,
+}
+
+/// What started the limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sign {
+    Queue,
+    Timeouts,
+    Silence,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct InForce {
+    control: Control,
+    last_full: Tick,
+    /// When a call last waited for a whole turn, or attempts last went unanswered.
+    last_needed: Tick,
+    last_admission: Tick,
+    /// Whether the last attempt to end was late.
+    is_silent: bool,
+    has_seen_timeouts: bool,
+    standstill: Standstill,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Adaptive {
+    pace: Option<Pace>,
+    /// The rounds that have gone into the pace while there was no limit.
+    calm_rounds: u32,
+    /// The time limit in the last round.
+    time_limit: f64,
+    /// The time limit of the call that came last.
+    pub(super) newest_limit: Option<Nanos>,
+    in_force: Option<InForce>,
+    ramp: Option<Ramp>,
+    silence: Silence,
+    quick: Quick,
+    /// Attempts sent before this ran under another limit, and say nothing of this one.
+    counts_from: Tick,
+    round: Round,
+}
+
+fn in_nanos(seconds: f64) -> Nanos {
+    (seconds * 1e9) as Nanos
+}
+
+impl Adaptive {
+    pub(super) fn limit(&self) -> Option<u64> {
+        self.in_force.map(|it| it.control.limit.round() as u64)
+    }
+
+    pub(super) fn has_seen_timeouts(&self) -> bool {
+        self.in_force.is_some_and(|it| it.has_seen_timeouts)
+    }
+
+    fn pace(&self) -> Pace {
+        self.pace.unwrap_or_default()
+    }
+
+    fn target(&self) -> Nanos {
+        in_nanos(self.pace().target(self.time_limit))
+    }
+
+    /// The queueing delay that it aims for.
+    pub(super) fn aim(&self) -> Nanos {
+        in_nanos(self.pace().aim(self.time_limit))
+    }
+
+    /// A wait that is just long enough to keep the slots in use.
+    pub(super) fn turn(&self) -> Nanos {
+        self.aim() / 2
+    }
+
+    /// When an attempt may go although the limit is reached. Those that hold the slots may never be answered.
+    pub(super) fn next_trickle(&self) -> Tick {
+        let gap = |it: InForce| it.standstill.trickle_gap(self.long_time());
+        self.in_force.map_or(Tick(0), |it| it.last_admission.after(gap(it)))
+    }
+
+    /// Far longer than an attempt should take.
+    pub(super) fn long_time(&self) -> Nanos {
+        self.target().saturating_mul(LONG_LATENCIES).max(SHORTEST_LONG)
+    }
+
+    /// The same, after a slow spell too, whose pace may be far above the calm one and the callers' time limit.
+    fn long_for_callers(&self) -> Nanos {
+        let when_calm = in_nanos(FAR_ABOVE_CALM * self.pace().calm_mean).max(SECOND);
+        let longest = when_calm.min(self.newest_limit.unwrap_or(Nanos::MAX));
+        self.long_time().min(longest.max(SHORTEST_LONG))
+    }
+
+    pub(super) fn is_quick(&self, ran: Nanos) -> bool {
+        self.quick.covers(ran)
+    }
+
+    pub(super) fn note_admission(&mut self, in_flight: u64, now: Tick) {
+        self.round.most_in_flight = self.round.most_in_flight.max(Some(in_flight.max(1)));
+        self.in_force.iter_mut().for_each(|it| it.last_admission = now);
+    }
+
+    /// A call that has `waited` finds the limit reached.
+    pub(super) fn note_full(&mut self, waited: Nanos, now: Tick) {
+        // The first waiter looks again at each trickle, so a longer gap means that nobody was waiting.
+        let gap = self.long_time().saturating_mul(SLOWEST_TRICKLE + 1);
+        // Calls that come in bunches reach a limit for a moment, long after the overload has ended.
+        let is_needed = waited >= self.turn();
+        let Some(it) = &mut self.in_force else { return };
+        if is_needed {
+            it.last_needed = now;
+        }
+        if now.since(std::mem::replace(&mut it.last_full, now)) > gap {
+            it.standstill = Standstill::since(now);
+        }
+    }
+
+    /// Whether a call that has just come, and finds the limit reached, goes to look for a deadlock.
+    pub(super) fn lets_by(&mut self, now: Tick) -> bool {
+        self.note_full(0, now);
+        let long = self.long_for_callers();
+        self.in_force.as_mut().is_some_and(|it| it.standstill.lets_by(long, now))
+    }
+
+    fn is_deadlocked(&mut self, ran: Nanos, in_flight: u64, now: Tick) -> bool {
+        let (long, is_full) = (self.long_for_callers(), Some(in_flight) >= self.limit());
+        self.in_force.as_mut().is_some_and(|it| it.standstill.note_answer(ran, is_full, long, now))
+    }
+
+    pub(super) fn has_lapsed(&self, in_flight: u64, now: Tick) -> bool {
+        let latency = self.target().min(self.newest_limit.unwrap_or(Nanos::MAX));
+        let idle = IDLE_TO_LIFT.max(latency.saturating_mul(IDLE_LATENCIES));
+        self.in_force.is_some_and(|it| {
+            // Nobody waits while the breaker is open, but the backlog is still there.
+            let most_in_flight = if it.is_silent { 0.0 } else { 2.0 * it.control.limit };
+            now.since(it.last_needed) > idle && in_flight as f64 <= most_in_flight
+        })
+    }
+
+    /// Applies the passing of time.
+    pub(super) fn advance(&mut self, in_flight: u64, now: Tick) -> Option<Shift> {
+        if self.has_lapsed(in_flight, now) {
+            return Some(self.lift(now));
+        }
+        let pace = self.pace.filter(|_| self.in_force.is_none())?;
+        let is_a_stall = self.silence.is_a_stall(in_flight, pace.mean, now);
+        is_a_stall
+            .then(|| self.start(Control::new(in_flight as f64 + 1.0, 0.0), Sign::Silence, now))
+    }
+
+    /// A runtime's queue is served in batches, and so shows no ramp. The limit starts at the present load, and
+    /// falls only if the latency is too high.
+    #[cfg(any(feature = "axum-0_8", feature = "tonic-0_14"))]
+    pub(super) fn note_short_of_cpu(&mut self, in_flight: u64, now: Tick) -> Option<Shift> {
+        let shift = (self.pace.is_some() && self.in_force.is_none())
+            .then(|| self.start(Control::new(in_flight as f64 + 1.0, 0.0), Sign::Queue, now));
+        self.in_force.iter_mut().for_each(|it| it.control.is_shared = false);
+        shift
+    }
+
+    pub(super) fn excuse_silence(&mut self) {
+        self.silence = Silence::default();
+    }
+
+    /// Lifts the limit if this attempt's end shows that those in its slots wait for those in its queue.
+    pub(super) fn give_way(&mut self, starved: Starved, now: Tick) -> Option<Shift> {
+        let is_shown = self.in_force?.standstill.is_shown_by(starved, self.long_for_callers(), now);
+        is_shown.then(|| self.lift(now))
+    }
+
+    fn lift(&mut self, now: Tick) -> Shift {
+        // What it learnt of a dependency in trouble may not hold for a well one.
+        (self.in_force, self.silence, self.counts_from) = (None, Silence::default(), now);
+        self.round.restart(now);
+        Shift::Lifted
+    }
+
+    fn start(&mut self, control: Control, sign: Sign, now: Tick) -> Shift {
+        self.in_force = Some(InForce {
+            control,
+            last_full: now,
+            last_needed: now,
+            last_admission: now,
+            is_silent: false,
+            has_seen_timeouts: false,
+            standstill: Standstill::since(now),
+        });
+        (self.ramp, self.counts_from) = (None, now);
+        self.round.restart(now);
+        Shift::Started { limit: control.limit.round() as u64, sign }
+    }
+
+    /// An attempt has ended, and `in_flight` others are still running. `batch` more have succeeded unheard since the last.
+    pub(super) fn learn(
+        &mut self,
+        sample: Sample,
+        batch: u64,
+        in_flight: u64,
+        now: Tick,
+    ) -> Option<Shift> {
+        self.round.add_batch(batch);
+        // Its caller may only have been in a hurry.
+        if sample.reply == Reply::Abandoned && (self.pace.is_none() || sample.ran <= self.target())
+        {
+            return None;
+        }
+        self.quick.add(sample, now);
+        let is_late = sample.reply != Reply::Answered;
+        if !is_late {
+            if self.is_quick(sample.ran) {
+                return None;
+            }
+            if self.is_deadlocked(sample.ran, in_flight, now) {
+                return Some(self.lift(now));
+            }
+            self.silence = Silence::default();
+        }
+        if let Some(it) = &mut self.in_force {
+            if std::mem::replace(&mut it.is_silent, is_late) && is_late {
+                it.last_needed = now;
+            }
+        }
+        if sample.sent < self.counts_from {
+            return None;
+        }
+        if self.round.is_empty() && self.in_force.is_none() {
+            self.round.began = now;
+        }
+        self.round.add(sample);
+        self.round
+            .is_over(self.limit(), self.pace().mean, now)
+            .then(|| self.end_round(in_flight, now))?
+    }
+
+    fn end_round(&mut self, in_flight: u64, now: Tick) -> Option<Shift> {
+        let (before, began, round) = (self.limit(), self.round.began, self.round.summary(now));
+        self.time_limit = round.time_limit;
+        self.round.restart(now);
+        let shift = match &mut self.in_force {
+            None => self.watch(&round, in_flight, now),
+            Some(it) => {
+                it.control.adjust(self.pace.get_or_insert_default(), &round, it.last_full >= began);
+                None
+            }
+        };
+        self.in_force.iter_mut().for_each(|it| it.has_seen_timeouts |= round.has_many_late());
+        // A descent compares each round with the last, so no attempt may run in both.
+        if self.limit() != before || self.in_force.is_some_and(|it| it.control.descent.is_some()) {
+            self.counts_from = now;
+        }
+        shift
+    }
+
+    /// While there is no limit.
+    fn watch(&mut self, round: &Summary, in_flight: u64, now: Tick) -> Option<Shift> {
+        let pace = self.pace.or((!round.has_many_late()).then(|| Pace::of(round)));
+        let is_slow = pace.unwrap_or_default().is_exceeded_in(round);
+        self.ramp = is_slow.then(|| Ramp::after(self.ramp, round, in_flight));
+        let ramp = self.ramp;
+        if let Some(ramp) = ramp.filter(|ramp| {
+            ramp.is_a_queue(round) || round.is_near_the_limit() && round.has_many_late()
+        }) {
+            let sign = if round.answered == 0 { Sign::Timeouts } else { Sign::Queue };
+            let limit = ramp.throughput() * seconds(self.target());
+            return Some(self.start(Control::new(limit, ramp.throughput()), sign, now));
+        }
+        let mut pace = pace?;
+        if round.shows_a_pace() && ramp.is_none_or(|ramp| !ramp.is_rising(in_flight)) {
+            self.calm_rounds = self.calm_rounds.saturating_add(1);
+            let weight = onset::weight_in(pace, round, self.calm_rounds);
+            self.quick.note_calm(weight);
+            pace = pace.toward(Pace::of(round), weight);
+        }
+        self.pace = Some(pace);
+        None
+    }
+}
+
+#[cfg(test)]
+#[cfg(not(resilient_loom))]
+mod tests;

@@ -1,0 +1,110 @@
+//! Learns the dependency's pace while there is no limit, and tells the start of an overload from a dependency that is
+//! only slow, distant or uneven. Pure. Times are seconds.
+
+use super::pace::Pace;
+use super::round::{Summary, seconds};
+use crate::base::time::Tick;
+
+/// A queue shows as a ramp: the quickest answer grows by this much, this many times, while more
+/// attempts are in flight. Distance is a single step.
+const RAMP_STEP: f64 = 1.25;
+const RAMP_STEPS: u32 = 2;
+/// In seconds a second. A gentler ramp may be work that drifts slower, and leaves time to wait for a timeout.
+const STEEP: f64 = 0.2;
+/// The answers from a queue are alike: the quickest takes at least this share of the mean.
+const ALIKE: f64 = 0.6;
+/// A ramp is over if its answers have become this many times as many. Then they were only spread out.
+const RAMP_ENDS: f64 = 2.0;
+
+/// The most that one round counts for in the pace.
+const CALM_WEIGHT: f64 = 0.03;
+/// The time in which the pace follows a higher latency. A queue that builds up must not be taken for the new normal.
+const DRIFT: f64 = 30.0;
+/// A round is calm if its queue is under this share of the aim.
+const CALM: f64 = 1.0 / 3.0;
+
+/// Fewer attempts than this are no backlog, however long they have gone unanswered.
+pub(super) const BACKLOG: u64 = 16;
+/// In mean latencies, and in seconds. A shorter silence may be a pause, or a longer way to the peer.
+const LONG_SILENCE: f64 = 48.0;
+const SHORTEST_SILENCE: f64 = 1.0;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Ramp {
+    steps: u32,
+    /// At its last step.
+    quickest: f64,
+    in_flight: u64,
+    since_step: f64,
+    /// At its foot.
+    answers_a_second: f64,
+    /// The answers since then, and the time since the first of those attempts was sent.
+    answered: u64,
+    lasted: f64,
+}
+
+impl Ramp {
+    /// For a round that was slower than the aim.
+    pub(super) fn after(so_far: Option<Self>, round: &Summary, in_flight: u64) -> Self {
+        let (quickest, answers_a_second) = (round.quickest, round.answers_a_second());
+        let goes_on = |it: &Self| answers_a_second <= RAMP_ENDS * it.answers_a_second;
+        let (steps, since_step) = (0, 0.0);
+        let foot = Self {
+            steps,
+            quickest,
+            in_flight,
+            since_step,
+            answers_a_second,
+            answered: 0,
+            lasted: quickest,
+        };
+        let mut ramp = so_far.filter(goes_on).unwrap_or(foot);
+        if quickest > RAMP_STEP * ramp.quickest && in_flight > ramp.in_flight {
+            let is_steep = quickest - ramp.quickest > STEEP * (ramp.since_step + round.lasted);
+            let steps = if is_steep { ramp.steps + 1 } else { 0 };
+            ramp = Self { steps, quickest, in_flight, since_step, ..ramp };
+        } else if ramp.answered > 0 {
+            ramp.since_step += round.lasted;
+        }
+        let lasted = if round.answered > 0 { round.lasted } else { 0.0 };
+        Self { answered: ramp.answered + round.answered, lasted: ramp.lasted + lasted, ..ramp }
+    }
+
+    pub(super) fn throughput(self) -> f64 {
+        self.answered as f64 / self.lasted
+    }
+
+    pub(super) fn is_rising(self, in_flight: u64) -> bool {
+        in_flight >= self.in_flight
+    }
+
+    pub(super) fn is_a_queue(self, round: &Summary) -> bool {
+        round.quickest >= ALIKE * round.mean && self.steps >= RAMP_STEPS
+    }
+}
+
+/// What a round counts for in the pace, if it is the one with this `number` to be counted.
+pub(super) fn weight_in(pace: Pace, round: &Summary, number: u32) -> f64 {
+    let is_calm = pace.queue(round) <= CALM * pace.aim(round.time_limit);
+    let weight = if is_calm { CALM_WEIGHT } else { CALM_WEIGHT.min(round.lasted / DRIFT) };
+    // The first rounds are averaged, since the very first has only the quickest answers.
+    weight.max(1.0 / f64::from(number))
+}
+
+/// Attempts pile up, and none is answered. A stalled dependency shows nothing else before its timeouts.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Silence(Option<(Tick, u64)>);
+
+impl Silence {
+    pub(super) fn is_a_stall(&mut self, in_flight: u64, mean_latency: f64, now: Tick) -> bool {
+        self.0 = (in_flight >= BACKLOG).then(|| self.0.unwrap_or((now, in_flight)));
+        self.0.is_some_and(|(since, at_first)| {
+            seconds(now.since(since)) >= SHORTEST_SILENCE.max(LONG_SILENCE * mean_latency)
+                && in_flight >= 2 * at_first
+        })
+    }
+}
+
+#[cfg(test)]
+#[cfg(not(resilient_loom))]
+mod tests;

@@ -1,0 +1,50 @@
+//! Tells the answers that never stood in the dependency's queue, such as a cache's, from the rest. Pure.
+//!
+//! Whatever has queued takes at least as long as the queue does. So an answer that is far quicker than the slow
+//! ones has gone another way, and would only hide that queue.
+
+use super::round::{Reply, Sample};
+use crate::base::time::{Nanos, SECOND, Tick};
+
+/// The slow answers are this share of those that are not quick.
+const SLOW: f64 = 0.1;
+/// How far one answer moves the estimate, as a share of it.
+const STEP: f64 = 0.4;
+
+/// A quick answer takes under this share of a slow one's time. It also takes under the other share of that time
+/// when all was calm, or the first answers after a backlog would be quick.
+const FAR_QUICKER: f64 = 0.25;
+const QUICKER_THAN_CALM: f64 = 0.5;
+
+/// After so long with nothing but quick answers, they are the dependency's pace.
+const FORGOTTEN_AFTER: Nanos = 10 * SECOND;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Quick {
+    /// The latency above which the slow answers lie, now and in calm times.
+    slow: f64,
+    calm: f64,
+    last_other: Tick,
+}
+
+impl Quick {
+    pub(super) fn covers(self, ran: Nanos) -> bool {
+        (ran as f64) < (FAR_QUICKER * self.slow).min(QUICKER_THAN_CALM * self.calm)
+    }
+
+    pub(super) fn note_calm(&mut self, weight: f64) {
+        self.calm += weight * (self.slow - self.calm);
+    }
+
+    pub(super) fn add(&mut self, sample: Sample, now: Tick) {
+        let ran = sample.ran as f64;
+        self.slow = match self.slow {
+            slow if sample.reply != Reply::Answered => slow,
+            slow if slow == 0.0 || now.since(self.last_other) > FORGOTTEN_AFTER => ran,
+            _ if self.covers(sample.ran) => return,
+            slow if ran > slow => slow * (1.0 + STEP * (1.0 - SLOW)),
+            slow => slow * (1.0 - STEP * SLOW),
+        };
+        self.last_other = now;
+    }
+}

@@ -1,0 +1,112 @@
+//! What the queue at the adaptive limit has shown, and for whom. Pure.
+//!
+//! Until it has shown something, calls go in order of arrival, as they would at the dependency, and none is refused
+//! while it has time left. So a burst or a surge is served whole.
+
+use crate::base::time::{Nanos, SECOND, Tick};
+use crate::outcome::priority::Priority;
+
+/// Waiting is futile once this share of so many long waits has ended with no answer. Fewer are callers in a hurry.
+const IN_VAIN: f64 = 0.1;
+const RECENT_WAITS: f64 = 32.0;
+
+/// The overload is over once the calls that come would fill less than this share of the limit, for this long.
+const NEARLY_FULL: f64 = 0.9;
+const SHORTEST_CALM: Nanos = 2 * SECOND;
+const CALM_LATENCIES: f64 = 4.0;
+
+/// What happens to some waiters says nothing of those with a better standing, which are spared it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Standing {
+    pub(super) priority: Priority,
+    pub(super) has_no_time_limit: bool,
+    pub(super) is_quiet_tenant: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Backlog {
+    /// The best standing that has waited too long, and the best that has waited in vain.
+    late: Option<Standing>,
+    futile: Option<Standing>,
+    /// The late calls that have been served, and whose places no others have taken.
+    vacancies: u64,
+    in_vain: f64,
+    /// The worst standing among those that `in_vain` counts.
+    lowest: Option<Standing>,
+    counted_since: Tick,
+    arrivals: u64,
+    answers: u64,
+    ran: u128,
+}
+
+impl Backlog {
+    /// Whether new calls go ahead of those that have waited.
+    pub(super) fn is_late_for(&self, standing: Standing) -> bool {
+        self.late >= Some(standing)
+    }
+
+    pub(super) fn is_futile_for(&self, standing: Standing) -> bool {
+        self.futile >= Some(standing)
+    }
+
+    /// Whom a new call's wait will speak for. Until others make way for it, it waits behind the same backlog as they do.
+    pub(super) fn speaks_for(&self, standing: Standing) -> Standing {
+        let priority = standing.priority.min(Priority::Normal);
+        let ordinary = Standing { priority, is_quiet_tenant: false, ..standing };
+        if self.is_late_for(ordinary) { standing } else { ordinary }
+    }
+
+    pub(super) fn note_late(&mut self, standing: Standing, now: Tick) {
+        if self.late.is_none() {
+            self.count_from(now);
+        }
+        self.late = self.late.max(Some(standing));
+    }
+
+    /// A late call has been given a slot, so there is room for more than the new ones.
+    pub(super) fn note_vacancy(&mut self, limit: u64) {
+        self.vacancies = limit.min(self.vacancies + 1);
+    }
+
+    pub(super) fn take_vacancy(&mut self) -> bool {
+        self.vacancies.checked_sub(1).map(|left| self.vacancies = left).is_some()
+    }
+
+    /// A long wait has ended, with an answer or without.
+    pub(super) fn note_long_wait(&mut self, standing: Standing, is_in_vain: bool, now: Tick) {
+        if is_in_vain && self.is_futile_for(standing) {
+            return;
+        }
+        self.in_vain += (f64::from(is_in_vain) - self.in_vain) / RECENT_WAITS;
+        if !is_in_vain {
+            return;
+        }
+        let lowest = self.lowest.map_or(standing, |lowest| lowest.min(standing));
+        self.lowest = Some(lowest);
+        if self.in_vain >= IN_VAIN {
+            self.note_late(lowest, now);
+            (self.futile, self.in_vain, self.lowest) = (Some(lowest), 0.0, None);
+        }
+    }
+
+    pub(super) fn note_answer(&mut self, ran: Nanos) {
+        (self.answers, self.ran) = (self.answers + 1, self.ran + u128::from(ran));
+    }
+
+    pub(super) fn note_arrival(&mut self, limit: u64, now: Tick) {
+        let lasted = now.since(self.counted_since);
+        let latency = self.ran as f64 / self.answers as f64;
+        if lasted >= SHORTEST_CALM && lasted as f64 >= CALM_LATENCIES * latency {
+            // By Little's law, these are the slots that all the calls would have filled.
+            if self.arrivals as f64 * latency / (lasted as f64) < NEARLY_FULL * limit as f64 {
+                *self = Self::default();
+            }
+            self.count_from(now);
+        }
+        self.arrivals += 1;
+    }
+
+    fn count_from(&mut self, now: Tick) {
+        *self = Self { counted_since: now, arrivals: 0, answers: 0, ran: 0, ..*self };
+    }
+}

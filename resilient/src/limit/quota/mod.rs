@@ -1,0 +1,377 @@
+//! When the quotas let an attempt go: `max_rate`, `max_cost` and what it has learnt. Pure.
+//!
+//! An attempt reserves its cost as it gets its slot, and the reservation is corrected as it leaves.
+
+mod balance;
+mod learner;
+mod pacer;
+mod rate;
+pub(crate) mod sharing;
+mod window;
+
+use std::collections::BTreeMap;
+
+use self::balance::Balance;
+use self::learner::Learner;
+use self::pacer::Pacer;
+use self::rate::{LONGEST_PAUSE, Quota, Rate};
+use self::sharing::{PASS_TIME, Passes, Sharing};
+use self::window::Window;
+use super::limits::Limits;
+use super::request::{Departure, Disposal};
+use super::slots::Slot;
+use crate::base::time::{Nanos, SECOND, Tick, nanos};
+use crate::outcome::error::Refusal;
+
+/// A quota that lets no call go for longer than this has stopped serving. It covers a pause, and a minute's window.
+pub(super) const LONGEST_GAP: Nanos = LONGEST_PAUSE + SECOND;
+
+/// When an attempt may go.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Turn {
+    pub(super) at: Tick,
+    /// If the reservations in flight come back, and the fleet gives this process all of its quota.
+    pub(super) at_best: Tick,
+    pub(super) refusal: Refusal,
+}
+
+impl Turn {
+    pub(super) fn now(now: Tick) -> Self {
+        Self { at: now, at_best: now, refusal: Refusal::NoToken { wait: 0 } }
+    }
+
+    fn after(self, at: Tick, at_best: Tick, refusal: Refusal) -> Self {
+        let refusal = if at > self.at { refusal } else { self.refusal };
+        Self { at: self.at.max(at), at_best: self.at_best.max(at_best), refusal }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Reservation {
+    cost: u64,
+    /// Its entry in the window.
+    entry: Tick,
+    has_waited: bool,
+    /// What had been taken by then, itself included: attempts, and cost.
+    taken: [u128; 2],
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Quotas {
+    rate: Option<Rate>,
+    /// The whole fleet's, of which `rate` has a share that can grow at any moment.
+    shared_rate: Option<Quota>,
+    passes: Passes,
+    /// The rate as it was before the newest slot took its token.
+    rate_before: Option<(Slot, Rate)>,
+    window: Option<Window>,
+    /// The whole fleet's cost in a second, and this process's share of it. No member sees another's
+    /// window, so each spends its share evenly.
+    shared_cost: Option<(f64, Pacer)>,
+    learner: Option<Learner>,
+    /// In attempts, and in cost.
+    balances: [Option<Balance>; 2],
+    paused_until: Tick,
+    reservations: BTreeMap<Slot, Reservation>,
+    reserved: u128,
+    taken: [u128; 2],
+    usual_cost: f64,
+    /// The arrival and the cost of the last call to wait at the front of the queue.
+    first: (u64, u64),
+}
+
+impl Quotas {
+    pub(super) fn configure(&mut self, limits: &Limits, fleet: Option<Sharing>, now: Tick) {
+        let (burst, even) = (limits.burst, fleet.map(|it| 1.0 / f64::from(it.members)));
+        let whole = limits.max_rate.map(|(tokens, per)| Quota { tokens, per: nanos(per), burst });
+        let before = std::mem::replace(&mut self.shared_rate, fleet.and(whole));
+        // The share that the fleet has given this process stands while the quota does.
+        if before.is_none() || before != self.shared_rate {
+            self.set_rate(whole.map(|whole| even.map_or(whole, |even| whole.share(even))), now);
+        }
+
+        let wholes = (before, self.shared_cost.map(|(whole, _)| whole));
+        self.window = limits.max_cost.map(|(max_cost, per)| {
+            let mut window = self.window.take().unwrap_or_default();
+            window.configure(max_cost, nanos(per), now);
+            window
+        });
+        self.shared_cost = limits.max_cost.zip(even).map(|((max_cost, per), even)| {
+            let whole = max_cost as f64 / per.as_secs_f64();
+            let (before, mut pacer) = self.shared_cost.unwrap_or((0.0, Pacer::new(whole, now)));
+            if before != whole {
+                pacer.change(whole * even, now);
+            }
+            (whole, pacer)
+        });
+
+        let has_changed = wholes != (self.shared_rate, self.shared_cost.map(|(whole, _)| whole));
+        self.passes.needed_from = match even.filter(|_| fleet.is_some_and(|it| it.gets_passes)) {
+            Some(even) if has_changed => limits.passes_from([even; 2]),
+            Some(_) => self.passes.needed_from,
+            None => None,
+        };
+
+        self.learner = limits.learn_quota.then(|| self.learner.take().unwrap_or_default());
+        self.balances = self.balances.map(|balance| balance.filter(|_| limits.learn_quota));
+    }
+
+    #[cfg(feature = "fleet")]
+    pub(super) fn set_share(&mut self, share: sharing::Share, now: Tick) {
+        if let Some(whole) = self.shared_rate {
+            self.set_rate(Some(whole.share(share.of_rate)), now);
+        }
+        self.shared_cost
+            .iter_mut()
+            .for_each(|(whole, pacer)| pacer.change(*whole * share.of_cost, now));
+        self.passes.needed_from = share.passes_from;
+        if share.pause > 0 {
+            self.paused_until = self.paused_until.max(now.after(share.pause));
+        }
+    }
+
+    /// For the first call in line, which has a slot to go to and has not been let in.
+    pub(super) fn note_held_back(&mut self, cost: u64, now: Tick) {
+        if self.passes.hold_back(cost, now) && self.own_turn(cost, 0, now).at <= now {
+            self.passes.note_wish(cost, now);
+        }
+    }
+
+    #[cfg(feature = "fleet")]
+    pub(super) fn pass_wish(&self, now: Tick) -> Option<f64> {
+        self.passes.wish(now)
+    }
+
+    #[cfg(feature = "fleet")]
+    pub(super) fn give_pass(&mut self, now: Tick) {
+        self.passes.receive(now);
+    }
+
+    fn set_rate(&mut self, quota: Option<Quota>, now: Tick) {
+        self.rate_before = None;
+        self.rate = quota.map(|quota| {
+            let mut rate = self.rate.unwrap_or(Rate::new(quota));
+            rate.change(quota, now);
+            rate
+        });
+    }
+
+    pub(super) fn forget_what_was_learnt(&mut self) {
+        self.learner.iter_mut().for_each(|learner| *learner = Learner::default());
+        self.balances = [None; 2];
+    }
+
+    /// For an attempt that has `ahead` others before it.
+    pub(super) fn turn(&self, cost: u64, ahead: usize, now: Tick) -> Turn {
+        let turn = self.own_turn(cost, ahead, now);
+        if turn.at > now || !self.passes.hold_back(cost, now) {
+            return turn;
+        }
+        turn.after(now.after(PASS_TIME), now, Refusal::NoQuota { wait: PASS_TIME })
+    }
+
+    /// Whatever the fleet's passes say. Only the first is asked whether its cost fits, so that a large call is as
+    /// likely to get there as a small one.
+    pub(super) fn own_turn(&self, cost: u64, ahead: usize, now: Tick) -> Turn {
+        let no_quota = |at: Tick| Refusal::NoQuota { wait: at.since(now) };
+        let mut turn = Turn::now(now);
+        if let Some(rate) = self.rate {
+            let at = rate.token_after(ahead, now);
+            let at_best = |whole: Quota| now.after(whole.interval().saturating_mul(ahead as u64));
+            turn = turn.after(
+                at,
+                self.shared_rate.map_or(at, at_best),
+                Refusal::NoToken { wait: at.since(now) },
+            );
+        } else {
+            turn.refusal = no_quota(now);
+        }
+        match &self.window {
+            Some(Window { max_cost, .. }) if cost > *max_cost => {
+                return turn.after(
+                    Tick::NEVER,
+                    Tick::NEVER,
+                    Refusal::TooCostly { max_cost: *max_cost },
+                );
+            }
+            Some(window) if ahead == 0 => {
+                let at = window.room_at(cost, 0, now);
+                turn = turn.after(at, window.room_at(cost, self.reserved, now), no_quota(at));
+            }
+            _ => {}
+        }
+        let cost_ahead = ahead as f64 * self.usual_cost;
+        if let Some((_, pacer)) = self.shared_cost {
+            let at = pacer.turn(cost_ahead, now);
+            turn = turn.after(at, now, no_quota(at));
+        }
+        let learnt =
+            self.learner.as_ref().and_then(|it| it.pacer(now)).map(|it| it.turn(cost_ahead, now));
+        let said = self
+            .balances
+            .iter()
+            .zip([1, cost])
+            .filter_map(|(it, cost)| Some(it.as_ref()?.room_at(cost, now)));
+        let at = said.chain(learnt).fold(self.paused_until, Tick::max);
+        turn = turn.after(at, at, no_quota(at));
+        // One that is refused behind the first is told when there will be room for both.
+        let room = |window: &Window| {
+            window.room_at(self.first.1.saturating_add(cost).min(window.max_cost), 0, now)
+        };
+        let later = self.window.as_ref().filter(|_| ahead > 0).map(room).filter(|at| *at > turn.at);
+        Turn { refusal: later.map_or(turn.refusal, no_quota), ..turn }
+    }
+
+    /// Notes what the first in the queue is waiting to fit in.
+    pub(super) fn note_first(&mut self, arrival: u64, cost: u64) {
+        self.first = (arrival, cost);
+    }
+
+    /// Whether an attempt can go now, and leave the first in the queue its turn as it was.
+    pub(super) fn can_pass(&self, first: u64, cost: u64, now: Tick) -> bool {
+        let (arrival, first_cost) = self.first;
+        let window =
+            self.window.as_ref().filter(|_| arrival == first && self.turn(cost, 0, now).at <= now);
+        window.zip(first_cost.checked_add(cost)).is_some_and(|(window, both)| {
+            let at = window.room_at(first_cost, 0, now);
+            at > now && both <= window.max_cost && window.room_at(both, 0, now) <= at
+        })
+    }
+
+    /// How long a call may have to wait until its cost fits, up to a minute or so.
+    pub(super) fn longest_wait(&self) -> Nanos {
+        self.window.as_ref().map_or(0, |window| window.longest().min(LONGEST_GAP))
+    }
+
+    /// What an attempt of this cost counts for, when tenants take turns.
+    pub(super) fn weight(&self, cost: u64) -> u64 {
+        match &self.window {
+            Some(window) => cost.clamp(1, window.max_cost),
+            None if self.learner.is_some() => cost.clamp(1, u32::MAX.into()),
+            None => 1,
+        }
+    }
+
+    /// For an attempt that has wanted its turn since `wanted`.
+    pub(super) fn take(&mut self, slot: Slot, cost: u64, wanted: Tick, now: Tick) {
+        if let Some(rate) = &mut self.rate {
+            self.rate_before = Some((slot, *rate));
+            rate.take(wanted, now);
+        }
+        self.passes.spend(cost);
+        if self.window.is_none() && self.learner.is_none() {
+            return;
+        }
+        let entry = self.window.as_mut().map_or(Tick(0), |window| window.add(cost, now));
+        self.shared_cost.iter_mut().for_each(|(_, pacer)| pacer.take(cost, now));
+        self.learner.iter_mut().for_each(|learner| learner.take(slot, cost, wanted, now));
+        for (index, amount) in [1, cost].into_iter().enumerate() {
+            self.balances[index] = self.balances[index].and_then(|it| it.take(slot, amount, now));
+            self.taken[index] += u128::from(amount);
+        }
+        self.usual_cost +=
+            (self.weight(cost) as f64 - self.usual_cost) / self.taken[0].min(16) as f64;
+        self.reserved += u128::from(cost);
+        self.reservations
+            .insert(slot, Reservation { cost, entry, has_waited: wanted < now, taken: self.taken });
+    }
+
+    /// Gives the change in the attempt's weight.
+    pub(super) fn settle(&mut self, slot: Slot, departure: &Departure, now: Tick) -> i128 {
+        let is_unused = departure.disposal == Disposal::GiveBackWithToken;
+        // Once a later token is taken, this one is gone: two attempts would share a point of the grid.
+        if let Some((_, before)) =
+            self.rate_before.take_if(|(taker, _)| is_unused && *taker == slot)
+        {
+            self.rate = Some(before);
+        }
+        let Some(reservation) = self.reservations.remove(&slot) else { return 0 };
+        let Reservation { cost: estimate, has_waited, taken, .. } = reservation;
+        let cost = if is_unused { 0 } else { departure.usage.spent.unwrap_or(estimate) };
+        self.correct(slot, reservation, cost, now);
+        self.reserved -= u128::from(estimate);
+        self.passes.note_spent(cost, estimate);
+        if let Some(learner) = &mut self.learner {
+            if departure.has_succeeded {
+                learner.note_success(slot, cost, has_waited, now);
+            }
+            let in_flight = [self.reservations.len() as u128, self.reserved];
+            for (index, said) in departure.usage.remaining.into_iter().enumerate() {
+                // Those that have ended since will have had replies of their own.
+                let since = (self.taken[index] - taken[index]).min(in_flight[index]);
+                let (balance, since) =
+                    (&mut self.balances[index], since.try_into().unwrap_or(u64::MAX));
+                *balance = said.map_or(*balance, |said| {
+                    Balance::after_reply(*balance, slot, said, since, now)
+                });
+            }
+        }
+        if departure.disposal == Disposal::Keep {
+            self.reserved += u128::from(cost);
+            self.reservations.insert(slot, Reservation { cost, ..reservation });
+        }
+        i128::from(self.weight(cost)) - i128::from(self.weight(estimate))
+    }
+
+    /// An excess counts from now, since the peer may have counted it as it was made.
+    fn correct(&mut self, slot: Slot, reservation: Reservation, cost: u64, now: Tick) {
+        let (excess, refund) =
+            (cost.saturating_sub(reservation.cost), reservation.cost.saturating_sub(cost));
+        if let Some(window) = &mut self.window {
+            window.refund(reservation.entry, refund);
+            if excess > 0 {
+                window.add(excess, now);
+            }
+            if let Some((_, pacer)) = &mut self.shared_cost {
+                pacer.take(excess.min(window.max_cost), now);
+                pacer.refund(refund);
+            }
+        }
+        let change = i128::from(excess) - i128::from(refund);
+        self.learner.iter_mut().for_each(|learner| learner.correct(change, now));
+        self.balances[1].iter_mut().for_each(|balance| balance.correct(slot, change));
+    }
+
+    /// `delay` is zero if the peer gave none.
+    pub(super) fn note_throttle(&mut self, slot: Slot, delay: Nanos, now: Tick) {
+        let guess =
+            self.learner.as_mut().map_or(0, |it| it.note_throttle(slot, self.usual_cost, now));
+        let length = if delay > 0 { delay.min(LONGEST_PAUSE) } else { guess };
+        if length > 0 {
+            (self.paused_until, self.rate_before) =
+                (self.paused_until.max(now.after(length)), None);
+            self.rate.iter_mut().for_each(|rate| rate.pause(length, now));
+        }
+    }
+
+    /// The calls, and the cost, that this process is allowed.
+    pub(super) fn per_second(&self) -> [Option<f64>; 2] {
+        let shared = self.shared_cost.map(|(_, pacer)| pacer.per_second());
+        [
+            self.rate.map(|rate| rate.per_second()),
+            shared.or(self.window.as_ref().map(Window::per_second)),
+        ]
+    }
+
+    pub(super) fn cost_left(&self, now: Tick) -> Option<u64> {
+        self.window.as_ref().map(|window| window.left(now))
+    }
+
+    pub(super) fn learnt_rate(&self, now: Tick) -> Option<f64> {
+        self.learner.as_ref()?.pacer(now).map(Pacer::per_second)
+    }
+
+    /// Whether new quotas would allow no more than these.
+    pub(super) fn is_at_rest(&self, now: Tick) -> bool {
+        self.rate.is_none_or(|rate| rate.is_at_rest(now))
+            && self.window.as_ref().is_none_or(|window| window.left(now) == window.max_cost)
+            && self.shared_cost.is_none_or(|(_, pacer)| pacer.turn(0.0, now) <= now)
+            && self.learnt_rate(now).is_none()
+            && self.balances.iter().flatten().all(|balance| balance.is_at_rest(now))
+            && self.paused_until <= now
+    }
+}
+
+#[cfg(test)]
+#[cfg(not(resilient_loom))]
+mod tests;

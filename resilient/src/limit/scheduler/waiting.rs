@@ -1,0 +1,137 @@
+//! How long a call waits for a slot or a token.
+
+use super::Scheduler;
+use super::ticket::{Hold, Ticket};
+use crate::base::time::{MILLISECOND, Nanos, SECOND, Tick};
+use crate::limit::backlog::Standing;
+use crate::limit::queue::Class;
+use crate::limit::quota::LONGEST_GAP;
+use crate::limit::request::Wait;
+
+/// Without `max_wait`: in a quota's queue that goes on growing, and for a light tenant at `max_concurrent`.
+const USUAL_WAIT: Nanos = 5 * SECOND;
+const BRIEF_WAIT: Nanos = 200 * MILLISECOND;
+
+impl Scheduler {
+    /// When it is refused, if it is still waiting.
+    pub(super) fn waits_until(&self, ticket: &Ticket, now: Tick) -> Tick {
+        let wait = match (ticket.request.wait, ticket.hold) {
+            (Wait::Never, _) => 0,
+            _ if ticket.position.lender.is_some() => self.max_wait.unwrap_or(Nanos::MAX),
+            (_, Hold::Adaptive) => self.max_wait.unwrap_or(Nanos::MAX),
+            _ => self.max_wait.unwrap_or_else(|| self.default_wait(ticket, now)),
+        };
+        let time = ticket.end().since(ticket.arrived);
+        let latency = self.latencies.of(ticket.request.origin, now);
+        let needed = match ticket.hold {
+            // No more than the attempt would have needed at the end of the dependency's own queue. A latency from a
+            // slow spell must still leave time to wait, or no answer might ever correct it.
+            Hold::Adaptive => latency.mean.min(time / 2),
+            Hold::Quota | Hold::MaxConcurrent => latency.ample_part_of(time),
+        };
+        ticket.arrived.after(wait.min(time.saturating_sub(needed.max(1))))
+    }
+
+    fn default_wait(&self, ticket: &Ticket, now: Tick) -> Nanos {
+        let longest_fit = self.quotas.as_ref().map_or(0, |quotas| quotas.longest_wait());
+        match ticket.hold {
+            Hold::Quota if ticket.request.wait == Wait::Briefly => BRIEF_WAIT,
+            Hold::Quota if !self.callers.are_a_crowd() && self.keeps_serving(ticket, now) => {
+                Nanos::MAX
+            }
+            Hold::Quota if ticket.is_light || ticket.has_been_first => USUAL_WAIT + longest_fit,
+            Hold::Quota => USUAL_WAIT,
+            // So that refusals at `max_concurrent` fall on the tenant that has the slots.
+            _ if ticket.is_light => USUAL_WAIT,
+            _ => 0,
+        }
+    }
+
+    /// Whether the next call can go within a pause's time of the last.
+    fn keeps_serving(&self, ticket: &Ticket, now: Tick) -> bool {
+        let next = self.turn(&ticket.request, 0, now).at_best;
+        next <= self.last_grant.max(ticket.arrived).after(LONGEST_GAP)
+    }
+
+    /// When it has waited too long: a plain loop's attempt would have timed out, or a crowd's call been refused.
+    fn overdue_at(ticket: &Ticket) -> Tick {
+        match ticket.hold {
+            Hold::Adaptive => ticket.request.until(ticket.arrived),
+            Hold::Quota => ticket.arrived.after(USUAL_WAIT),
+            Hold::MaxConcurrent => Tick::NEVER,
+        }
+    }
+
+    /// When it goes to the back, so that a lasting overload's answers stay quick. Until then it keeps the slots in use.
+    fn turn_ends_at(&self, ticket: &Ticket) -> Tick {
+        let is_short = ticket.hold == Hold::Adaptive
+            && ticket.position.class == Class::New
+            && ticket.position.lender.is_none()
+            && !self.queue.follows_its_group(ticket.position)
+            && self.backlog.is_late_for(ticket.standing);
+        let adaptive = self.adaptive.as_ref().filter(|_| is_short);
+        adaptive.map_or(Tick::NEVER, |adaptive| ticket.arrived.after(adaptive.turn()))
+    }
+
+    /// When its wait next means something, although nothing has woken it.
+    pub(super) fn next_review(&self, ticket: &Ticket, now: Tick) -> Tick {
+        let times = [Self::overdue_at(ticket), self.turn_ends_at(ticket)];
+        times.into_iter().filter(|at| *at > now).fold(Tick::NEVER, Tick::min)
+    }
+
+    /// Learns from how long it has waited. Returns whether it is refused, unless it can go now.
+    pub(super) fn review(&mut self, ticket: &mut Ticket, now: Tick) -> bool {
+        if now >= Self::overdue_at(ticket) && ticket.position.class != Class::Late {
+            self.note_overdue(ticket, now);
+            if ticket.hold == Hold::Adaptive && self.callers.are_a_crowd() {
+                self.backlog.note_late(ticket.speaks_for, now);
+            }
+        }
+        if now < self.turn_ends_at(ticket) {
+            return false;
+        }
+        self.callers.note_excess(now);
+        ticket.position = self.queue.send_back(ticket.position);
+        // One late call always waits, to fill a slot that comes free.
+        self.queue.in_rank_of(ticket.position) > 1
+            && !self.backlog.take_vacancy()
+            && self.callers.are_a_crowd()
+            && self.backlog.is_futile_for(ticket.standing)
+    }
+
+    fn note_overdue(&mut self, ticket: &Ticket, now: Tick) {
+        let others = self.arrivals.calls - ticket.position.arrival;
+        self.callers.note_overdue(now.since(ticket.arrived), others, now);
+    }
+
+    /// A waiter has been refused, or dropped.
+    pub(in crate::limit) fn give_up(&mut self, ticket: &Ticket, now: Tick) {
+        self.callers.note_excess(now);
+        if ticket.hold == Hold::Adaptive && self.is_long(now.since(ticket.arrived)) {
+            self.note_overdue(ticket, now);
+            self.backlog.note_long_wait(ticket.speaks_for, true, now);
+        }
+    }
+
+    /// An attempt has ended after a wait at the adaptive limit.
+    pub(super) fn note_end_of_wait(
+        &mut self,
+        standing: Standing,
+        waited: Nanos,
+        is_in_vain: bool,
+        now: Tick,
+    ) {
+        if self.is_long(waited) {
+            self.backlog.note_long_wait(standing, is_in_vain, now);
+        }
+    }
+
+    /// Whether a wait says anything of the queue, and not just of a caller's haste.
+    fn is_long(&self, wait: Nanos) -> bool {
+        self.limit().is_some() && wait > self.aim()
+    }
+
+    fn aim(&self) -> Nanos {
+        self.adaptive.as_ref().map_or(0, |adaptive| adaptive.aim())
+    }
+}

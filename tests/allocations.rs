@@ -97,3 +97,18 @@ async fn assert_keys_take_bounded_memory(name: &str, config: BreakerConfig, keys
     assert!(late.abs_diff(early) < early / 10);
     assert_eq!(hosts.for_key("dead").state(), State::Open);
 }
+
+#[tokio::test(start_paused = true)]
+async fn futures_that_inherit_in_place_take_little_memory_however_deep() {
+    #[resilient(breaker = "nested")]
+    async fn nest(depth: u32) -> io::Result<usize> {
+        if depth == 0 {
+            return Ok(heap_bytes());
+        }
+        Box::pin(resilient::deadline::inherit(nest(depth - 1))).await
+    }
+
+    let _turn = heap_to_myself().await;
+    let (shallow, deep) = (nest(0).await.unwrap(), nest(22).await.unwrap());
+    assert!(deep - shallow < 200_000, "{}", deep - shallow);
+}

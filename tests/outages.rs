@@ -199,17 +199,12 @@ mod worlds {
     /// Worlds that fall under their least share, or over the most load. docs/measurements.md gives the reasons.
     const MISSED: &[u64] = &[48_256, 48_274, 48_828, 48_899, 49_333, 49_525, 50_388, 51_324];
 
-    /// The adaptive limit refuses some calls that could have been served, which is no fault of the retries. So a
-    /// world that falls short is played again without it.
     fn judge(seeds: Range<u64>) -> Vec<Comparison> {
         let (mut all, mut missed) = (Vec::new(), Vec::new());
         for seed in seeds {
-            let mut result = compare(seed, BreakerConfig::new());
+            let result = compare(seed, BreakerConfig::new());
             let (least, _) = goal(result.class);
             let overloads = result.load > 1.4 && !result.world.starts_all_at_once();
-            if result.ratio < least {
-                result = compare(seed, BreakerConfig::new().adaptive(false));
-            }
             if (overloads || result.ratio < least) != MISSED.contains(&seed) {
                 missed.push(result.to_string());
             }
@@ -236,6 +231,9 @@ mod worlds {
             let (_, most) = goal(class);
             assert!(fewer <= most * ratios.len() as f64, "{class:?}: {fewer} of {}", ratios.len());
         }
+        let untroubled = || all.iter().filter(|it| it.class == Class::Untroubled);
+        let slower = untroubled().filter(|it| it.is_slower).count();
+        assert!(100 * slower <= untroubled().count(), "{slower}");
     }
 
     /// Only busy ones are judged, since a quiet service's probes alone are over a twentieth of its calls.
@@ -272,6 +270,37 @@ mod worlds {
     #[ignore = "slow: use .ci/run"]
     fn many_services_are_refused_at_once_when_an_outage_is_a_second_old() {
         busy_services_fail_fast(20..600);
+    }
+}
+
+mod lasting_overloads {
+    use super::simulation::overloads::{Twist, play};
+    use super::*;
+
+    /// Worlds that miss their goal. docs/measurements.md gives the reasons.
+    const MISSED: &[(Twist, u64)] = &[];
+
+    fn judge(seeds: Range<u64>) {
+        let mut missed = Vec::new();
+        for (twist, seed) in Twist::ALL.iter().flat_map(|it| seeds.clone().map(|seed| (*it, seed)))
+        {
+            let outcome = play(seed, twist);
+            if (outcome.figure < twist.goal().1) != MISSED.contains(&(twist, seed)) {
+                missed.push(format!("{twist:?}, {outcome}"));
+            }
+        }
+        assert!(missed.is_empty(), "{missed:#?}");
+    }
+
+    #[test]
+    fn in_one_of_each_kind_the_dependency_s_work_is_shared_and_not_wasted() {
+        judge(1_000..1_001);
+    }
+
+    #[test]
+    #[ignore = "slow: use .ci/run"]
+    fn so_it_is_in_many() {
+        judge(1_001..1_060);
     }
 }
 

@@ -11,6 +11,7 @@ use futures_util::{StreamExt, stream};
 use resilient::axum_0_8::ServerLayer;
 use resilient::reqwest_0_13::{Error, send};
 use resilient::{Breaker, Priority};
+use resilient_workspace::simulation::{self, Dependency, Record, Scenario, overloads};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
 use tower::ServiceExt;
@@ -289,4 +290,98 @@ async fn requests_that_hang_and_are_abandoned_never_open_the_server_s_breaker() 
     );
     assert_eq!(load(&app, &calls).await.iter().flatten().count(), 5);
     assert_eq!(breaker.stats().last_transition(), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quiet_max_rate_admits_all_of_it_at_once_unless_burst_is_given() {
+    let rate = BreakerConfig::new().max_rate(6_000, secs(60));
+    for (config, is_all) in [(rate.clone(), true), (rate.burst(1), false)] {
+        let breaker = Breaker::new("inbound", config).unwrap();
+        let app = Router::new().fallback(|| sleep(ms(5))).layer(layer().shed(breaker));
+        let images = load(&app, &[(ms(0), 0, ""); 150]).await;
+        assert_eq!(images.iter().all(Option::is_some), is_all);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_breaker_that_only_sheds_is_not_taken_for_a_misspelt_one() {
+    let _guard = isolate();
+    resilient::breaker("inbound").configure(BreakerConfig::new().max_concurrent(9)).unwrap();
+    let app = Router::new().fallback(|| sleep(ms(5))).layer(layer().shed("inbound"));
+    assert!(resilient::snapshot().to_string().contains("misspelt"));
+    ask(&app, "/", "").await;
+    assert!(!resilient::snapshot().to_string().contains("misspelt"));
+}
+
+/// A server whose handler asks the scenario's dependency. Its callers leave at the timeout, and a tenth are `high`.
+async fn serve_world(scenario: &Scenario, seed: u64, users: u32) -> Record {
+    let patience = Duration::from_secs_f64(scenario.timeout);
+    simulation::run(scenario, seed, |dependency: Arc<Dependency>| {
+        let shed = ServerLayer::new(secs(900)).shed(fresh_name()).trust_callers();
+        let shed = if users > 0 { shed.tenant(move |_| fastrand::u32(..users)) } else { shed };
+        let behind = dependency.clone();
+        let app = Router::new().fallback(async move || behind.request().await.unwrap()).layer(shed);
+        move || {
+            let (app, dependency) = (app.clone(), dependency.clone());
+            async move {
+                let (is_high, began) = (fastrand::u8(..10) == 0, dependency.now());
+                let answer =
+                    timeout(patience, ask(&app, "/", if is_high { "high" } else { "" })).await;
+                let is_ok = answer.is_ok_and(|it| it.status() == StatusCode::OK);
+                if is_high {
+                    dependency.note_favoured(began, is_ok);
+                }
+                is_ok
+            }
+        }
+    })
+    .await
+}
+
+/// Three times the capacity, with quick routes beside it in every second world, and tenants in every second.
+async fn sheds_in_random_worlds(seeds: std::ops::Range<u64>) {
+    let mut missed = Vec::new();
+    for seed in seeds {
+        let rng = &mut fastrand::Rng::with_seed(seed);
+        let mut scenario = overloads::scenario(3 * seed, rng);
+        scenario.trouble.calls_per_second = 3.0 * scenario.trouble.capacity();
+        let (has_quick_routes, has_tenants) = (seed % 2 == 1, seed % 4 >= 2);
+        if has_quick_routes {
+            overloads::add_quick_calls(&mut scenario, 0.02 + 0.48 * rng.f64());
+        }
+        let users =
+            if has_tenants { simulation::features::Features::random_tenants(rng) } else { 0 };
+        let record = serve_world(&scenario, seed, users).await;
+        let ((high, median), (_, calm)) =
+            (record.favoured(scenario.in_trouble()), record.favoured(0.0..scenario.calm_before));
+        let (share, slower) = (record.share_of_work(), median / calm);
+        println!(
+            "seed {seed}: {share:.3} of capacity, {high:.3} of high, {slower:.1} times slower"
+        );
+        // A quick route's latency is no measure for the others'.
+        if share < 0.85 || high < 0.99 || (slower > 5.0 && !has_quick_routes) {
+            missed.push(seed);
+        }
+    }
+    assert!(missed.is_empty(), "{missed:?}");
+}
+
+#[tokio::test(start_paused = true)]
+#[ignore = "slow: use .ci/run"]
+async fn in_random_worlds_it_answers_what_it_can_and_its_high_requests_promptly() {
+    sheds_in_random_worlds(0..24).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn neither_a_quick_route_nor_a_tenant_for_each_user_costs_it_its_capacity() {
+    for (cached, users) in [(0.02, 0), (0.5, 0), (0.0, 200), (0.0, 5_000)] {
+        let calm =
+            simulation::Phase { workers: 4, calls_per_second: 100.0, ..Scenario::table()[0].calm };
+        let trouble = simulation::Phase { calls_per_second: 500.0, ..calm };
+        let mut scenario = Scenario { calm, trouble, timeout: 2.0, ..Scenario::table()[0].clone() };
+        (scenario.calm_before, scenario.trouble_lasts, scenario.calm_after) = (5.0, 15.0, 0.0);
+        overloads::add_quick_calls(&mut scenario, cached);
+        let share = serve_world(&scenario, 1, users).await.share_of_work();
+        assert!(share >= 0.9, "{share} with {cached} quick and {users} users");
+    }
 }

@@ -192,3 +192,18 @@ async fn a_caller_that_runs_out_of_time_while_its_calls_wait_is_no_failure() {
     Policy::new().timeout(secs(1)).breaker(&breaker).call(rows).await.unwrap_err();
     assert_eq!(breaker.stats().total().failed(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn long_nested_calls_with_no_time_limit_stay_within_the_limit() {
+    let breaker = owned(BreakerConfig::new().max_concurrent(2));
+    let (policy, running) = (Policy::new().breaker(&breaker), std::cell::Cell::new(0));
+    let upload = || async {
+        running.set(running.get() + 1);
+        let at_once = running.get();
+        sleep(secs(600)).await;
+        running.set(running.get() - 1);
+        Ok::<_, Fault>(at_once)
+    };
+    let all = || futures_util::future::try_join_all((0..40).map(|_| policy.call(upload)));
+    assert_eq!(policy.call(all).await.unwrap().into_iter().max(), Some(2));
+}

@@ -25,6 +25,7 @@ mod model;
 mod nesting;
 mod observing;
 mod opening;
+mod overloads;
 mod patience;
 mod peers;
 mod persist;

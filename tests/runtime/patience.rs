@@ -94,3 +94,98 @@ async fn many_waiters_that_are_not_polled_cost_little_more_than_one() {
     assert_eq!(call(&breaker, ms(0), Ok(())).await, Ok(()));
     assert!(clock.elapsed_ms() < 1_500, "{}", clock.elapsed_ms());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_quick_call_keeps_only_its_own_function_s_time_beside_slow_ones() {
+    let breaker = owned(rate(50));
+    join_all((0..20).map(|_| call(&breaker, secs(10), Ok(())))).await;
+    let (quick, attempts) =
+        (Policy::new().deadline(secs(2)).breaker(&breaker), Attempts::default());
+    let (_, result) =
+        tokio::join!(call(&breaker, secs(10), Ok(())), quick.call(|| attempts.fail(NOT_FOUND)));
+    assert_eq!((result, attempts.starts_ms()), (Err(NOT_FOUND), vec![20]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_whose_consumer_calls_the_same_breaker_gets_the_full_rate() {
+    let (breaker, clock) = (owned(rate(50)), Attempts::default());
+    let mut pages = stream::iter(0..100).map(|_| call(&breaker, ms(1), Ok(()))).buffered(8);
+    while let Some(page) = pages.next().await {
+        page.and(call(&breaker, ms(1), Ok(())).await).unwrap();
+    }
+    assert!(clock.elapsed_ms() <= 4_200, "{}", clock.elapsed_ms());
+}
+
+#[tokio::test(start_paused = true)]
+async fn workers_and_a_burst_wait_for_as_long_as_the_quota_keeps_serving() {
+    for width in [30, 200] {
+        let breaker = owned(rate(2));
+        let jobs = stream::iter(0..200).map(|_| call(&breaker, ms(50), Ok(())));
+        let results: Vec<_> = jobs.buffer_unordered(width).collect().await;
+        assert_eq!(results.iter().flatten().count(), 200);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn workers_wait_out_a_pause_of_a_minute_but_not_a_quota_that_has_stopped() {
+    let (breaker, clock) = (owned(rate(10)), Attempts::default());
+    let throttled = Fault::Judged(Verdict::throttled().retry_after(secs(60)));
+    call(&breaker, ms(0), Err(throttled)).await.unwrap_err();
+    let results = join_all((0..10).map(|_| call(&breaker, ms(0), Ok(())))).await;
+    assert_eq!((results.iter().flatten().count(), clock.elapsed_ms()), (10, 60_900));
+
+    let (breaker, clock) =
+        (owned(BreakerConfig::new().max_rate(1, secs(3_600))), Attempts::default());
+    call(&breaker, ms(0), Ok(())).await.unwrap();
+    let result = call(&breaker, ms(0), Ok(())).await;
+    assert_eq!((stopped(result), clock.elapsed_ms()), (Some(ErrorKind::Busy), 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_queue_that_goes_on_growing_is_refused_within_five_seconds() {
+    for gap in [ms(5), ms(30), ms(80)] {
+        let (breaker, mut calls) = (owned(rate(10)), JoinSet::new());
+        for _ in 0..secs(60).div_duration_f32(gap) as u32 {
+            let (breaker, clock) = (breaker.clone(), tokio::time::Instant::now());
+            calls.spawn(
+                async move { (call(&breaker, ms(1), Ok(())).await.is_ok(), clock.elapsed()) },
+            );
+            sleep(gap).await;
+        }
+        let ended = calls.join_all().await;
+        let slowest = ended.iter().map(|(_, took)| *took).max().unwrap();
+        let served = ended.iter().filter(|(is_ok, _)| *is_ok).count();
+        assert!(slowest <= ms(5_300) && (600..660).contains(&served), "{slowest:?}, {served}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn workers_that_start_one_by_one_like_a_crowd_lose_only_a_few_jobs() {
+    let (breaker, jobs) = (owned(rate(1)), std::cell::RefCell::new(0..300));
+    let worker = async |number| {
+        sleep(ms(500) * number).await;
+        let mut done = 0;
+        while jobs.borrow_mut().next().is_some() {
+            done += usize::from(call(&breaker, ms(1), Ok(())).await.is_ok());
+        }
+        done
+    };
+    let done: usize = join_all((0..12).map(worker)).await.iter().sum();
+    assert!(done >= 270, "{done}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_queue_s_waiters_are_each_polled_a_few_times() {
+    let breaker = owned(BreakerConfig::new().max_rate(5_000, secs(3_600)).max_wait(secs(9_999)));
+    let waiter = |breaker: Breaker| async move {
+        let (mut call, mut polls) = (std::pin::pin!(call(&breaker, ms(0), Ok(()))), 0);
+        let counted = std::future::poll_fn(|cx| {
+            polls += 1;
+            call.as_mut().poll(cx)
+        });
+        counted.await.unwrap();
+        polls
+    };
+    let polls = JoinSet::from_iter((0..3_000).map(|_| waiter(breaker.clone()))).join_all().await;
+    assert!(polls.iter().sum::<u32>() <= 15 * 3_000, "{:?}", polls.iter().max());
+}

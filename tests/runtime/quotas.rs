@@ -189,8 +189,12 @@ async fn a_call_that_is_refused_behind_another_is_told_when_there_will_be_room()
     let breaker = owned(BreakerConfig::new().max_cost(100, secs(60)).max_rate(1, secs(1)));
     spend(&breaker, 100, None, Ok(())).await.unwrap();
     let policy = Policy::new().breaker(&breaker);
-    let call = || policy.call_with(|_| Verdict::healthy(), || async { Ok::<_, ()>(()) });
-    let (Ok(()), Err(resilient::Cause::Stopped(error))) = tokio::join!(call(), call()) else {
+    let call = async |policy: Policy| {
+        policy.call_with(|_| Verdict::healthy(), || async { Ok::<_, ()>(()) }).await
+    };
+    let hurried = policy.clone().deadline(secs(5));
+    let (Ok(()), Err(resilient::Cause::Stopped(error))) = tokio::join!(call(policy), call(hurried))
+    else {
         panic!()
     };
     assert_eq!(error.retry_after().unwrap().as_secs(), 55);
@@ -214,4 +218,27 @@ async fn a_shorter_span_holds_from_when_it_is_set() {
     spend(&breaker, 100, None, Ok(())).await.unwrap();
     breaker.configure(BreakerConfig::new().max_cost(100, secs(10))).unwrap();
     assert_eq!(spend(&breaker, 100, None, Ok(())).await, Ok(()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn ten_workers_wait_for_a_learnt_limit_on_tokens() {
+    let breaker = owned(BreakerConfig::new().learn_quota(true));
+    let (policy, recent) = (
+        Policy::new().retries(5).max_retry_after(secs(60)).breaker(&breaker).cost(1_000),
+        Mutex::new(Vec::new()),
+    );
+    // It allows 30 such calls in a minute.
+    let model = || async {
+        let is_throttled = {
+            let mut recent = recent.lock().unwrap();
+            recent.retain(|at: &Instant| at.elapsed() < secs(60));
+            let is_full = recent.len() >= 30;
+            recent.extend((!is_full).then(Instant::now));
+            is_full
+        };
+        let throttled = Fault::Judged(Verdict::throttled().retry_after(secs(20)));
+        after(ms(500), if is_throttled { Err(throttled) } else { Ok(()) }).await
+    };
+    let jobs = stream::iter(0..200).map(|_| policy.call(model)).buffer_unordered(10);
+    assert_eq!(jobs.collect::<Vec<_>>().await, [const { Ok(()) }; 200]);
 }

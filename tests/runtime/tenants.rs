@@ -96,3 +96,64 @@ async fn however_many_tenants_come_max_concurrent_bounds_the_queue() {
     join_all((0..100).map(call)).await;
     assert_eq!(most.get(), 4);
 }
+
+fn ten_a_second() -> Policy {
+    Policy::new().breaker(owned(BreakerConfig::new().max_rate(10, secs(1))))
+}
+
+async fn ask(policy: &Policy, tenant: impl std::fmt::Display, delay: Duration) -> bool {
+    sleep(delay).await;
+    policy.clone().tenant(tenant).call(|| after(ms(1), Ok(()))).await.is_ok()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_regular_tenant_among_one_off_tenants_gets_what_it_would_with_no_tenants() {
+    let served = async |are_apart: bool| {
+        let (policy, tenant) = (ten_a_second(), |index| if are_apart { index + 1 } else { 0 });
+        let one_offs = (0..1_320).map(|index| ask(&policy, tenant(index), secs(1) * index / 11));
+        let regular = (0..120).map(|index| ask(&policy, 0, ms(1_013) * index));
+        tokio::join!(join_all(one_offs), join_all(regular)).1.iter().filter(|is_ok| **is_ok).count()
+    };
+    let (with, without) = (served(true).await, served(false).await);
+    assert!(10 * with >= 9 * without && without >= 50, "{with} and {without}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tenant_s_nested_batch_takes_only_that_tenant_s_turns() {
+    let (policy, clock) = (ten_a_second(), Attempts::default());
+    let batch = || async {
+        Ok::<_, Fault>(join_all((0..300).map(|_| policy.call(|| after(ms(1), Ok(()))))).await)
+    };
+    let others = async {
+        let all = join_all((0..20).map(|index| ask(&policy, "other", ms(500) * index))).await;
+        (all, clock.elapsed_ms())
+    };
+    let importer = policy.clone().tenant("importer");
+    let (nested, (others, took)) = tokio::join!(importer.call(batch), others);
+    assert_eq!((nested.unwrap().iter().flatten().count(), others), (300, vec![true; 20]));
+    assert!(took < 10_000, "{took}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tiny_call_passes_another_tenant_s_large_one() {
+    let policy = Policy::new().breaker(owned(BreakerConfig::new().max_cost(100, secs(60))));
+    let (large, clock) = (policy.clone().cost(60), Attempts::default());
+    assert!(ask(&large, "a", ms(0)).await);
+    let tiny = async { (ask(&policy, "b", secs(1)).await, clock.elapsed_ms()) };
+    assert_eq!(tokio::join!(ask(&large, "c", ms(0)), tiny), (true, (true, 1_002)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn all_waiters_go_when_their_quota_is_removed() {
+    for left in [BreakerConfig::new(), BreakerConfig::new().max_concurrent(3)] {
+        let breaker = owned(BreakerConfig::new().max_rate(10, secs(1)));
+        let (policy, clock) = (Policy::new().breaker(&breaker), Attempts::default());
+        let calls = join_all((0..40).map(|index| ask(&policy, index % 2, ms(0))));
+        let remove = async {
+            sleep(ms(250)).await;
+            breaker.configure(left).unwrap();
+        };
+        assert_eq!(tokio::join!(calls, remove).0, [true; 40]);
+        assert!(clock.elapsed_ms() < 300);
+    }
+}

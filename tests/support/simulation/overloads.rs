@@ -67,7 +67,7 @@ pub fn scenario(seed: u64, rng: &mut Rng) -> Scenario {
         retries: rng.choice([0, 2, 3, 3, 5]).unwrap(),
         calm_before: 10.0,
         // The backlog from before any sign of a queue grows with both of these.
-        trouble_lasts: (30.0 * load / trouble.capacity()).max(200.0 * trouble.service).max(60.0),
+        trouble_lasts: (15.0 * load / trouble.capacity()).max(200.0 * trouble.service).max(60.0),
         calm_after: 1.0,
         ..Scenario::new(Kind::Overload, name, calm, Phase { calls_per_second: load, ..trouble })
     }

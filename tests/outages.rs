@@ -248,7 +248,8 @@ mod worlds {
             }
             let trouble = Phase { errors: 1.0, ..scenario.calm };
             *scenario = Scenario { trouble, trouble_lasts: 30.0, retries: 3, ..scenario.clone() };
-            callers.has_verdicts = true;
+            // Keys would each have only a part of the traffic.
+            (callers.has_verdicts, callers.features.keys) = (true, 0);
             let Range { start, end } = scenario.in_trouble();
             let record = world.play(seed, Protection::OneLine(BreakerConfig::new()));
             // Errors open the breaker only once they far outnumber the attempts that are still running.

@@ -227,3 +227,14 @@ async fn a_high_call_and_a_quiet_tenant_s_are_spared_what_the_others_have_shown(
     );
     assert_eq!([answers(high).await, answers(quiet).await], [40, 40]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_whose_queue_is_longer_than_its_timeout_goes_in_order_and_finishes() {
+    for tenants in [1, 6_000] {
+        let ((policy, _), peer) = (one_line(secs(1)), Peer::new(5, 50));
+        let job =
+            async |index| policy.clone().tenant(index % tenants).call(|| peer.request()).await;
+        let results: Vec<_> = stream::iter(0..6_000).map(job).buffer_unordered(250).collect().await;
+        assert_eq!(results[1_000..].iter().flatten().count(), 5_000);
+    }
+}

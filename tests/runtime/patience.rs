@@ -189,3 +189,19 @@ async fn a_long_queue_s_waiters_are_each_polled_a_few_times() {
     let polls = JoinSet::from_iter((0..3_000).map(|_| waiter(breaker.clone()))).join_all().await;
     assert!(polls.iter().sum::<u32>() <= 15 * 3_000, "{:?}", polls.iter().max());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_loses_nothing_to_a_little_other_traffic_on_its_quota() {
+    let by_cost = BreakerConfig::new().max_cost(10_000, secs(60));
+    for (config, width, cost, gap) in [(by_cost, 4, 500, secs(5)), (rate(10), 100, 1, ms(333))] {
+        let policy = Policy::new().breaker(owned(config));
+        let (large, small) = (policy.clone().cost(cost), policy.cost(20));
+        let jobs = stream::iter(0..300).map(|_| large.call(|| after(ms(200), Ok(()))));
+        let others = join_all((0..90).map(async |index| {
+            sleep(gap * index).await;
+            small.call(|| after(ms(200), Ok(()))).await
+        }));
+        let (jobs, others) = tokio::join!(jobs.buffer_unordered(width).collect::<Vec<_>>(), others);
+        assert_eq!([jobs, others].map(|all| all.iter().flatten().count()), [300, 90]);
+    }
+}

@@ -240,5 +240,7 @@ async fn ten_workers_wait_for_a_learnt_limit_on_tokens() {
         after(ms(500), if is_throttled { Err(throttled) } else { Ok(()) }).await
     };
     let jobs = stream::iter(0..200).map(|_| policy.call(model)).buffer_unordered(10);
-    assert_eq!(jobs.collect::<Vec<_>>().await, [const { Ok(()) }; 200]);
+    let results: Vec<_> = jobs.collect().await;
+    assert!(results.iter().flatten().count() >= 195);
+    assert_eq!(results.into_iter().find_map(stopped), None);
 }

@@ -33,6 +33,8 @@ pub(super) struct Backlog {
     in_vain: f64,
     /// The worst standing among those that `in_vain` counts.
     lowest: Option<Standing>,
+    /// When new calls last stopped going first. A wait from before then was drawn out by that order.
+    in_order_since: Tick,
     counted_since: Tick,
     arrivals: u64,
     answers: u64,
@@ -73,8 +75,15 @@ impl Backlog {
     }
 
     /// A long wait has ended, with an answer or without.
-    pub(super) fn note_long_wait(&mut self, standing: Standing, is_in_vain: bool, now: Tick) {
-        if is_in_vain && self.is_futile_for(standing) {
+    pub(super) fn note_long_wait(
+        &mut self,
+        standing: Standing,
+        waited: Nanos,
+        is_in_vain: bool,
+        now: Tick,
+    ) {
+        let is_drawn_out = waited > now.since(self.in_order_since);
+        if is_drawn_out || (is_in_vain && self.is_futile_for(standing)) {
             return;
         }
         self.in_vain += (f64::from(is_in_vain) - self.in_vain) / RECENT_WAITS;
@@ -93,13 +102,17 @@ impl Backlog {
         (self.answers, self.ran) = (self.answers + 1, self.ran + u128::from(ran));
     }
 
-    pub(super) fn note_arrival(&mut self, limit: u64, now: Tick) {
+    pub(super) fn note_arrival(&mut self, limit: u64, is_a_crowd: bool, now: Tick) {
         let lasted = now.since(self.counted_since);
         let latency = self.ran as f64 / self.answers as f64;
         if lasted >= SHORTEST_CALM && lasted as f64 >= CALM_LATENCIES * latency {
             // By Little's law, these are the slots that all the calls would have filled.
-            if self.arrivals as f64 * latency / (lasted as f64) < NEARLY_FULL * limit as f64 {
-                *self = Self::default();
+            let is_over =
+                self.arrivals as f64 * latency / (lasted as f64) < NEARLY_FULL * limit as f64;
+            // A batch always fills the limit, and its late calls would never go.
+            if is_over || (self.late.is_some() && !is_a_crowd) {
+                let in_order_since = if self.late.is_some() { now } else { self.in_order_since };
+                *self = Self { in_order_since, ..Self::default() };
             }
             self.count_from(now);
         }

@@ -51,6 +51,7 @@ pub(crate) struct Position {
     pub(super) arrival: u64,
     /// The attempt that it is nested in.
     pub(super) lender: Option<usize>,
+    pub(super) weight: u64,
 }
 
 impl Position {
@@ -61,6 +62,7 @@ impl Position {
         arrival: 0,
         group: 0,
         lender: None,
+        weight: 0,
     };
 
     fn rank(self) -> usize {
@@ -103,6 +105,8 @@ pub(super) struct Queue {
     /// Each lane's length and turn, and the first call of each.
     lanes: BTreeMap<(usize, Tenant), (u32, Turn)>,
     heads: BTreeMap<Turn, Position>,
+    /// Of all that wait.
+    pub(super) weight: u128,
     in_rank: [Count; RANKS],
     /// The last call to be given a slot.
     served: Option<Position>,
@@ -192,9 +196,13 @@ impl Queue {
         waker: Option<Waker>,
     ) -> Option<Waker> {
         let joined = self.joined(position);
-        let replaced =
-            self.entries.insert(position, Waiting { waker, due, task: task::try_id(), joined });
+        self.insert(position, Waiting { waker, due, task: task::try_id(), joined })
+    }
+
+    fn insert(&mut self, position: Position, entry: Waiting) -> Option<Waker> {
+        let replaced = self.entries.insert(position, entry);
         if replaced.is_none() {
+            self.weight += u128::from(position.weight);
             self.by_lender.extend(position.lender.map(|lender| (lender, position)));
             self.tenants.iter_mut().for_each(|tenants| tenants.add_call(position.tenant));
             self.change_lane(position, 1);
@@ -208,19 +216,21 @@ impl Queue {
 
     pub(super) fn remove(&mut self, position: Position) -> Option<Waker> {
         let removed = self.entries.remove(&position)?;
+        self.weight -= u128::from(position.weight);
         position.lender.map(|lender| self.by_lender.remove(&(lender, position)));
         self.tenants.iter_mut().for_each(|tenants| tenants.remove_call(position.tenant));
         self.change_lane(position, -1);
         removed.waker
     }
 
-    /// Its waiter must have taken its waker.
-    pub(super) fn send_back(&mut self, position: Position) -> Position {
-        let late = Position { class: Class::Late, group: !position.group, ..position };
+    /// Makes a new call late, or a late one new again. Its waiter must have taken its waker.
+    pub(super) fn reclass(&mut self, position: Position, class: Class) -> Position {
+        let moved = Position { class, group: !position.group, ..position };
         // In this order, the tenant is never seen to have left.
-        self.wait(late, self.entries[&position].due, None);
+        let Waiting { due, joined, .. } = self.entries[&position];
+        self.insert(moved, Waiting { waker: None, due, task: task::try_id(), joined });
         self.remove(position);
-        late
+        moved
     }
 
     /// Gives a lane its turn anew, after it has grown by `growth` or its tenant has been charged.

@@ -109,6 +109,8 @@ impl World {
         };
         let most_calls = 8.0 * (scenario.trouble.calls_per_second + at_once as f64 * requests);
         callers.features = Features::random(most_calls, rng);
+        // A quota far above the one that the dependency enforces would be a wrong setting.
+        callers.features.quota.take_if(|_| name == "throttles");
         Self { scenario, callers }
     }
 

@@ -14,7 +14,7 @@ use simulation::overloads::{Twist, play};
 fn main() -> Result<(), Box<dyn Error>> {
     let numbers: Vec<u64> =
         std::env::args().skip(1).map(|it| it.parse()).collect::<Result<_, _>>()?;
-    let [first, count @ 1..] = numbers[..] else {
+    let [first, count @ (1..)] = numbers[..] else {
         return Err("give the first seed and the number of worlds".into());
     };
     for twist in Twist::ALL {

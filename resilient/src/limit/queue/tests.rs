@@ -83,7 +83,7 @@ fn a_sleeper_is_passed_over_after_a_second_and_the_next_after_a_fiftieth() {
 fn late_calls_go_after_new_ones_and_the_newest_of_them_first() {
     let mut queue = Queue::default();
     let [old, newer, new] = [1, 2, 3].map(|arrival| waiter(&mut queue, "a", arrival));
-    let [_, newer] = [old, newer].map(|position| queue.send_back(position));
+    let [_, newer] = [old, newer].map(|position| queue.reclass(position, Class::Late));
     assert!(queue.is_first(new));
     queue.remove(new);
     assert!(queue.is_first(newer));

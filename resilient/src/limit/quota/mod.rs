@@ -227,6 +227,12 @@ impl Quotas {
         self.first = (arrival, cost);
     }
 
+    /// The soonest that its cost could fit.
+    pub(super) fn first_fits_at(&self, now: Tick) -> Tick {
+        let fits_at = |it: &Window| it.room_at(self.first.1.min(it.max_cost), self.reserved, now);
+        self.window.as_ref().map_or(now, fits_at)
+    }
+
     /// Whether an attempt can go now, and leave the first in the queue its turn as it was.
     pub(super) fn can_pass(&self, first: u64, cost: u64, now: Tick) -> bool {
         let (arrival, first_cost) = self.first;

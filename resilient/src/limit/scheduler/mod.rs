@@ -11,7 +11,7 @@ use self::ticket::{Hold, Ticket};
 use super::adaptive::round::Reply;
 use super::adaptive::{Adaptive, Shift};
 use super::backlog::{Backlog, Standing};
-use super::crowd::Callers;
+use super::crowd::{Callers, Newcomer};
 use super::groups::{Groups, MOST_IN_A_REQUEST};
 use super::latency::Latencies;
 use super::limits::Limits;
@@ -125,10 +125,17 @@ impl Scheduler {
         };
 
         let here = self.slots.running() + waiting;
-        self.callers.note_arrival(here + 1, waiting > 0, request.is_retry, now);
+        let weight = position.weight;
+        let newcomer = Newcomer {
+            weight,
+            here: self.queue.weight + u128::from(self.slots.running() + 1) * u128::from(weight),
+            finds_a_queue: waiting > 0,
+            is_retry: request.is_retry,
+        };
+        self.callers.note_arrival(newcomer, now);
         let hold = self.hold(&request, position, here, now);
         if let Some(limit) = self.limit() {
-            self.backlog.note_arrival(limit, now);
+            self.backlog.note_arrival(limit, self.callers.are_a_crowd(), now);
         }
         request.is_probe = request.is_probe
             || (hold == Hold::Adaptive
@@ -146,6 +153,7 @@ impl Scheduler {
             speaks_for: self.backlog.speaks_for(standing),
             is_light,
             has_been_first,
+            weight_before: self.arrivals.cost,
         }
     }
 
@@ -167,6 +175,7 @@ impl Scheduler {
             arrival,
             group,
             lender: parent.map(|it| it.id()),
+            weight: self.weight(request),
         }
     }
 
@@ -199,7 +208,10 @@ impl Scheduler {
         let is_last_look = self.review(ticket, now);
         let ahead = usize::from(!self.queue.is_first(ticket.position));
         match self.decide(ticket, ahead, now) {
-            Decision::Wait(_) if is_last_look => Decision::Refused(self.tightest()),
+            Decision::Wait(_) if is_last_look => {
+                self.callers.note_refusal(now);
+                Decision::Refused(self.tightest())
+            }
             decision => decision,
         }
     }

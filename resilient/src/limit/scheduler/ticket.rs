@@ -23,10 +23,13 @@ pub(crate) struct Ticket {
     /// How long the retries that its call has left would take to time out. The adaptive limit may spend that too.
     pub(crate) patience: Nanos,
     pub(super) standing: Standing,
+    /// As `Backlog::speaks_for` gave it.
     pub(super) speaks_for: Standing,
     /// Another tenant had far more calls here when it came.
     pub(super) is_light: bool,
     pub(super) has_been_first: bool,
+    /// The weight of all the calls that had come, with it.
+    pub(super) weight_before: u64,
 }
 
 impl Ticket {

@@ -34,12 +34,15 @@ impl Scheduler {
 
     fn default_wait(&self, ticket: &Ticket, now: Tick) -> Nanos {
         let longest_fit = self.quotas.as_ref().map_or(0, |quotas| quotas.longest_wait());
+        let first_fits_at = self.quotas.as_ref().map_or(now, |quotas| quotas.first_fits_at(now));
         match ticket.hold {
             Hold::Quota if ticket.request.wait == Wait::Briefly => BRIEF_WAIT,
             Hold::Quota if !self.callers.are_a_crowd() && self.keeps_serving(ticket, now) => {
                 Nanos::MAX
             }
             Hold::Quota if ticket.is_light || ticket.has_been_first => USUAL_WAIT + longest_fit,
+            // It could not reach the front in time. Only a refusal at once shows whether its caller is a loop.
+            Hold::Quota if first_fits_at > ticket.arrived.after(USUAL_WAIT) => 0,
             Hold::Quota => USUAL_WAIT,
             // So that refusals at `max_concurrent` fall on the tenant that has the slots.
             _ if ticket.is_light => USUAL_WAIT,
@@ -75,12 +78,21 @@ impl Scheduler {
 
     /// When its wait next means something, although nothing has woken it.
     pub(super) fn next_review(&self, ticket: &Ticket, now: Tick) -> Tick {
-        let times = [Self::overdue_at(ticket), self.turn_ends_at(ticket)];
+        let overdue_at = Self::overdue_at(ticket);
+        // A late call looks twice in each timeout, for whether new calls still go first.
+        let half =
+            (overdue_at.min(now.after(USUAL_WAIT)).since(ticket.arrived) / 2).max(self.aim());
+        let as_late =
+            if ticket.position.class == Class::Late { now.after(half) } else { Tick::NEVER };
+        let times = [overdue_at, self.turn_ends_at(ticket), as_late];
         times.into_iter().filter(|at| *at > now).fold(Tick::NEVER, Tick::min)
     }
 
     /// Learns from how long it has waited. Returns whether it is refused, unless it can go now.
     pub(super) fn review(&mut self, ticket: &mut Ticket, now: Tick) -> bool {
+        if ticket.position.class == Class::Late && !self.backlog.is_late_for(ticket.standing) {
+            ticket.position = self.queue.reclass(ticket.position, Class::New);
+        }
         if now >= Self::overdue_at(ticket) && ticket.position.class != Class::Late {
             self.note_overdue(ticket, now);
             if ticket.hold == Hold::Adaptive && self.callers.are_a_crowd() {
@@ -90,8 +102,7 @@ impl Scheduler {
         if now < self.turn_ends_at(ticket) {
             return false;
         }
-        self.callers.note_excess(now);
-        ticket.position = self.queue.send_back(ticket.position);
+        ticket.position = self.queue.reclass(ticket.position, Class::Late);
         // One late call always waits, to fill a slot that comes free.
         self.queue.in_rank_of(ticket.position) > 1
             && !self.backlog.take_vacancy()
@@ -100,16 +111,21 @@ impl Scheduler {
     }
 
     fn note_overdue(&mut self, ticket: &Ticket, now: Tick) {
-        let others = self.arrivals.calls - ticket.position.arrival;
-        self.callers.note_overdue(now.since(ticket.arrived), others, now);
+        if ticket.hold == Hold::Adaptive || !self.callers.may_be_a_batch() {
+            let others = self.arrivals.cost.wrapping_sub(ticket.weight_before);
+            self.callers.note_overdue(now.since(ticket.arrived), others, now);
+        }
     }
 
     /// A waiter has been refused, or dropped.
     pub(in crate::limit) fn give_up(&mut self, ticket: &Ticket, now: Tick) {
-        self.callers.note_excess(now);
+        // A batch's late calls run out of time too, and only because it was taken for a crowd.
+        if ticket.hold == Hold::Quota {
+            self.callers.note_refusal(now);
+        }
         if ticket.hold == Hold::Adaptive && self.is_long(now.since(ticket.arrived)) {
             self.note_overdue(ticket, now);
-            self.backlog.note_long_wait(ticket.speaks_for, true, now);
+            self.backlog.note_long_wait(ticket.speaks_for, now.since(ticket.arrived), true, now);
         }
     }
 
@@ -122,7 +138,7 @@ impl Scheduler {
         now: Tick,
     ) {
         if self.is_long(waited) {
-            self.backlog.note_long_wait(standing, is_in_vain, now);
+            self.backlog.note_long_wait(standing, waited, is_in_vain, now);
         }
     }
 

@@ -8,9 +8,9 @@ const CHANGE: f64 = 1.33;
 /// A queue's latency would have changed if the load had shrunk by this factor.
 const WIDE: f64 = 1.9;
 
-/// A limit under this can't shrink so far, so a latency that stays for this many more rounds is the pace.
+/// A limit under this can't shrink so far, so the latency after this many rounds there is the pace.
 const LOWEST: f64 = 2.5;
-const ROUNDS_AT_LOWEST: u32 = 2;
+const ROUNDS_AT_LOWEST: u32 = 3;
 
 /// By then, the cuts are only making up for what fairness adds.
 const ROUNDS_TO_STALL: u32 = 8;
@@ -22,13 +22,17 @@ pub(super) struct Descent {
     latency: f64,
     pub(super) load: f64,
     rounds: u32,
+    /// At any latency, since such rounds have too few answers to be alike.
+    rounds_at_lowest: u32,
 }
 
 impl Descent {
-    pub(super) fn after(so_far: Option<Self>, latency: f64, load: f64) -> Self {
+    pub(super) fn after(so_far: Option<Self>, latency: f64, load: f64, limit: f64) -> Self {
+        let rounds_at_lowest =
+            if limit < LOWEST { so_far.map_or(0, |it| it.rounds_at_lowest) + 1 } else { 0 };
         match so_far.filter(|it| (1.0 / CHANGE..CHANGE).contains(&(latency / it.latency))) {
-            Some(it) => Self { rounds: it.rounds + 1, ..it },
-            None => Self { latency, load, rounds: 0 },
+            Some(it) => Self { rounds: it.rounds + 1, rounds_at_lowest, ..it },
+            None => Self { latency, load, rounds: 0, rounds_at_lowest },
         }
     }
 
@@ -37,8 +41,8 @@ impl Descent {
     }
 
     /// Whether less load has not made the dependency quicker.
-    pub(super) fn shows_a_new_pace(self, load: f64, limit: f64) -> bool {
-        self.load >= WIDE * load || (limit < LOWEST && self.rounds >= ROUNDS_AT_LOWEST)
+    pub(super) fn shows_a_new_pace(self, load: f64) -> bool {
+        self.load >= WIDE * load || self.rounds_at_lowest >= ROUNDS_AT_LOWEST
     }
 }
 

@@ -240,11 +240,14 @@ impl Adaptive {
         self.quick.add(sample, now);
         let is_late = sample.reply != Reply::Answered;
         if !is_late {
-            if self.is_quick(sample.ran) {
-                return None;
-            }
-            if self.is_deadlocked(sample.ran, in_flight, now) {
+            // A quick answer overtakes a backlog too, which shows itself by its late attempts.
+            let is_quick = self.is_quick(sample.ran);
+            let is_beside_backlog = is_quick && self.in_force.is_some_and(|it| it.is_silent);
+            if !is_beside_backlog && self.is_deadlocked(sample.ran, in_flight, now) {
                 return Some(self.lift(now));
+            }
+            if is_quick {
+                return None;
             }
             self.silence = Silence::default();
         }

@@ -2,9 +2,9 @@ use super::*;
 
 /// Each round is its latency and its load.
 fn shows_a_new_pace(rounds: &[(f64, f64)]) -> bool {
-    let next = |so_far, &(latency, load)| Some(Descent::after(so_far, latency, load));
+    let next = |so_far, &(latency, load)| Some(Descent::after(so_far, latency, load, load));
     let (_, load) = rounds[rounds.len() - 1];
-    rounds.iter().fold(None, next).unwrap().shows_a_new_pace(load, load)
+    rounds.iter().fold(None, next).unwrap().shows_a_new_pace(load)
 }
 
 #[test]

@@ -61,9 +61,9 @@ impl Control {
 
         self.descent = (scale < 1.0 && !is_in_backlog)
             .then(|| Descent::after(self.descent, round.low, sent_at, load));
-        if let Some(descent) = self.descent.take_if(|it| it.shows_a_new_pace(sent_at)) {
+        if self.descent.take_if(|it| it.shows_a_new_pace(sent_at)).is_some() {
             let as_at_onset = self.throughput.take().unwrap_or(0.0) * seen.target(round.time_limit);
-            (self.limit, *pace) = (as_at_onset.max(descent.load).max(1.0), seen);
+            (self.limit, *pace) = (as_at_onset.max(2.0 * load), seen);
         }
     }
 

@@ -20,7 +20,7 @@ const ROUNDS_TO_STALL: u32 = 8;
 pub(super) struct Descent {
     /// In the first of them.
     latency: f64,
-    pub(super) load: f64,
+    load: f64,
     rounds: u32,
     /// At any latency, since such rounds have too few answers to be alike.
     rounds_at_lowest: u32,

@@ -9,9 +9,8 @@ const QUEUE: f64 = 1.5;
 const DOUBTFUL_QUEUE: f64 = 0.2;
 /// Less than this is lost in the noise of timers and schedulers.
 const LEAST_QUEUE: f64 = 0.005;
-/// The queue takes at most this share of the time that an attempt has to spare, but may always take the other share of its time limit.
+/// The queue takes at most this share of the time that an attempt has to spare.
 const OF_SPARE_TIME: f64 = 0.4;
-const OF_TIME_LIMIT: f64 = 0.15;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Pace {
@@ -34,9 +33,9 @@ impl Pace {
 
     /// The queueing delay to aim for. It is less where a request alone takes much of its time limit.
     pub(super) fn aim(self, time_limit: f64) -> f64 {
-        let spare = (OF_SPARE_TIME * (time_limit - self.mean)).max(OF_TIME_LIMIT * time_limit);
+        let spare = OF_SPARE_TIME * (time_limit - self.mean);
         let certain = self.mean.min(self.calm_mean);
-        (QUEUE * certain + DOUBTFUL_QUEUE * (self.mean - certain)).max(LEAST_QUEUE).min(spare)
+        (QUEUE * certain + DOUBTFUL_QUEUE * (self.mean - certain)).min(spare).max(LEAST_QUEUE)
     }
 
     pub(super) fn is_exceeded_in(self, round: &Summary) -> bool {

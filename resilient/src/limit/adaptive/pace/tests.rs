@@ -8,7 +8,7 @@ fn the_aim_is_small_for_a_doubtful_pace_and_leaves_room_under_the_time_limit() {
         (0.6, 0.1, 10.0, 0.25),
         (0.001, 0.001, 10.0, 0.005),
         (1.0, 1.0, 3.0, 0.8),
-        (1.8, 1.8, 2.0, 0.3),
+        (1.8, 1.8, 2.0, 0.08),
     ] {
         assert_near(Pace { low: mean, mean, calm_mean }.aim(time_limit), aim);
     }

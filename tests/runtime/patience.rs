@@ -130,9 +130,9 @@ async fn workers_and_a_burst_wait_for_as_long_as_the_quota_keeps_serving() {
 async fn workers_wait_out_a_pause_of_a_minute_but_not_a_quota_that_has_stopped() {
     let (breaker, clock) = (owned(rate(10)), Attempts::default());
     let throttled = Fault::Judged(Verdict::throttled().retry_after(secs(60)));
-    call(&breaker, ms(0), Err(throttled)).await.unwrap_err();
-    let results = join_all((0..10).map(|_| call(&breaker, ms(0), Ok(())))).await;
-    assert_eq!((results.iter().flatten().count(), clock.elapsed_ms()), (10, 60_900));
+    let jobs = join_all((0..100).map(|_| call(&breaker, ms(0), Ok(()))));
+    let (_, results) = tokio::join!(call(&breaker, ms(2_050), Err(throttled)), jobs);
+    assert_eq!((results.iter().flatten().count(), clock.elapsed_ms()), (100, 69_950));
 
     let (breaker, clock) =
         (owned(BreakerConfig::new().max_rate(1, secs(3_600))), Attempts::default());

@@ -10,7 +10,7 @@ const WIDE: f64 = 1.9;
 
 /// A limit under this can't shrink so far, so the latency after this many rounds there is the pace.
 const LOWEST: f64 = 2.5;
-const ROUNDS_AT_LOWEST: u32 = 3;
+const ROUNDS_AT_LOWEST: u32 = 4;
 
 /// By then, the cuts are only making up for what fairness adds.
 const ROUNDS_TO_STALL: u32 = 8;

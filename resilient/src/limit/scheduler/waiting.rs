@@ -50,10 +50,11 @@ impl Scheduler {
         }
     }
 
-    /// Whether the next call can go within a pause's time of the last.
+    /// Whether the next call can go within a pause's time. If it lacks only a slot, they must not all have hung.
     fn keeps_serving(&self, ticket: &Ticket, now: Tick) -> bool {
         let next = self.turn(&ticket.request, 0, now).at_best;
-        next <= self.last_grant.max(ticket.arrived).after(LONGEST_GAP)
+        let idle = now.since(self.last_grant.max(ticket.arrived));
+        next.since(now) <= LONGEST_GAP && (next > now || idle <= 2 * LONGEST_GAP)
     }
 
     /// When it has waited too long: a plain loop's attempt would have timed out, or a crowd's call been refused.

@@ -15,7 +15,7 @@ fn the_pace_is_new_if_half_the_load_is_no_quicker() {
 
 #[test]
 fn it_is_new_too_if_the_load_can_go_no_lower() {
-    let rounds = [(2, 2.0), (3, 2.0), (3, 2.5)];
+    let rounds = [(3, 2.0), (4, 2.0), (4, 2.5)];
     assert_eq!(
         rounds.map(|(count, load)| shows_a_new_pace(&vec![(4.0, load); count])),
         [false, true, false]

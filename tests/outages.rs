@@ -182,6 +182,7 @@ mod callers {
 
 mod worlds {
     use super::simulation::callers::{Job, Protection};
+    use super::simulation::features::Features;
     use super::simulation::worlds::{Class, Comparison, World, compare};
     use super::simulation::{Arrivals, Phase};
     use super::*;
@@ -248,8 +249,7 @@ mod worlds {
             }
             let trouble = Phase { errors: 1.0, ..scenario.calm };
             *scenario = Scenario { trouble, trouble_lasts: 30.0, retries: 3, ..scenario.clone() };
-            // Keys would each have only a part of the traffic.
-            (callers.has_verdicts, callers.features.keys) = (true, 0);
+            (callers.has_verdicts, callers.features) = (true, Features::NONE);
             let Range { start, end } = scenario.in_trouble();
             let record = world.play(seed, Protection::OneLine(BreakerConfig::new()));
             // Errors open the breaker only once they far outnumber the attempts that are still running.

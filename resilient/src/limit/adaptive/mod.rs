@@ -151,8 +151,8 @@ impl Adaptive {
     /// Whether a call that has just come, and finds the limit reached, goes to look for a deadlock.
     pub(super) fn lets_by(&mut self, now: Tick) -> bool {
         self.note_full(0, now);
-        let long = self.long_for_callers();
-        self.in_force.as_mut().is_some_and(|it| it.standstill.lets_by(long, now))
+        let (long, is_timed) = (self.long_for_callers(), self.newest_limit.is_some());
+        self.in_force.as_mut().is_some_and(|it| it.standstill.lets_by(long, is_timed, now))
     }
 
     fn is_deadlocked(&mut self, ran: Nanos, in_flight: u64, now: Tick) -> bool {
@@ -237,7 +237,7 @@ impl Adaptive {
         {
             return None;
         }
-        self.quick.add(sample, now);
+        self.quick.add(sample, self.in_force.is_some(), now);
         let is_late = sample.reply != Reply::Answered;
         if !is_late {
             // A quick answer overtakes a backlog too, which shows itself by its late attempts.

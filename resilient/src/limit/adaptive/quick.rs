@@ -18,6 +18,8 @@ const QUICKER_THAN_CALM: f64 = 0.5;
 
 /// After so long with nothing but quick answers, they are the dependency's pace.
 const FORGOTTEN_AFTER: Nanos = 10 * SECOND;
+/// The same, in a row under a limit. Slow attempts would have taken the slots by then, if there were any.
+const MOST_IN_A_ROW: u32 = 50;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Quick {
@@ -25,6 +27,7 @@ pub(super) struct Quick {
     slow: f64,
     calm: f64,
     last_other: Tick,
+    in_a_row: u32,
 }
 
 impl Quick {
@@ -36,15 +39,18 @@ impl Quick {
         self.calm += weight * (self.slow - self.calm);
     }
 
-    pub(super) fn add(&mut self, sample: Sample, now: Tick) {
+    pub(super) fn add(&mut self, sample: Sample, is_limited: bool, now: Tick) {
+        self.in_a_row += u32::from(is_limited);
+        let is_forgotten =
+            now.since(self.last_other) > FORGOTTEN_AFTER || self.in_a_row > MOST_IN_A_ROW;
         let ran = sample.ran as f64;
         self.slow = match self.slow {
             slow if sample.reply != Reply::Answered => slow,
-            slow if slow == 0.0 || now.since(self.last_other) > FORGOTTEN_AFTER => ran,
+            slow if slow == 0.0 || is_forgotten => ran,
             _ if self.covers(sample.ran) => return,
             slow if ran > slow => slow * (1.0 + STEP * (1.0 - SLOW)),
             slow => slow * (1.0 - STEP * SLOW),
         };
-        self.last_other = now;
+        (self.last_other, self.in_a_row) = (now, 0);
     }
 }

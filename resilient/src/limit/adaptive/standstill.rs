@@ -14,6 +14,8 @@ use crate::base::time::{Nanos, Tick};
 const DOORS: [(Nanos, u64); 4] = [(256, 4), (64, 8), (16, 32), (4, 128)];
 /// In `long`s. A shorter silence is common where many clients each have a slot or two.
 const FIRST_PAUSE: u64 = 4;
+/// The same, for calls with no time limit, whose slots nothing else will free.
+const FIRST_PAUSE_UNTIMED: u64 = 2;
 /// In `long`s, before the doors start over. A hung dependency is then sent 0.25% of the traffic.
 const LATER_PAUSE: u64 = 32;
 /// In `long`s.
@@ -57,10 +59,11 @@ impl Standstill {
     }
 
     /// Whether a call that has just come, and finds every slot taken, goes all the same.
-    pub(super) fn lets_by(&mut self, long: Nanos, now: Tick) -> bool {
+    pub(super) fn lets_by(&mut self, long: Nanos, is_timed: bool, now: Tick) -> bool {
         let pause = match self.next_door {
             0 if self.has_opened() => LATER_PAUSE,
-            0 if self.overtakes == 0 => FIRST_PAUSE,
+            0 if self.overtakes == 0 && is_timed => FIRST_PAUSE,
+            0 if self.overtakes == 0 => FIRST_PAUSE_UNTIMED,
             _ => 1,
         };
         if now.since(self.silent_since.max(self.opened)) >= long.saturating_mul(pause) {

@@ -77,7 +77,7 @@ async fn memory_is_small_grows_linearly_and_goes_with_its_owner() {
         bytes(async { (0..1_000).for_each(|number| drop(resilient::breaker(number.to_string()))) })
             .await;
     println!("an unused breaker takes {} bytes", unused / 1_000);
-    assert!(unused < 1_000 * 4_000);
+    assert!(unused < 1_000 * 4_000, "{unused}");
 
     let quota = BreakerConfig::new().max_cost(u64::MAX, secs(60));
     let policy = Policy::new().breaker(Breaker::new("tenants", quota).unwrap());

@@ -105,8 +105,8 @@ pub(super) struct Queue {
     /// Each lane's length and turn, and the first call of each.
     lanes: BTreeMap<(usize, Tenant), (u32, Turn)>,
     heads: BTreeMap<Turn, Position>,
-    /// Of all that wait.
-    pub(super) weight: u128,
+    /// Of all that wait. It wraps.
+    pub(super) weight: u64,
     in_rank: [Count; RANKS],
     /// The last call to be given a slot.
     served: Option<Position>,
@@ -202,7 +202,7 @@ impl Queue {
     fn insert(&mut self, position: Position, entry: Waiting) -> Option<Waker> {
         let replaced = self.entries.insert(position, entry);
         if replaced.is_none() {
-            self.weight += u128::from(position.weight);
+            self.weight = self.weight.wrapping_add(position.weight);
             self.by_lender.extend(position.lender.map(|lender| (lender, position)));
             self.tenants.iter_mut().for_each(|tenants| tenants.add_call(position.tenant));
             self.change_lane(position, 1);
@@ -216,7 +216,7 @@ impl Queue {
 
     pub(super) fn remove(&mut self, position: Position) -> Option<Waker> {
         let removed = self.entries.remove(&position)?;
-        self.weight -= u128::from(position.weight);
+        self.weight = self.weight.wrapping_sub(position.weight);
         position.lender.map(|lender| self.by_lender.remove(&(lender, position)));
         self.tenants.iter_mut().for_each(|tenants| tenants.remove_call(position.tenant));
         self.change_lane(position, -1);

@@ -66,7 +66,8 @@ pub(super) struct Adaptive {
     time_limit: f64,
     /// The time limit of the call that came last.
     pub(super) newest_limit: Option<Nanos>,
-    in_force: Option<InForce>,
+    /// Boxed, since most breakers never have a limit.
+    in_force: Option<Box<InForce>>,
     ramp: Option<Ramp>,
     silence: Silence,
     quick: Quick,
@@ -81,11 +82,11 @@ fn in_nanos(seconds: f64) -> Nanos {
 
 impl Adaptive {
     pub(super) fn limit(&self) -> Option<u64> {
-        self.in_force.map(|it| it.control.limit.round() as u64)
+        self.in_force.as_deref().map(|it| it.control.limit.round() as u64)
     }
 
     pub(super) fn has_seen_timeouts(&self) -> bool {
-        self.in_force.is_some_and(|it| it.has_seen_timeouts)
+        self.in_force.as_deref().is_some_and(|it| it.has_seen_timeouts)
     }
 
     fn pace(&self) -> Pace {
@@ -108,8 +109,8 @@ impl Adaptive {
 
     /// When an attempt may go although the limit is reached. Those that hold the slots may never be answered.
     pub(super) fn next_trickle(&self) -> Tick {
-        let gap = |it: InForce| it.standstill.trickle_gap(self.long_time());
-        self.in_force.map_or(Tick(0), |it| it.last_admission.after(gap(it)))
+        let gap = |it: &InForce| it.standstill.trickle_gap(self.long_time());
+        self.in_force.as_deref().map_or(Tick(0), |it| it.last_admission.after(gap(it)))
     }
 
     /// Far longer than an attempt should take.
@@ -163,7 +164,7 @@ impl Adaptive {
     pub(super) fn has_lapsed(&self, in_flight: u64, now: Tick) -> bool {
         let latency = self.target().min(self.newest_limit.unwrap_or(Nanos::MAX));
         let idle = IDLE_TO_LIFT.max(latency.saturating_mul(IDLE_LATENCIES));
-        self.in_force.is_some_and(|it| {
+        self.in_force.as_deref().is_some_and(|it| {
             // Nobody waits while the breaker is open, but the backlog is still there.
             let most_in_flight = if it.is_silent { 0.0 } else { 2.0 * it.control.limit };
             now.since(it.last_needed) > idle && in_flight as f64 <= most_in_flight
@@ -197,7 +198,8 @@ impl Adaptive {
 
     /// Lifts the limit if this attempt's end shows that those in its slots wait for those in its queue.
     pub(super) fn give_way(&mut self, starved: Starved, now: Tick) -> Option<Shift> {
-        let is_shown = self.in_force?.standstill.is_shown_by(starved, self.long_for_callers(), now);
+        let is_shown =
+            self.in_force.as_deref()?.standstill.is_shown_by(starved, self.long_for_callers(), now);
         is_shown.then(|| self.lift(now))
     }
 
@@ -209,7 +211,7 @@ impl Adaptive {
     }
 
     fn start(&mut self, control: Control, sign: Sign, now: Tick) -> Shift {
-        self.in_force = Some(InForce {
+        self.in_force = Some(Box::new(InForce {
             control,
             last_full: now,
             last_needed: now,
@@ -217,7 +219,7 @@ impl Adaptive {
             is_silent: false,
             has_seen_timeouts: false,
             standstill: Standstill::since(now),
-        });
+        }));
         (self.ramp, self.counts_from) = (None, now);
         self.round.restart(now);
         Shift::Started { limit: control.limit.round() as u64, sign }
@@ -237,12 +239,13 @@ impl Adaptive {
         {
             return None;
         }
-        self.quick.add(sample, self.in_force.is_some(), now);
+        self.quick.add(sample, self.in_force.is_some() && in_flight < onset::BACKLOG, now);
         let is_late = sample.reply != Reply::Answered;
         if !is_late {
             // A quick answer overtakes a backlog too, which shows itself by its late attempts.
             let is_quick = self.is_quick(sample.ran);
-            let is_beside_backlog = is_quick && self.in_force.is_some_and(|it| it.is_silent);
+            let is_beside_backlog =
+                is_quick && self.in_force.as_deref().is_some_and(|it| it.is_silent);
             if !is_beside_backlog && self.is_deadlocked(sample.ran, in_flight, now) {
                 return Some(self.lift(now));
             }
@@ -281,7 +284,9 @@ impl Adaptive {
         };
         self.in_force.iter_mut().for_each(|it| it.has_seen_timeouts |= round.has_many_late());
         // A descent compares each round with the last, so no attempt may run in both.
-        if self.limit() != before || self.in_force.is_some_and(|it| it.control.descent.is_some()) {
+        if self.limit() != before
+            || self.in_force.as_deref().is_some_and(|it| it.control.descent.is_some())
+        {
             self.counts_from = now;
         }
         shift

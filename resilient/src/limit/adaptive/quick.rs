@@ -18,7 +18,7 @@ const QUICKER_THAN_CALM: f64 = 0.5;
 
 /// After so long with nothing but quick answers, they are the dependency's pace.
 const FORGOTTEN_AFTER: Nanos = 10 * SECOND;
-/// The same, in a row under a limit. Slow attempts would have taken the slots by then, if there were any.
+/// The same, in a row under a limit, with few attempts in flight. Slow ones would have piled up, if there were any.
 const MOST_IN_A_ROW: u32 = 50;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -39,8 +39,8 @@ impl Quick {
         self.calm += weight * (self.slow - self.calm);
     }
 
-    pub(super) fn add(&mut self, sample: Sample, is_limited: bool, now: Tick) {
-        self.in_a_row += u32::from(is_limited);
+    pub(super) fn add(&mut self, sample: Sample, is_alone: bool, now: Tick) {
+        self.in_a_row += u32::from(is_alone);
         let is_forgotten =
             now.since(self.last_other) > FORGOTTEN_AFTER || self.in_a_row > MOST_IN_A_ROW;
         let ran = sample.ran as f64;

@@ -7,6 +7,8 @@ mod room;
 pub(super) mod ticket;
 mod waiting;
 
+use once_cell::unsync::Lazy;
+
 use self::ticket::{Hold, Ticket};
 use super::adaptive::round::Reply;
 use super::adaptive::{Adaptive, Shift};
@@ -56,14 +58,16 @@ pub(super) struct Scheduler {
     pub(super) quotas: Option<Box<Quotas>>,
     pub(super) queue: Queue,
     pub(super) slots: Slots,
-    latencies: Latencies,
-    callers: Callers,
-    backlog: Backlog,
-    groups: Groups,
+    /// These four take memory only once a limit is in force.
+    latencies: Lazy<Box<Latencies>>,
+    callers: Lazy<Box<Callers>>,
+    backlog: Lazy<Box<Backlog>>,
+    groups: Lazy<Box<Groups>>,
     pub(super) arrivals: Arrivals,
     last_grant: Tick,
     next_look: Tick,
-    high_seen: Option<Tick>,
+    /// Until when slots are kept for `High` calls.
+    reserved_until: Tick,
     next_batch: Tick,
     /// How many attempts had ended without a slot, at the last batch.
     batched: u64,
@@ -84,7 +88,7 @@ impl Scheduler {
     pub(super) fn reset(&mut self) -> Option<Shift> {
         self.quotas.iter_mut().for_each(|quotas| quotas.forget_what_was_learnt());
         let forgotten = std::mem::take(self.adaptive.as_mut()?);
-        self.latencies = Latencies::default();
+        self.latencies = Lazy::default();
         self.start_over(Tick(0));
         forgotten.limit().map(|_| Shift::Lifted)
     }
@@ -109,7 +113,7 @@ impl Scheduler {
     pub(super) fn arrive(&mut self, mut request: Request, now: Tick) -> Ticket {
         let Request { priority, tenant, .. } = request;
         if priority == Priority::High {
-            self.high_seen = Some(now);
+            self.reserved_until = now.after(self.window);
         }
         self.arrivals.calls += 1;
         self.arrivals.cost = self.arrivals.cost.wrapping_add(self.weight(&request));
@@ -128,7 +132,8 @@ impl Scheduler {
         let weight = position.weight;
         let newcomer = Newcomer {
             weight,
-            here: self.queue.weight + u128::from(self.slots.running() + 1) * u128::from(weight),
+            here: u128::from(self.queue.weight)
+                + u128::from(self.slots.running() + 1) * u128::from(weight),
             finds_a_queue: waiting > 0,
             is_retry: request.is_retry,
         };
@@ -353,12 +358,7 @@ impl Scheduler {
         };
         // One that had its whole timeout was not failed by its wait.
         if sample.reply != Reply::TimedOut {
-            self.note_end_of_wait(
-                self.backlog.speaks_for(standing),
-                sample.waited,
-                !is_answered,
-                now,
-            );
+            self.note_end_of_wait(standing, sample.waited, !is_answered, now);
         }
         if is_answered {
             self.next_batch = now.after(BATCH);
@@ -378,7 +378,7 @@ impl Scheduler {
 
     /// The adaptive limit has started, or ended.
     fn start_over(&mut self, now: Tick) {
-        self.backlog = Backlog::default();
+        self.backlog = Lazy::default();
         self.slots.overtaken.restart(now);
     }
 

@@ -67,7 +67,7 @@ impl Scheduler {
 
     /// How much of a limit calls of this priority may use.
     pub(super) fn share_of(&self, limit: u64, priority: Priority, now: Tick) -> u64 {
-        let is_high_about = self.high_seen.is_some_and(|seen| now.since(seen) < self.window);
+        let is_high_about = now < self.reserved_until;
         let percent = match priority {
             Priority::Low => LOW_SHARE,
             Priority::Normal if is_high_about => NORMAL_SHARE,

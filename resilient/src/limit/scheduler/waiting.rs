@@ -139,6 +139,7 @@ impl Scheduler {
         now: Tick,
     ) {
         if self.is_long(waited) {
+            let standing = self.backlog.speaks_for(standing);
             self.backlog.note_long_wait(standing, waited, is_in_vain, now);
         }
     }

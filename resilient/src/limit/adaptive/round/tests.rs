@@ -57,7 +57,7 @@ fn a_round_needs_enough_results_and_enough_time() {
     };
     assert_eq!(results(None, Reply::Answered, 0, 100), Some(8));
     assert_eq!(results(None, Reply::Answered, 0, 7), Some(15));
-    assert_eq!(results(None, Reply::Answered, 1, 7), Some(86));
+    assert_eq!(results(None, Reply::Answered, 1, 7), Some(72));
     assert_eq!(results(None, Reply::TimedOut, 9, 70), Some(33));
     for (limit, expected) in [(1, 2), (3, 6), (5, 8), (50, 50), (500, 200)] {
         assert_eq!(results(Some(limit), Reply::Answered, 1, 100), Some(expected));

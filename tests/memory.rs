@@ -83,7 +83,7 @@ async fn memory_is_small_grows_linearly_and_goes_with_its_owner() {
     let policy = Policy::new().breaker(Breaker::new("tenants", quota).unwrap());
     let (_, kept) = bytes(tenants(&policy, 100_000)).await;
     println!("100,000 tenants leave {kept} bytes");
-    assert!(kept < 100_000);
+    assert!(kept < 100_000, "{kept}");
 
     fetch(1).await.unwrap();
     assert_eq!(bytes(fetch(1)).await.0, 0, "a known key");

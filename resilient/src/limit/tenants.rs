@@ -36,23 +36,31 @@ pub(super) struct Tenants {
     /// Those with calls that are waiting or running.
     active: BTreeMap<Tenant, Account>,
     by_calls: BTreeSet<(u64, Tenant)>,
-    idle: Generations<Tenant, Account>,
+    idle: Generations<Tenant, History>,
     /// The total of the last to be served. Nobody joins below it, so a quiet spell saves up no turns.
     level: u128,
     running: BTreeMap<Slot, Tenant>,
-    arrivals: u64,
+    /// It wraps.
+    arrivals: u32,
     usual_weight: f64,
     usual_recent: f64,
 }
 
+/// It is packed, since thousands are kept.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(Rust, packed(4))]
+struct History {
+    had: u128,
+    /// Its recent calls, as of this arrival.
+    recent: f32,
+    last_arrival: u32,
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 struct Account {
-    had: u128,
+    history: History,
     /// Waiting or running.
     calls: u64,
-    /// Its recent calls, as of this arrival.
-    recent: f64,
-    last_arrival: u64,
 }
 
 /// What a tenant pays for a slot.
@@ -70,7 +78,9 @@ pub(super) struct Charge {
 
 impl Tenants {
     fn account(&self, tenant: Tenant) -> Account {
-        self.active.get(&tenant).copied().or(self.idle.get(&tenant).next()).unwrap_or_default()
+        let idle =
+            || Account { history: self.idle.get(&tenant).next().unwrap_or_default(), calls: 0 };
+        self.active.get(&tenant).copied().unwrap_or_else(idle)
     }
 
     /// Where a call joins now. It is a shade less than a round, so that it goes before the tenant that was served last.
@@ -80,16 +90,18 @@ impl Tenants {
 
     /// Where its call stands, if that `joined` there.
     pub(super) fn place(&self, tenant: Tenant, joined: u128) -> u128 {
-        self.account(tenant).had.max(joined).max(self.level)
+        self.account(tenant).history.had.max(joined).max(self.level)
     }
 
     pub(super) fn greet(&mut self, tenant: Tenant) -> Share {
-        self.arrivals += 1;
+        self.arrivals = self.arrivals.wrapping_add(1);
         let (account, last_arrival) = (self.account(tenant), self.arrivals);
-        let age = (last_arrival - account.last_arrival) as f64 / RECENT_CALLS;
-        let recent = account.recent * (-age).exp() + 1.0;
+        let age = f64::from(last_arrival.wrapping_sub(account.history.last_arrival)) / RECENT_CALLS;
+        let recent = f64::from(account.history.recent) * (-age).exp() + 1.0;
         self.usual_recent += NEWEST * (recent - self.usual_recent);
-        self.change(tenant, |it| *it = Account { recent, last_arrival, ..account });
+        self.change(tenant, |it| {
+            it.history = History { recent: recent as f32, last_arrival, ..it.history }
+        });
         Share {
             is_light: self.by_calls.last().is_some_and(|(most, _)| 3 * account.calls < 2 * most),
             is_quiet: recent < QUIET * self.usual_recent,
@@ -105,7 +117,7 @@ impl Tenants {
             self.active.insert(tenant, account);
         } else {
             self.active.remove(&tenant);
-            *self.idle.newest_mut(tenant) = account;
+            *self.idle.newest_mut(tenant) = account.history;
         }
     }
 
@@ -129,14 +141,15 @@ impl Tenants {
         self.usual_weight = usual + NEWEST * (weight as f64 - usual);
         self.running.insert(slot, tenant);
         let had = had + ((u128::from(weight) * UNIT) as f64 * part) as u128;
-        self.change(tenant, |it| (it.had, it.calls) = (had, it.calls + 1));
+        self.change(tenant, |it| (it.history.had, it.calls) = (had, it.calls + 1));
     }
 
     /// The attempt's weight was out by `correction`. Gives its tenant.
     pub(super) fn correct(&mut self, slot: Slot, correction: i128) -> Option<Tenant> {
         let tenant = *self.running.get(&slot)?;
         self.change(tenant, |account| {
-            account.had = account.had.saturating_add_signed(correction * UNIT as i128)
+            account.history.had =
+                account.history.had.saturating_add_signed(correction * UNIT as i128)
         });
         Some(tenant)
     }

@@ -7,7 +7,7 @@ const QUEUE: f64 = 1.5;
 /// The same, for the part of the pace that was learnt under a limit. Were it as large, several clients
 /// would take each other's queue for the pace, and add to it without end.
 const DOUBTFUL_QUEUE: f64 = 0.2;
-/// Less than this is lost in the noise of timers and schedulers.
+/// Less than this is lost in the noise of timers and schedulers, unless the time limit is itself that short.
 const LEAST_QUEUE: f64 = 0.005;
 /// The queue takes at most this share of the time that an attempt has to spare.
 const OF_SPARE_TIME: f64 = 0.4;
@@ -35,7 +35,9 @@ impl Pace {
     pub(super) fn aim(self, time_limit: f64) -> f64 {
         let spare = OF_SPARE_TIME * (time_limit - self.mean);
         let certain = self.mean.min(self.calm_mean);
-        (QUEUE * certain + DOUBTFUL_QUEUE * (self.mean - certain)).min(spare).max(LEAST_QUEUE)
+        (QUEUE * certain + DOUBTFUL_QUEUE * (self.mean - certain))
+            .min(spare)
+            .max(LEAST_QUEUE.min(OF_SPARE_TIME * time_limit))
     }
 
     pub(super) fn is_exceeded_in(self, round: &Summary) -> bool {

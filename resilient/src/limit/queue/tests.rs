@@ -23,7 +23,8 @@ fn a_tenant_goes_back_as_it_is_charged_and_forward_as_its_charge_is_corrected() 
     let (mut queue, [large, small]) = (Queue::default(), slots());
     let (a, b) = (waiter(&mut queue, "a", 1), waiter(&mut queue, "b", 2));
     assert!(queue.is_first(a) && queue.contains(b));
-    let [nested_in_a, nested_in_b] = [a, b].map(|it| Position { class: Class::Admitted, ..it });
+    let [nested_in_a, nested_in_b] =
+        [a, b].map(|it| Position { class: Class::Admitted, group: 0, ..it });
     queue.charge(small, nested_in_b, 10);
     queue.charge(large, nested_in_a, 100);
     assert!(queue.is_first(b));

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Breaker;
+use super::circuit::machine::Machine;
 use super::feed::Feed;
 use super::settings::{BreakerConfig, Layer, Settings};
 use super::state::{Holder, Mode, Modes};
@@ -186,13 +187,7 @@ impl Breaker {
         self.change_all(|breaker, machine, now| {
             breaker.0.layers.write().modes[holder] = mode;
             machine.set_mode(breaker.modes().in_force(), now);
-            configure_limiter(
-                &breaker.0.limiter,
-                machine.settings(),
-                machine.mode(),
-                breaker.fleet(),
-                now,
-            )
+            breaker.put_limits_in_force(machine, now)
         });
     }
 
@@ -203,6 +198,10 @@ impl Breaker {
         let mut all = Vec::from_iter(self.0.keys.read().all().iter().chain([self]).map(code));
         all.dedup();
         all.iter().try_for_each(|code| file.check(self.name(), code))
+    }
+
+    fn put_limits_in_force(&self, machine: &Machine, now: Tick) -> Option<Shift> {
+        configure_limiter(&self.0.limiter, machine.settings(), machine.mode(), self.fleet(), now)
     }
 
     /// Puts the layers into force, for it and its keys.
@@ -218,13 +217,7 @@ impl Breaker {
                 let shared = if settings == *named { named.clone() } else { settings.into() };
                 machine.configure(shared, now);
             }
-            configure_limiter(
-                &breaker.0.limiter,
-                machine.settings(),
-                machine.mode(),
-                breaker.fleet(),
-                now,
-            )
+            breaker.put_limits_in_force(machine, now)
         });
         if !was_shared {
             self.warn_if_shared_with_nobody();

@@ -7,7 +7,9 @@ use resilient::Replicas;
 
 use crate::prelude::*;
 
+/// Its choices are seeded, since the tests count them.
 fn named(names: &str) -> Replicas<char> {
+    fastrand::seed(1);
     Replicas::new("hosts", names.chars().map(|name| (name, name)))
 }
 

@@ -16,7 +16,7 @@ use crate::context;
 use crate::context::feedback::Feedback;
 use crate::context::parent::{self, Parent};
 use crate::limit::latency::Origin;
-use crate::limit::request::{self, Decision, Need, Wait};
+use crate::limit::request::{self, Decision, Held, Need, Wait};
 use crate::limit::{Arrival, Waiter};
 use crate::outcome::caller::{Caller, Tenant};
 use crate::outcome::error::{Error, Refusal, Stop};
@@ -65,7 +65,7 @@ impl Applicant {
         Asker { in_probe, ask: self.request.ask }
     }
 
-    fn for_limiter(&self, is_probe: bool) -> request::Request {
+    fn for_limiter(&self, is_probe: bool, patience: Nanos) -> request::Request {
         let Request { purpose, priority, tenant, cost, origin, deadline, limit, .. } = self.request;
         let (need, wait) = match purpose {
             Purpose::Attempt => (Need::Slot, Wait::WhileItHasTime),
@@ -84,6 +84,7 @@ impl Applicant {
             origin: origin.with_time_limit(limit.get()),
             deadline,
             timeout: limit,
+            patience,
             parent: self.parent.clone(),
             is_probe,
             is_retry: !matches!(self.request.ask, Ask::First),
@@ -132,7 +133,7 @@ impl Breaker {
             ask: Ask::First,
         };
         let (mut permit, now) = (None, Tick::now());
-        let refusal = match (self.acquire(request, now, &mut permit), permit) {
+        let refusal = match (self.acquire(request, || 0, now, &mut permit), permit) {
             (_, Some(permit)) => return Ok(Permit(permit.into_owned())),
             (Acquire::Refused(refusal), None) => refusal,
             (_, None) => Refusal::StoppedWaiting,
@@ -146,11 +147,13 @@ impl Breaker {
     /// A permit that is granted replaces what is in `permit`. To return it would copy it twice, which
     /// was measured to add a third to the time of a healthy call.
     ///
+    /// `patience` is asked only if the limiter is, since most calls have no need to work it out.
     /// It does not count a refusal, since the caller may wait and ask again.
     #[inline(always)]
     pub(crate) fn acquire<'a>(
         &'a self,
         request: Request,
+        patience: impl Fn() -> Nanos,
         now: Tick,
         permit: &mut Option<RawPermit<'a>>,
     ) -> Acquire<'a> {
@@ -166,7 +169,7 @@ impl Breaker {
                 self.0.circuit.tally.begin(Lane::Uncounted);
                 Acquire::Granted
             }
-            _ => self.acquire_under_locks(Applicant { request, parent }, now, permit),
+            _ => self.acquire_under_locks(Applicant { request, parent }, &patience, now, permit),
         }
     }
 
@@ -174,6 +177,7 @@ impl Breaker {
     fn acquire_under_locks<'a>(
         &'a self,
         applicant: Applicant,
+        patience: &dyn Fn() -> Nanos,
         now: Tick,
         permit: &mut Option<RawPermit<'a>>,
     ) -> Acquire<'a> {
@@ -192,10 +196,12 @@ impl Breaker {
         };
         self.each_meter(|meter| meter.advance(now));
         let is_probe = matches!(pass.role, Role::Probe(_));
-        let arrive =
-            || limiter.arrive(applicant.for_limiter(is_probe), || circuit.tally.uncounted(), now);
-        let (arrival, shift) =
-            if limiter.wants_arrival(now) { arrive() } else { (Arrival::Granted(None), None) };
+        let (arrival, shift) = if limiter.wants_arrival(now) {
+            let request = applicant.for_limiter(is_probe, patience());
+            limiter.arrive(request, || circuit.tally.uncounted(), now)
+        } else {
+            (Arrival::Granted(None), None)
+        };
         // Last, since a subscriber to the log can panic.
         let _log = OnDrop(|| self.log_shift(shift));
         let slot = match arrival {
@@ -223,14 +229,8 @@ impl Breaker {
 }
 
 impl<'a> Queued<'a> {
-    /// How long the retries that its call has left would take to time out.
-    pub(crate) fn add_patience(&mut self, patience: Nanos) {
-        self.waiter.add_patience(patience);
-    }
-
-    /// How long the adaptive limit has held it, and how much of that comes out of its `timeout`.
-    pub(crate) fn held_for(&self, now: Tick) -> (Nanos, Nanos) {
-        self.waiter.held_for(now)
+    pub(crate) fn held(&self, now: Tick) -> Held {
+        self.waiter.held(now)
     }
 
     /// Once it is ready, drop it.
@@ -250,7 +250,7 @@ impl<'a> Queued<'a> {
                     refusal
                 }
                 (Ok(pass), Decision::Granted(permit)) => {
-                    return Poll::Ready(Ok(permit.begin(pass, waiter.held_for(now))));
+                    return Poll::Ready(Ok(permit.begin(pass, waiter.held(now))));
                 }
                 (Ok(pass), Decision::Refused(refusal)) => {
                     circuit.release(pass);

@@ -15,7 +15,7 @@ use crate::context::usage::Usage;
 use crate::limit::adaptive::round::{Reply, Sample};
 use crate::limit::adaptive::standstill::Starved;
 use crate::limit::latency::Origin;
-use crate::limit::request::{Departure, Disposal};
+use crate::limit::request::{Departure, Disposal, Held};
 use crate::limit::slots::Slot;
 use crate::outcome::attempt::AttemptOutcome;
 use crate::outcome::priority::Priority;
@@ -134,9 +134,9 @@ impl<'a> RawPermit<'a> {
         self
     }
 
-    pub(super) fn begin(mut self, pass: Pass, (held, spent): (Nanos, Nanos)) -> Self {
-        self.waited_ms = held.div_ceil(MILLISECOND).try_into().unwrap_or(u32::MAX);
-        (self.pass, self.stage, self.is_hurried) = (pass, Stage::Running, spent > 0);
+    pub(super) fn begin(mut self, pass: Pass, held: Held) -> Self {
+        self.waited_ms = held.time.div_ceil(MILLISECOND).try_into().unwrap_or(u32::MAX);
+        (self.pass, self.stage, self.is_hurried) = (pass, Stage::Running, held.of_timeout > 0);
         self
     }
 

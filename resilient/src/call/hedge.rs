@@ -188,7 +188,8 @@ impl<'a> Call<'a> {
             return None;
         }
         let mut permit = None;
-        let acquire = |it: &'a Breaker| it.acquire(self.request(Purpose::Hedge), now, &mut permit);
+        let acquire =
+            |it: &'a Breaker| it.acquire(self.request(Purpose::Hedge), || 0, now, &mut permit);
         if self.breaker.map(acquire).is_some_and(|it| !matches!(it, Acquire::Granted)) {
             return None;
         }

@@ -159,11 +159,7 @@ impl Call<'_> {
             let Some(patience) = self.first_patience(was_queued, now) else {
                 return Next::End(Halt::Breaker);
             };
-            self.pending = Some(Pending::new(
-                Wait::new(0, patience, self.deadline, now),
-                Cost::Free,
-                Payment::None,
-            ));
+            self.wait_for_first_attempt(patience, now);
         }
         let next = self.decide(Some(Denial::Breaker(refusal)), &self.situation(now));
         match next {
@@ -187,23 +183,18 @@ impl Call<'_> {
         Some(retries.first_patience(failure_takes.min(timeout.get().unwrap_or(Nanos::MAX))))
     }
 
-    /// How long a plain loop would go on after an attempt that starts now, if each of its attempts timed out.
-    pub(super) fn time_of_retries(&self, now: Tick) -> Nanos {
-        let Plan { retries, timeout, .. } = &self.setup.plan;
-        // A write that times out is not repeated, but a call that only waits has not written.
-        let Some(timeout) = timeout.get().filter(|_| self.may_wait) else { return 0 };
-        let ends = self.setup.started.after(retries.first_patience(timeout));
-        ends.since(now.after(timeout))
-    }
-
     /// The breaker has opened on a call that the adaptive limit was holding. A plain loop would have sent its first
     /// attempt by now, so it waits as a retry does.
     pub(super) fn keep_waiting(&mut self, now: Tick) {
-        let patience = self.time_of_retries(now);
+        let patience = if self.may_wait { self.setup.time_of_retries(now) } else { 0 };
         if self.pending.is_none() && patience > 0 && !self.setup.plan.retries.persist {
-            let wait = Wait::new(0, patience, self.deadline, now);
-            self.pending = Some(Pending::new(wait, Cost::Free, Payment::None));
+            self.wait_for_first_attempt(patience, now);
         }
+    }
+
+    fn wait_for_first_attempt(&mut self, patience: Nanos, now: Tick) {
+        let wait = Wait::new(0, patience, self.deadline, now);
+        self.pending = Some(Pending::new(wait, Cost::Free, Payment::None));
     }
 
     /// `None` if a retry that has waited may now ask the breaker for a permit.

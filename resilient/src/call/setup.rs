@@ -6,7 +6,7 @@ use std::fmt::Display;
 use super::choice::Choice;
 use super::plan::Plan;
 use super::site::{FunctionRef, Site};
-use crate::base::time::Tick;
+use crate::base::time::{Nanos, Tick};
 use crate::breaker::Breaker;
 use crate::retry::budget::Budget;
 use crate::retry::hedge::Hedge;
@@ -68,6 +68,13 @@ impl<'a> Setup<'a> {
     #[inline]
     pub(super) fn own_deadline(&self) -> Tick {
         self.plan.deadline.from(self.started)
+    }
+
+    /// How long a plain loop would go on after an attempt that starts now, if each of its attempts timed out.
+    pub(super) fn time_of_retries(&self, now: Tick) -> Nanos {
+        // A write that times out is not repeated, but a call that only waits has not written.
+        let Some(timeout) = self.plan.timeout.get() else { return 0 };
+        self.started.after(self.plan.retries.first_patience(timeout)).since(now.after(timeout))
     }
 
     /// The tuning is read once, so a call has all of a change or none of it.

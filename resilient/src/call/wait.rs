@@ -7,13 +7,14 @@ use std::task::{Context, Poll};
 use super::Call;
 use super::attempt::Attempt;
 use super::until::Until;
-use crate::base::time::{MILLISECOND, Nanos, Tick};
+use crate::base::time::{MILLISECOND, Tick};
 use crate::base::timer::Timer;
 use crate::breaker::Breaker;
 use crate::breaker::acquire::{Acquire, Purpose, Queued, Request};
 use crate::breaker::circuit::probes::Ask;
 use crate::breaker::permit::RawPermit;
 use crate::limit::latency::Origin;
+use crate::limit::request::Held;
 use crate::outcome::call::CallOutcome;
 use crate::outcome::caller::Caller;
 use crate::outcome::error::{Refusal, Stop};
@@ -111,10 +112,9 @@ impl<'a> Call<'a> {
                         self.ask_again(Tick::now().max(until))
                     }
                     Turn::Queued(mut queued) => {
-                        queued.add_patience(self.time_of_retries(Tick::now()));
                         let permit = poll_fn(|cx| queued.poll(cx)).await;
                         let now = Tick::now();
-                        let held = queued.held_for(now);
+                        let held = queued.held(now);
                         drop(queued);
                         self.follow_caller();
                         Turn::Decided(self.leave_queue(permit, held, now))
@@ -161,7 +161,9 @@ impl<'a> Call<'a> {
             (false, false) => Purpose::Attempt,
         };
         let request = Request { ask, ..self.request(purpose) };
-        match breaker.acquire(request, now, &mut self.attempt.permit) {
+        let (setup, may_wait) = (self.setup, self.may_wait);
+        let patience = move || if may_wait { setup.time_of_retries(now) } else { 0 };
+        match breaker.acquire(request, patience, now, &mut self.attempt.permit) {
             Acquire::Granted => Turn::Decided(self.begin(now)),
             Acquire::Refused(refusal) => Turn::Decided(self.refused(refusal, false, now)),
             Acquire::Queued(queued) => Turn::Queued(queued),
@@ -171,16 +173,16 @@ impl<'a> Call<'a> {
     fn leave_queue(
         &mut self,
         permit: Result<RawPermit<'a>, Refusal>,
-        (held, spent): (Nanos, Nanos),
+        held: Held,
         now: Tick,
     ) -> Next {
         match permit {
             Ok(permit) => {
                 self.attempt.permit = Some(permit);
-                self.begin(Tick(now.0 - spent))
+                self.begin(Tick(now.0 - held.of_timeout))
             }
             Err(refusal) => {
-                if held > 0 && matches!(refusal, Refusal::Open { .. }) {
+                if held.time > 0 && matches!(refusal, Refusal::Open { .. }) {
                     self.keep_waiting(now);
                 }
                 self.refused(refusal, true, now)

@@ -74,7 +74,7 @@ impl Gate {
             let (cost, origin, ask) = (1, Origin::default(), Ask::First);
             let request = Request { purpose, priority, tenant, cost, origin, deadline, limit, ask };
             let mut granted = None;
-            let permit = match breaker.acquire(request, Tick::now(), &mut granted) {
+            let permit = match breaker.acquire(request, || 0, Tick::now(), &mut granted) {
                 Acquire::Granted => Ok(granted?),
                 Acquire::Refused(refusal) => Err(refusal),
                 Acquire::Queued(mut queued) => poll_fn(|cx| queued.poll(cx)).await,

@@ -22,6 +22,7 @@ pub(super) fn call() -> Request {
         origin: Origin::default(),
         deadline: Tick::NEVER,
         timeout: Limit::NONE,
+        patience: 0,
         parent: None,
         is_probe: false,
         is_retry: false,

@@ -36,7 +36,7 @@ use self::limits::Limits;
 use self::queue::{PATIENCE, Position};
 use self::quota::Quotas;
 use self::quota::sharing::Sharing;
-use self::request::{Decision, Departure, Left, Request, Uncounted};
+use self::request::{Decision, Departure, Held, Left, Request, Uncounted};
 use self::scheduler::ticket::{Hold, Ticket};
 use self::scheduler::{LONGEST_LOAN, Scheduler};
 use self::slots::Slot;
@@ -276,16 +276,10 @@ impl Limiter {
 }
 
 impl Waiter<'_> {
-    /// At the adaptive limit it may wait this much longer than its timeout.
-    pub(crate) fn add_patience(&mut self, patience: Nanos) {
-        self.ticket.patience = patience;
-    }
-
-    /// How long the adaptive limit has held it, and how much of that comes out of its timeout.
-    pub(crate) fn held_for(&self, now: Tick) -> (Nanos, Nanos) {
-        let Ticket { hold, arrived, patience, .. } = self.ticket;
-        let held = if hold == Hold::Adaptive { now.since(arrived) } else { 0 };
-        (held, held.saturating_sub(patience))
+    pub(crate) fn held(&self, now: Tick) -> Held {
+        let Ticket { hold, arrived, ref request, .. } = self.ticket;
+        let time = if hold == Hold::Adaptive { now.since(arrived) } else { 0 };
+        Held { time, of_timeout: time.saturating_sub(request.patience) }
     }
 
     /// It leaves for a reason that says nothing of the queue.

@@ -7,7 +7,7 @@ use super::adaptive::round::Sample;
 use super::adaptive::standstill::Starved;
 use super::latency::Origin;
 use super::slots::Slot;
-use crate::base::time::{Limit, Tick};
+use crate::base::time::{Limit, Nanos, Tick};
 use crate::context::parent::Parent;
 use crate::context::usage::Usage;
 use crate::outcome::caller::Tenant;
@@ -26,6 +26,8 @@ pub(crate) struct Request {
     pub(crate) deadline: Tick,
     /// The attempt's own time limit.
     pub(crate) timeout: Limit,
+    /// How long the retries that its call has left would take to time out. The adaptive limit may spend that too.
+    pub(crate) patience: Nanos,
     /// The attempt that it is nested in, under the same limiter.
     pub(crate) parent: Option<Arc<Parent>>,
     /// The adaptive limit lets it by, since only it can show that the dependency is back.
@@ -61,6 +63,14 @@ impl Request {
     pub(super) fn until(&self, now: Tick) -> Tick {
         self.timeout.from(now).min(self.deadline)
     }
+}
+
+/// A wait at the adaptive limit.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Held {
+    pub(crate) time: Nanos,
+    /// The part that comes out of the attempt's `timeout`, since it was past the request's patience.
+    pub(crate) of_timeout: Nanos,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

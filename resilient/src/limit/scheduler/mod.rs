@@ -116,8 +116,9 @@ impl Scheduler {
             self.reserved_until = now.after(self.window);
         }
         self.arrivals.calls += 1;
-        self.arrivals.cost = self.arrivals.cost.wrapping_add(self.weight(&request));
         let (position, waiting) = (self.place(&request, now), self.queue.len() as u64);
+        let weight = position.weight;
+        self.arrivals.cost = self.arrivals.cost.wrapping_add(weight);
         let share = self.queue.greet(tenant);
         // However many tenants there are, `max_concurrent` still bounds the queue.
         let is_light = share.is_light
@@ -129,7 +130,6 @@ impl Scheduler {
         };
 
         let here = self.slots.running() + waiting;
-        let weight = position.weight;
         let newcomer = Newcomer {
             weight,
             here: u128::from(self.queue.weight)
@@ -147,17 +147,15 @@ impl Scheduler {
                 && request.wait != Wait::Never
                 && self.is_overloaded(priority, now)
                 && self.adaptive.as_mut().is_some_and(|it| it.lets_by(now)));
-        let (arrived, patience, has_been_first) = (now, 0, false);
         Ticket {
             request,
             hold,
-            arrived,
+            arrived: now,
             position,
-            patience,
             standing,
             speaks_for: self.backlog.speaks_for(standing),
             is_light,
-            has_been_first,
+            has_been_first: false,
             weight_before: self.arrivals.cost,
         }
     }

@@ -1,6 +1,6 @@
 //! A request that the scheduler has seen.
 
-use crate::base::time::{Nanos, Tick};
+use crate::base::time::Tick;
 use crate::limit::backlog::Standing;
 use crate::limit::queue::Position;
 use crate::limit::request::Request;
@@ -20,8 +20,6 @@ pub(crate) struct Ticket {
     pub(crate) hold: Hold,
     pub(crate) arrived: Tick,
     pub(crate) position: Position,
-    /// How long the retries that its call has left would take to time out. The adaptive limit may spend that too.
-    pub(crate) patience: Nanos,
     pub(super) standing: Standing,
     /// As `Backlog::speaks_for` gave it.
     pub(super) speaks_for: Standing,
@@ -41,7 +39,7 @@ impl Ticket {
     /// When its attempt has to end, however long it waits.
     pub(super) fn end(&self) -> Tick {
         match self.hold {
-            Hold::Adaptive => self.request.until(self.arrived.after(self.patience)),
+            Hold::Adaptive => self.request.until(self.arrived.after(self.request.patience)),
             Hold::Quota | Hold::MaxConcurrent => self.request.deadline,
         }
     }

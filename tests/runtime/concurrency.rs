@@ -49,3 +49,21 @@ async fn a_wait_holds_no_slot() {
     let _waiting = started(policy.call(|| async { Err::<(), _>(DOWN) })).await;
     assert!(breaker.try_acquire().is_ok());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_loop_of_refusals_lets_the_call_that_has_the_slot_finish() {
+    let policy = Policy::new().breaker(owned(BreakerConfig::new().max_concurrent(1)));
+    let (holder, (answer, answered)) = (policy.clone(), tokio::sync::watch::channel(false));
+    let request = move || {
+        let mut answered = answered.clone();
+        async move { answered.changed().await.map_err(|_| DOWN) }
+    };
+    tokio::spawn(async move { holder.call(request).await });
+    sleep(ms(1)).await;
+    answer.send(true).unwrap();
+    let mut refusals = 0;
+    while policy.call(|| async { Ok::<_, Fault>(()) }).await.is_err() {
+        refusals += 1;
+        assert!(refusals < 1_000);
+    }
+}

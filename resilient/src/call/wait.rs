@@ -4,9 +4,11 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use super::Call;
+use tokio::task::coop;
+
 use super::attempt::Attempt;
 use super::until::Until;
+use super::{Call, Stage};
 use crate::base::time::{MILLISECOND, Tick};
 use crate::base::timer::Timer;
 use crate::breaker::Breaker;
@@ -23,7 +25,8 @@ use crate::retry::retries::Halt;
 
 /// Gives `false` if the call ends without another attempt.
 pub enum NextAttempt<'c> {
-    Decided(bool),
+    Begun,
+    Ended,
     /// Boxed, because most calls never wait.
     Waiting(Waiting<'c>),
 }
@@ -36,7 +39,9 @@ impl Future for NextAttempt<'_> {
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<bool> {
         match self.get_mut() {
-            Self::Decided(has_begun) => Poll::Ready(*has_begun),
+            Self::Begun => Poll::Ready(true),
+            // A refusal awaits nothing else. A loop of them would never yield to the calls that hold the slots.
+            Self::Ended => coop::poll_proceed(cx).map(|turn| turn.made_progress()).map(|()| false),
             Self::Waiting(waiting) => waiting.as_mut().poll(cx),
         }
     }
@@ -57,10 +62,10 @@ impl<'a> Call<'a> {
             Some(_) => Turn::Decided(Next::WaitUntil(self.attempt.started)),
         };
         match turn {
-            Turn::Decided(Next::Go) => NextAttempt::Decided(true),
+            Turn::Decided(Next::Go) => NextAttempt::Begun,
             Turn::Decided(Next::End(halt)) => {
                 self.end(Some(halt));
-                NextAttempt::Decided(false)
+                NextAttempt::Ended
             }
             turn => NextAttempt::Waiting(self.wait(turn)),
         }
@@ -83,7 +88,7 @@ impl<'a> Call<'a> {
             })
             .await
         };
-        if has_begun.is_none() {
+        if has_begun.is_none() && self.stage == Stage::Running {
             if is_first && self.outcome == CallOutcome::Answered {
                 self.outcome = CallOutcome::Stopped(Stop::Refused(Refusal::StoppedWaiting));
             }

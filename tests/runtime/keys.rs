@@ -218,3 +218,12 @@ async fn a_key_s_waiters_are_counted_and_released_when_it_opens() {
     );
     assert_eq!(clock.elapsed_ms(), 10);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_list_over_several_keys_outlasts_a_blip_on_all_of_them() {
+    let policy = Policy::new().retries(3).jitter(false).breaker(fresh_name());
+    let clock = Attempts::default();
+    let request = || after(ms(5), if clock.elapsed_ms() < 200 { Err(DOWN) } else { Ok(()) });
+    let jobs = (0..24).map(async |job| policy.clone().key(job % 3).call(request).await);
+    assert_eq!(futures_util::future::join_all(jobs).await.iter().flatten().count(), 24);
+}

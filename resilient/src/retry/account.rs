@@ -201,7 +201,6 @@ impl Account {
         // An outage's waste stays in the window, and would keep its waiters waiting after it is over.
         // If free retries have failed too, their return is what brings the dependency down.
         let has_outlasted_an_outage = claimant.has_waited
-            && claimant.claim == Claim::Whole
             && self.streak.is_back()
             && usage.failed_retries < self.allowance(usage) + SCOUTS;
         replaces_a_first_attempt || has_outlasted_an_outage

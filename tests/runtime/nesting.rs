@@ -120,6 +120,38 @@ async fn a_deadline_that_ends_a_retry_is_giving_up_and_one_that_ends_a_first_att
     }
 }
 
+/// The nested call's fourth attempt would come after 700 ms. Gives whether it was answered, and the attempts of both.
+async fn under(outer: Policy, inner: Policy, fault: Fault, lasts_ms: u64) -> (bool, usize, usize) {
+    let (top, leaf, inner) = (Attempts::default(), Attempts::default(), inner.jitter(false));
+    let request = || async {
+        leaf.start();
+        after(ms(1), if leaf.elapsed_ms() < lasts_ms { Err(fault.clone()) } else { Ok(()) }).await
+    };
+    let nested = || (top.start(), inner.call(request)).1;
+    (outer.jitter(false).call(nested).await.is_ok(), top.count(), leaf.count())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_retries_when_its_own_timeout_has_cut_the_nested_retries_short() {
+    let outer = || retrying().timeout(ms(500));
+    assert_eq!(under(outer(), retrying(), DOWN, 600).await, (true, 3, 5));
+    assert_eq!(under(outer(), retrying(), DOWN, 9_000).await, (false, 4, 6));
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_does_not_after_a_deadline_a_peer_s_delay_or_the_last_retry() {
+    let outer = || retrying().timeout(ms(500));
+    let delayed = Fault::Judged(Verdict::failure().retry_after(ms(300)));
+    for (outer, inner, fault) in [
+        (retrying().deadline(ms(500)), retrying(), DOWN),
+        (outer(), retrying().deadline(ms(400)), DOWN),
+        (outer(), retrying(), delayed),
+        (outer(), retrying().retries(2), DOWN),
+    ] {
+        assert_eq!(under(outer, inner, fault, 9_000).await.1, 1);
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_failure_that_was_handled_is_not_giving_up() {
     #[resilient(retries = 1, fallback = Ok(()))]

@@ -62,9 +62,21 @@ impl Call<'_> {
 
     #[cold]
     fn give_up(&mut self, why: Halt) {
-        self.feedback.gave_up = When::JustNow;
+        match why {
+            // Its feedback says so already, and why.
+            Halt::NestedGaveUp => {}
+            _ if self.has_run_short(why) => self.feedback.ran_short = When::JustNow,
+            _ => self.feedback.gave_up = When::JustNow,
+        }
         let cause = self.outcome.kind().name();
         log!(DEBUG, self, retries = self.retried, reason = why.as_str(), cause, "giving up");
+    }
+
+    /// Whether it would have gone on, had its caller given it more time. A caller that retried after a peer's
+    /// delay, or in a cooldown, would come back too soon.
+    fn has_run_short(&self, why: Halt) -> bool {
+        let is_refused = matches!(self.outcome, CallOutcome::Stopped(Stop::Refused(_)));
+        why == Halt::Deadline && !self.is_own_deadline && !self.was_told_to_wait && !is_refused
     }
 
     /// For a layer, which has had the last word on retrying if it has retries at all. A function

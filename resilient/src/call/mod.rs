@@ -92,6 +92,8 @@ pub struct Call<'a> {
     /// What the peer told an attempt that failed beside the present one: when to come back, and not to.
     come_back_at: Tick,
     has_peer_given_up: bool,
+    /// Whether its last failure was a throttle, or came with a delay.
+    was_told_to_wait: bool,
     /// What it will report.
     feedback: Feedback,
 }
@@ -121,6 +123,7 @@ impl<'a> Call<'a> {
             has_failed_its_parent: false,
             come_back_at: Tick(0),
             has_peer_given_up: false,
+            was_told_to_wait: false,
             feedback: Feedback::default(),
         }
     }

@@ -242,7 +242,7 @@ impl Call<'_> {
             retried: self.retried,
             earlier_waits: self.earlier_waits,
             has_written: self.feedback.effect == Effect::OfWrite,
-            nested_gave_up: self.feedback.gave_up == When::JustNow,
+            nested_gave_up: self.feedback.last_gave_up() == When::JustNow,
             spent_in_earlier_attempt: self.retrier().is_some_and(history::is_spent),
             now,
             deadline: self.deadline,

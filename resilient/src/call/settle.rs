@@ -7,6 +7,7 @@ use crate::context::feedback::{Effect, When};
 use crate::context::{self, history};
 use crate::outcome::attempt::AttemptOutcome;
 use crate::outcome::call::{CallOutcome, OutcomeKind};
+use crate::outcome::error::Stop;
 use crate::outcome::verdict::Verdict;
 use crate::registry::function::CallEvent;
 
@@ -166,6 +167,13 @@ impl Call<'_> {
         if outcome.kind() == OutcomeKind::Timeout {
             nested.out_of_time = When::Never;
         }
+        match limit.stop {
+            // In a plain loop the nested call would have run into this timeout, which is retried.
+            Stop::Timeout(_) if self.setup.plan.retries.max > 0 => nested.ran_short = When::Never,
+            Stop::OwnDeadline(_) => nested.gave_up = nested.last_gave_up(),
+            _ => {}
+        }
+        self.was_told_to_wait = verdict.is_throttled() || verdict.not_before > 0;
         if verdict.peer_gave_up {
             nested.gave_up = When::JustNow;
         }

@@ -43,6 +43,8 @@ pub(crate) enum Effect {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Feedback {
     pub(crate) gave_up: When,
+    /// A call had retries left, and gave up only because its caller's time was running out.
+    pub(crate) ran_short: When,
     /// A call failed because its deadline had passed.
     pub(crate) out_of_time: When,
     pub(crate) source: Source,
@@ -62,6 +64,7 @@ impl Feedback {
     pub(crate) fn with(self, other: Self) -> Self {
         Self {
             gave_up: self.gave_up.max(other.gave_up),
+            ran_short: self.ran_short.max(other.ran_short),
             out_of_time: self.out_of_time.max(other.out_of_time),
             source: self.source.max(other.source),
             stale_age: self.stale_age.max(other.stale_age),
@@ -72,7 +75,17 @@ impl Feedback {
 
     /// What is left of it after a wait.
     pub(crate) fn aged(self) -> Self {
-        Self { gave_up: self.gave_up.aged(), out_of_time: self.out_of_time.aged(), ..self }
+        Self {
+            gave_up: self.gave_up.aged(),
+            ran_short: self.ran_short.aged(),
+            out_of_time: self.out_of_time.aged(),
+            ..self
+        }
+    }
+
+    /// When a call last gave up, for any reason.
+    pub(crate) fn last_gave_up(self) -> When {
+        self.gave_up.max(self.ran_short)
     }
 
     /// What is left of it once the failures have been handled.

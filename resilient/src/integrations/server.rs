@@ -51,7 +51,7 @@ impl Limits {
         let handler =
             poll_fn(move |cx| context::with_caller(caller, || Pin::new(&mut handler).poll(cx)));
         let (output, report) = Reporting::new(Within::new(shown, dropped - shown, handler)).await;
-        Served { output, nested_gave_up: report.feedback.gave_up != When::Never }
+        Served { output, nested_gave_up: report.feedback.last_gave_up() != When::Never }
     }
 }
 

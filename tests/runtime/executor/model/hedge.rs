@@ -47,7 +47,12 @@ impl World<'_> {
         let result = decider.result.filter(|_| decider.ends <= dropped_at).ok_or(Dropped);
         (
             decider.started,
-            result.map(|result| Returned { result, gave_up: false, out_of_time: false }),
+            result.map(|result| Returned {
+                result,
+                gave_up: false,
+                ran_short: false,
+                out_of_time: false,
+            }),
         )
     }
 

@@ -20,6 +20,8 @@ struct Dropped;
 struct Returned {
     result: Result<(), Fault>,
     gave_up: bool,
+    /// It gave up only for lack of its caller's time.
+    ran_short: bool,
     out_of_time: bool,
 }
 
@@ -71,7 +73,12 @@ fn stopped_by(kind: ErrorKind) -> Returned {
         _ => Verdict::ignored().not_applied(),
     };
     let out_of_time = kind == ErrorKind::DeadlineExceeded;
-    Returned { result: Err(Fault::Stopped(kind, verdict)), gave_up: false, out_of_time }
+    Returned {
+        result: Err(Fault::Stopped(kind, verdict)),
+        gave_up: false,
+        ran_short: false,
+        out_of_time,
+    }
 }
 
 fn delay_of(verdict: Verdict) -> u64 {
@@ -108,13 +115,14 @@ impl World<'_> {
         self.layers[depth].attempts += 1;
         self.starts.push((depth, self.now));
         self.sleep(body.before, dropped_at)?;
-        let mut returned = Returned { result: Ok(()), gave_up: false, out_of_time: false };
+        let mut returned =
+            Returned { result: Ok(()), gave_up: false, ran_short: false, out_of_time: false };
         if depth + 1 < self.layers.len() {
             returned = self.call(depth + 1, deadline, dropped_at)?;
         }
         self.sleep(body.after, dropped_at)?;
         if body.after > 0 {
-            (returned.gave_up, returned.out_of_time) = (false, false);
+            (returned.gave_up, returned.ran_short, returned.out_of_time) = (false, false, false);
         }
         if let Answer::Own(result) = body.answer {
             returned.result = result;
@@ -134,7 +142,8 @@ impl World<'_> {
             Ok(()) => true,
             Err(fault) => {
                 fault.classify().is_healthy()
-                    && !(fault.classify().is_retryable() && returned.gave_up)
+                    && !(fault.classify().is_retryable()
+                        && (returned.gave_up || returned.ran_short))
             }
         });
 
@@ -228,7 +237,13 @@ impl World<'_> {
                 }
                 _ => Effect::OfFailure,
             };
-            let nested_gave_up = body.as_ref().is_ok_and(|body| body.gave_up);
+            let (mut nested_gave_up, mut ran_short) =
+                body.as_ref().map_or((false, false), |body| (body.gave_up, body.ran_short));
+            if until < deadline {
+                ran_short &= layer.retries == 0;
+            } else if own_deadline < callers_deadline {
+                nested_gave_up |= ran_short;
+            }
 
             let mut returned = match body {
                 _ if lacked_time && own_limit.is_some() && until == deadline => {
@@ -238,11 +253,14 @@ impl World<'_> {
                     );
                     self.layers[depth].budget.note_failure(retried > 0);
                     let missed = missed_deadline(*has_paid);
-                    return Ok(Returned { gave_up: missed.gave_up || nested_gave_up, ..missed });
+                    let gave_up = missed.gave_up || nested_gave_up;
+                    return Ok(Returned { gave_up, ran_short, ..missed });
                 }
-                _ if lacked_time && own_limit.is_some() => {
-                    Returned { gave_up: nested_gave_up, ..stopped_by(ErrorKind::Timeout) }
-                }
+                _ if lacked_time && own_limit.is_some() => Returned {
+                    gave_up: nested_gave_up,
+                    ran_short,
+                    ..stopped_by(ErrorKind::Timeout)
+                },
                 Err(Dropped) => {
                     self.record(
                         depth,
@@ -250,12 +268,17 @@ impl World<'_> {
                     );
                     return Err(Dropped);
                 }
-                Ok(returned) => returned,
+                Ok(returned) => Returned { gave_up: nested_gave_up, ran_short, ..returned },
             };
             let Err(verdict) = returned.result.as_ref().map_err(Fault::classify) else {
                 self.record(depth, Verdict::healthy());
                 self.layers[depth].budget.note_success(true);
-                return Ok(Returned { result: Ok(()), gave_up: false, out_of_time: false });
+                return Ok(Returned {
+                    result: Ok(()),
+                    gave_up: false,
+                    ran_short: false,
+                    out_of_time: false,
+                });
             };
             let is_cut_short = lacked_time && own_limit.is_none();
             self.record(depth, if is_cut_short { Verdict::ignored() } else { verdict });
@@ -281,16 +304,23 @@ impl World<'_> {
                 if is_free && layer.persist { LONGEST_DELAY } else { delay_of(verdict).max(told) };
             let mut wait = (layer.backoff << waits).min(layer.max_backoff).max(delay);
             let has_budget = !is_free && !layer.persist;
+            let mut lacks_time = false;
             let obstacle = if is_cut_short {
+                lacks_time = true;
                 Some(Obstacle::Other)
-            } else if returned.gave_up && !layer.retry_nested && !layer.persist {
+            } else if (returned.gave_up || ran_short) && !layer.retry_nested && !layer.persist {
                 Some(Obstacle::NestedGaveUp)
+            } else if retried >= layer.retries
+                || (has_budget && self.is_spent(depth))
+                || (!layer.persist && delay > layer.max_backoff)
+            {
+                Some(Obstacle::Other)
+            } else if self.now + wait >= deadline {
+                lacks_time = true;
+                Some(Obstacle::Other)
             } else if (self.layers[depth].effect == Effect::OfWrite
                 && layer.idempotent != Some(true))
-                || retried >= layer.retries
-                || (has_budget && self.is_spent(depth))
-                || (!layer.persist && (self.layers[depth].is_open || delay > layer.max_backoff))
-                || self.now + wait >= deadline
+                || (!layer.persist && self.layers[depth].is_open)
             {
                 Some(Obstacle::Other)
             } else if has_budget && !self.layers[depth].budget.grant_retry() {
@@ -308,7 +338,12 @@ impl World<'_> {
                 None
             };
             if let Some(obstacle) = obstacle {
-                returned.gave_up |= !is_free && (*has_paid || obstacle != Obstacle::Other);
+                let gives_up = !is_free && (*has_paid || obstacle == Obstacle::Budget);
+                if lacks_time && own_deadline >= callers_deadline && delay == 0 {
+                    returned.ran_short |= gives_up;
+                } else if obstacle != Obstacle::NestedGaveUp {
+                    returned.gave_up |= gives_up;
+                }
                 return Ok(returned);
             }
             (retried, waits) = (retried + 1, waits + 1);

@@ -63,6 +63,8 @@ struct Spell {
     /// The start of each by its number, so the oldest is first. A round is over when all have ended, or run for a cooldown.
     running: BTreeMap<u32, Tick>,
     round_began: Tick,
+    /// The rounds whose probes were still running when the next began.
+    lapsed_rounds: u32,
     followers: u32,
     admitted: u32,
     succeeded: u32,
@@ -133,6 +135,11 @@ impl Probes {
         now: Tick,
     ) -> Option<u32> {
         let (cooldown, next_extra) = (self.cooldown(settings), self.extra);
+        let company = if ask.is_in_a_loop() {
+            MOST_COMPANY.into()
+        } else {
+            u64::from(MOST_FOLLOWERS) * self.tolerance()
+        };
         let spell =
             self.spell.get_or_insert_with(|| Spell { next_extra, ..Spell::default() }.into());
         self.last_asked = now;
@@ -142,11 +149,16 @@ impl Probes {
                 || *refused > REFUSALS_FOR_A_PROBE * ASKS_PER_REFUSAL
                 || now.since(*at) >= LONGEST_PROBE_GAP
         });
-        let has_lapsed = |(_, started): (&u32, &Tick)| now.since(*started) >= cooldown;
+        // Under a long timeout no probe fails for a while, and the rounds must grow rarer all the same.
+        let lapsed_rounds = if settings.follows_traffic() { spell.lapsed_rounds } else { 0 };
+        let lapse = settings.cooldown_after(self.failed_spells.saturating_add(lapsed_rounds));
+        let has_lapsed = |(_, started): (&u32, &Tick)| now.since(*started) >= lapse;
         if spell.running.last_key_value().is_none_or(has_lapsed) {
             if !is_due && settings.follows_traffic() {
                 return None;
             }
+            spell.lapsed_rounds =
+                spell.lapsed_rounds.saturating_add((!spell.running.is_empty()).into());
             (spell.extra, spell.used) = (spell.next_extra, 0);
             (spell.round_began, spell.followers) = (now, 0);
         }
@@ -160,7 +172,7 @@ impl Probes {
         // that came just after it go too, once a probe has stalled or if that would cost a long cooldown.
         let joins_the_probe = (self.has_stalled || cooldown > SOON)
             && ask.came_at(now).is_some_and(|came| spell.may_have_spawned(came, usual_time))
-            && (!ask.is_in_a_loop() || taken < room.saturating_add(MOST_COMPANY));
+            && u64::from(taken.saturating_sub(room)) < company;
         if taken >= room && !joins_the_probe {
             spell.has_lacked_room = true;
             return None;

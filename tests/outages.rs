@@ -317,6 +317,21 @@ mod lasting_overloads {
         judge(1_000..1_001);
     }
 
+    /// docs/limit-rules.md says which rule each needs.
+    #[test]
+    #[ignore = "slow: use .ci/run"]
+    fn so_it_is_in_the_worlds_that_rules_have_come_from() {
+        for (twist, seeds) in [
+            (Twist::None, &[6_005, 6_062, 6_245][..]),
+            (Twist::QuickCalls, &[6_001, 6_011, 6_050, 6_146, 6_323, 6_405]),
+            (Twist::CallersLeave, &[6_371, 6_403]),
+        ] {
+            for outcome in seeds.iter().map(|seed| play(*seed, twist)) {
+                assert!(outcome.figure >= twist.goal().1, "{twist:?}, {outcome}");
+            }
+        }
+    }
+
     #[test]
     #[ignore = "slow: use .ci/run"]
     fn so_it_is_in_many() {
@@ -332,6 +347,18 @@ async fn an_overload_s_crowd_does_not_wait_for_a_classic_breaker() {
         let record = run_with(scenario, 1, Some(BreakerConfig::classic())).await;
         assert!(record.share_of_capacity() > share, "{}", scenario.name);
     }
+}
+
+#[tokio::test(start_paused = true)]
+#[ignore = "slow: use .ci/run"]
+async fn ten_clients_seldom_take_each_other_s_queue_for_the_dependency_s_pace() {
+    let scenario = Scenario::table().into_iter().find(|it| it.clients == 10).unwrap();
+    let mut medians = Vec::new();
+    for seed in 1..=10 {
+        medians
+            .extend(run_with(&scenario, seed, Some(BreakerConfig::new())).await.settled_latency());
+    }
+    assert!(medians.iter().filter(|median| **median < 0.15).count() >= 7, "{medians:.3?}");
 }
 
 mod hedging {

@@ -238,3 +238,43 @@ async fn a_batch_whose_queue_is_longer_than_its_timeout_goes_in_order_and_finish
         assert_eq!(results[1_000..].iter().flatten().count(), 5_000);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_limit_climbs_back_within_seconds_of_a_pause() {
+    let (policy, start) = (one_line(ms(400)).0.retries(0), Instant::now());
+    let call = |_| {
+        let policy = policy.clone();
+        // What is sent in the pause is lost. Callers leave before the breaker would open.
+        let request = async move || {
+            let is_lost = (ms(5_000)..ms(6_500)).contains(&start.elapsed());
+            after(if is_lost { secs(99) } else { ms(200) }, Ok::<_, Fault>(())).await
+        };
+        async move { timeout(ms(350), policy.call(|| request())).await == Ok(Ok(())) }
+    };
+    let _before = spread(300, 11, call).await;
+    assert_eq!(answers(spread(300, 2, call).await).await, 600);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_function_whose_timeout_is_too_short_does_not_hold_the_others_back() {
+    let ((policy, _), peer) = (one_line(secs(1)), Peer::new(8, 20));
+    let (policy, hasty) = (policy.clone().retries(0), policy.retries(0).timeout(ms(10)));
+    let call = |index: u32| {
+        let (policy, peer) = (if index % 4 == 3 { &hasty } else { &policy }.clone(), peer.clone());
+        async move { policy.call(|| peer.request()).await.is_ok() }
+    };
+    let _overload = (spread(100, 5, call).await, spread(1_200, 5, call).await);
+    let _recovery = spread(300, 3, call).await;
+    assert_eq!(answers(spread(300, 10, call).await).await, 2_250);
+}
+
+#[tokio::test(start_paused = true)]
+async fn probes_that_go_unanswered_under_a_long_timeout_grow_rare() {
+    let ((policy, breaker), peer) = (one_line(secs(60)), Peer::new(1, 99_000));
+    while breaker.state() == State::Closed {
+        feed(&breaker, "F");
+    }
+    let _calls = peer.send(&policy.retries(0), 200, 20).await;
+    let probes = breaker.stats().in_flight();
+    assert!((20..30).contains(&probes), "{probes}");
+}

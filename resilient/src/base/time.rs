@@ -72,6 +72,12 @@ impl Tick {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Limit(Nanos);
 
+impl Default for Limit {
+    fn default() -> Self {
+        Self::NONE
+    }
+}
+
 impl Limit {
     pub(crate) const NONE: Self = Self(Nanos::MAX);
 

@@ -31,6 +31,8 @@ pub(super) struct Backlog {
     /// The late calls that have been served, and whose places no others have taken.
     vacancies: u64,
     in_vain: f64,
+    /// The longest that a first attempt has waited before it left the queue unsent.
+    longest_in_vain: Option<Nanos>,
     /// The worst standing among those that `in_vain` counts.
     lowest: Option<Standing>,
     /// When new calls last stopped going first. A wait from before then was drawn out by that order.
@@ -98,19 +100,28 @@ impl Backlog {
         }
     }
 
+    pub(super) fn note_unsent(&mut self, waited: Nanos) {
+        self.longest_in_vain = self.longest_in_vain.max(Some(waited));
+    }
+
     pub(super) fn note_answer(&mut self, ran: Nanos) {
         (self.answers, self.ran) = (self.answers + 1, self.ran + u128::from(ran));
     }
 
-    pub(super) fn note_arrival(&mut self, limit: u64, is_a_crowd: bool, now: Tick) {
+    /// `here` are the calls that are waiting or running.
+    pub(super) fn note_arrival(&mut self, limit: u64, here: u64, is_a_crowd: bool, now: Tick) {
         let lasted = now.since(self.counted_since);
         let latency = self.ran as f64 / self.answers as f64;
         if lasted >= SHORTEST_CALM && lasted as f64 >= CALM_LATENCIES * latency {
             // By Little's law, these are the slots that all the calls would have filled.
             let is_over =
                 self.arrivals as f64 * latency / (lasted as f64) < NEARLY_FULL * limit as f64;
-            // A batch always fills the limit, and its late calls would never go.
-            if is_over || (self.late.is_some() && !is_a_crowd) {
+            // A batch always fills the limit, and its late calls would never go. Callers who leave keep a queue from
+            // growing too, but in order of arrival they would all wait in vain.
+            let wait_in_order = here as f64 * latency / limit as f64;
+            let longest = self.futile.and(self.longest_in_vain);
+            let would_fit = longest.is_none_or(|longest| wait_in_order < longest as f64);
+            if is_over || (self.late.is_some() && !is_a_crowd && would_fit) {
                 let in_order_since = if self.late.is_some() { now } else { self.in_order_since };
                 *self = Self { in_order_since, ..Self::default() };
             }

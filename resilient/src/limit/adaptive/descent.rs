@@ -14,6 +14,8 @@ const ROUNDS_AT_LOWEST: u32 = 4;
 
 /// By then, the cuts are only making up for what fairness adds.
 const ROUNDS_TO_STALL: u32 = 8;
+/// Other clients' queue does not stay the same for so many.
+const ENDLESS: u32 = 32;
 
 /// A run of rounds that were all too slow, at about the same latency.
 #[derive(Clone, Copy, Debug)]
@@ -38,6 +40,10 @@ impl Descent {
 
     pub(super) fn has_stalled(self) -> bool {
         self.rounds >= ROUNDS_TO_STALL
+    }
+
+    pub(super) fn is_endless(self) -> bool {
+        self.rounds >= ENDLESS
     }
 
     /// Whether less load has not made the dependency quicker.

@@ -3,6 +3,7 @@
 //! There is no limit until `onset` sees a queue. Then `control` holds the queueing delay at the aim that
 //! `pace` gives, until the limit holds nobody back, or `standstill` finds that it has deadlocked.
 
+mod capacity;
 mod control;
 mod descent;
 mod onset;
@@ -11,13 +12,15 @@ mod quick;
 pub(crate) mod round;
 pub(crate) mod standstill;
 
+use std::num::NonZeroU64;
+
 use self::control::Control;
 use self::onset::{Ramp, Silence};
 use self::pace::Pace;
 use self::quick::Quick;
 use self::round::{Reply, Round, Sample, Summary, seconds};
 use self::standstill::{SLOWEST_TRICKLE, Standstill, Starved};
-use crate::base::time::{MILLISECOND, Nanos, SECOND, Tick};
+use crate::base::time::{Limit, MILLISECOND, Nanos, SECOND, Tick};
 
 /// The limit is lifted once it has held nobody back for this long, or for this many target latencies.
 const IDLE_TO_LIFT: Nanos = 5 * SECOND;
@@ -28,6 +31,9 @@ const LONG_LATENCIES: u64 = 4;
 const SHORTEST_LONG: Nanos = 250 * MILLISECOND;
 /// The same, in mean latencies at the calm pace.
 const FAR_ABOVE_CALM: f64 = 10.0;
+
+/// An answer that is this many times as quick as the pace has not come from the dependency's own workers.
+const CACHED: f64 = 8.0;
 
 /// A change that is worth a line in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,7 +59,9 @@ struct InForce {
     last_admission: Tick,
     /// Whether the last attempt to end was late.
     is_silent: bool,
-    has_seen_timeouts: bool,
+    /// The time limit of the last round in which many were late, or what a later answer has taken if that is longer.
+    /// Callers who give up from outside show theirs only by doing so.
+    callers_limit: Option<f64>,
     standstill: Standstill,
 }
 
@@ -65,7 +73,7 @@ pub(super) struct Adaptive {
     /// The time limit in the last round.
     time_limit: f64,
     /// The time limit of the call that came last.
-    pub(super) newest_limit: Option<Nanos>,
+    pub(super) newest_limit: Limit,
     /// Boxed, since most breakers never have a limit.
     in_force: Option<Box<InForce>>,
     ramp: Option<Ramp>,
@@ -86,7 +94,11 @@ impl Adaptive {
     }
 
     pub(super) fn has_seen_timeouts(&self) -> bool {
-        self.in_force.as_deref().is_some_and(|it| it.has_seen_timeouts)
+        self.callers_limit().is_some()
+    }
+
+    pub(super) fn callers_limit(&self) -> Option<Nanos> {
+        self.in_force.as_deref()?.callers_limit.map(in_nanos)
     }
 
     fn pace(&self) -> Pace {
@@ -109,7 +121,8 @@ impl Adaptive {
 
     /// When an attempt may go although the limit is reached. Those that hold the slots may never be answered.
     pub(super) fn next_trickle(&self) -> Tick {
-        let gap = |it: &InForce| it.standstill.trickle_gap(self.long_time());
+        let at_the_pace = self.within_time_limit(self.long_time());
+        let gap = |it: &InForce| it.standstill.trickle_gap(self.long_for_callers(), at_the_pace);
         self.in_force.as_deref().map_or(Tick(0), |it| it.last_admission.after(gap(it)))
     }
 
@@ -121,8 +134,11 @@ impl Adaptive {
     /// The same, after a slow spell too, whose pace may be far above the calm one and the callers' time limit.
     fn long_for_callers(&self) -> Nanos {
         let when_calm = in_nanos(FAR_ABOVE_CALM * self.pace().calm_mean).max(SECOND);
-        let longest = when_calm.min(self.newest_limit.unwrap_or(Nanos::MAX));
-        self.long_time().min(longest.max(SHORTEST_LONG))
+        self.within_time_limit(self.long_time().min(when_calm))
+    }
+
+    fn within_time_limit(&self, long: Nanos) -> Nanos {
+        long.min(self.newest_limit.get().unwrap_or(Nanos::MAX)).max(SHORTEST_LONG)
     }
 
     pub(super) fn is_quick(&self, ran: Nanos) -> bool {
@@ -130,7 +146,8 @@ impl Adaptive {
     }
 
     pub(super) fn note_admission(&mut self, in_flight: u64, now: Tick) {
-        self.round.most_in_flight = self.round.most_in_flight.max(Some(in_flight.max(1)));
+        self.round.most_in_flight =
+            self.round.most_in_flight.max(NonZeroU64::new(in_flight.max(1)));
         self.in_force.iter_mut().for_each(|it| it.last_admission = now);
     }
 
@@ -152,7 +169,7 @@ impl Adaptive {
     /// Whether a call that has just come, and finds the limit reached, goes to look for a deadlock.
     pub(super) fn lets_by(&mut self, now: Tick) -> bool {
         self.note_full(0, now);
-        let (long, is_timed) = (self.long_for_callers(), self.newest_limit.is_some());
+        let (long, is_timed) = (self.long_for_callers(), self.newest_limit.get().is_some());
         self.in_force.as_mut().is_some_and(|it| it.standstill.lets_by(long, is_timed, now))
     }
 
@@ -162,7 +179,7 @@ impl Adaptive {
     }
 
     pub(super) fn has_lapsed(&self, in_flight: u64, now: Tick) -> bool {
-        let latency = self.target().min(self.newest_limit.unwrap_or(Nanos::MAX));
+        let latency = self.target().min(self.newest_limit.get().unwrap_or(Nanos::MAX));
         let idle = IDLE_TO_LIFT.max(latency.saturating_mul(IDLE_LATENCIES));
         self.in_force.as_deref().is_some_and(|it| {
             // Nobody waits while the breaker is open, but the backlog is still there.
@@ -178,8 +195,7 @@ impl Adaptive {
         }
         let pace = self.pace.filter(|_| self.in_force.is_none())?;
         let is_a_stall = self.silence.is_a_stall(in_flight, pace.mean, now);
-        is_a_stall
-            .then(|| self.start(Control::new(in_flight as f64 + 1.0, 0.0), Sign::Silence, now))
+        is_a_stall.then(|| self.start(Control::at(in_flight), Sign::Silence, now))
     }
 
     /// A runtime's queue is served in batches, and so shows no ramp. The limit starts at the present load, and
@@ -187,7 +203,7 @@ impl Adaptive {
     #[cfg(any(feature = "axum-0_8", feature = "tonic-0_14"))]
     pub(super) fn note_short_of_cpu(&mut self, in_flight: u64, now: Tick) -> Option<Shift> {
         let shift = (self.pace.is_some() && self.in_force.is_none())
-            .then(|| self.start(Control::new(in_flight as f64 + 1.0, 0.0), Sign::Queue, now));
+            .then(|| self.start(Control::at(in_flight), Sign::Queue, now));
         self.in_force.iter_mut().for_each(|it| it.control.is_shared = false);
         shift
     }
@@ -217,12 +233,21 @@ impl Adaptive {
             last_needed: now,
             last_admission: now,
             is_silent: false,
-            has_seen_timeouts: false,
+            callers_limit: None,
             standstill: Standstill::since(now),
         }));
         (self.ramp, self.counts_from) = (None, now);
         self.round.restart(now);
         Shift::Started { limit: control.limit.round() as u64, sign }
+    }
+
+    /// Whether less load could not have saved a late attempt, because its caller gave it too little time.
+    fn was_in_a_hurry(&self, sample: Sample) -> bool {
+        match sample.reply {
+            Reply::Answered => false,
+            Reply::TimedOut => seconds(sample.time_limit) < self.pace().low,
+            Reply::Abandoned => self.pace.is_none() || sample.ran <= self.target(),
+        }
     }
 
     /// An attempt has ended, and `in_flight` others are still running. `batch` more have succeeded unheard since the last.
@@ -234,27 +259,31 @@ impl Adaptive {
         now: Tick,
     ) -> Option<Shift> {
         self.round.add_batch(batch);
-        // Its caller may only have been in a hurry.
-        if sample.reply == Reply::Abandoned && (self.pace.is_none() || sample.ran <= self.target())
-        {
+        if self.was_in_a_hurry(sample) {
             return None;
         }
-        self.quick.add(sample, self.in_force.is_some() && in_flight < onset::BACKLOG, now);
+        self.quick.add(sample, self.in_force.is_some().then_some(in_flight), now);
         let is_late = sample.reply != Reply::Answered;
         if !is_late {
-            // A quick answer overtakes a backlog too, which shows itself by its late attempts.
             let is_quick = self.is_quick(sample.ran);
-            let is_beside_backlog =
-                is_quick && self.in_force.as_deref().is_some_and(|it| it.is_silent);
-            if !is_beside_backlog && self.is_deadlocked(sample.ran, in_flight, now) {
+            // A quick answer overtakes a backlog too, which shows itself by its late attempts. A cache's overtakes anything.
+            let is_cached = CACHED * seconds(sample.ran) < self.pace().low;
+            let is_beside_backlog = self.in_force.as_deref().is_some_and(|it| it.is_silent);
+            let may_show_a_deadlock = !(is_quick && (is_cached || is_beside_backlog));
+            if may_show_a_deadlock && self.is_deadlocked(sample.ran, in_flight, now) {
                 return Some(self.lift(now));
             }
             if is_quick {
+                self.round.has_quick = true;
                 return None;
             }
+            self.round.all_answers = self.round.all_answers.saturating_add(1);
             self.silence = Silence::default();
         }
         if let Some(it) = &mut self.in_force {
+            if let Some(limit) = it.callers_limit.as_mut().filter(|_| !is_late) {
+                *limit = limit.max(seconds(sample.waited + sample.ran));
+            }
             if std::mem::replace(&mut it.is_silent, is_late) && is_late {
                 it.last_needed = now;
             }
@@ -267,22 +296,33 @@ impl Adaptive {
         }
         self.round.add(sample);
         self.round
-            .is_over(self.limit(), self.pace().mean, now)
+            .is_over(self.limit(), in_flight, self.pace().mean, now)
             .then(|| self.end_round(in_flight, now))?
     }
 
     fn end_round(&mut self, in_flight: u64, now: Tick) -> Option<Shift> {
-        let (before, began, round) = (self.limit(), self.round.began, self.round.summary(now));
+        let (before, began, mut round) = (self.limit(), self.round.began, self.round.summary(now));
+        if let Some(it) = &mut self.in_force {
+            let shown = it.callers_limit.filter(|_| !round.has_many_late());
+            round.time_limit = round.time_limit.min(shown.unwrap_or(f64::MAX));
+        }
         self.time_limit = round.time_limit;
         self.round.restart(now);
         let shift = match &mut self.in_force {
             None => self.watch(&round, in_flight, now),
             Some(it) => {
-                it.control.adjust(self.pace.get_or_insert_default(), &round, it.last_full >= began);
+                // Where the very first attempts timed out, the first answers are all that there is to go by.
+                let first = Pace { calm_mean: 0.0, ..Pace::of(&round) };
+                self.pace = self.pace.or((round.answered > 0).then_some(first));
+                let mut unknown = Pace::default();
+                let pace = self.pace.as_mut().unwrap_or(&mut unknown);
+                it.control.adjust(pace, &round, it.last_full >= began);
                 None
             }
         };
-        self.in_force.iter_mut().for_each(|it| it.has_seen_timeouts |= round.has_many_late());
+        if let Some(it) = self.in_force.as_mut().filter(|_| round.has_many_late()) {
+            it.callers_limit = Some(round.time_limit);
+        }
         // A descent compares each round with the last, so no attempt may run in both.
         if self.limit() != before
             || self.in_force.as_deref().is_some_and(|it| it.control.descent.is_some())
@@ -302,8 +342,9 @@ impl Adaptive {
             ramp.is_a_queue(round) || round.is_near_the_limit() && round.has_many_late()
         }) {
             let sign = if round.answered == 0 { Sign::Timeouts } else { Sign::Queue };
-            let limit = ramp.throughput() * seconds(self.target());
-            return Some(self.start(Control::new(limit, ramp.throughput()), sign, now));
+            let capacity = ramp.capacity(round);
+            let limit = capacity.least * seconds(self.target());
+            return Some(self.start(Control::new(limit, capacity), sign, now));
         }
         let mut pace = pace?;
         if round.shows_a_pace() && ramp.is_none_or(|ramp| !ramp.is_rising(in_flight)) {

@@ -1,6 +1,7 @@
 //! Learns the dependency's pace while there is no limit, and tells the start of an overload from a dependency that is
 //! only slow, distant or uneven. Pure. Times are seconds.
 
+use super::capacity::Capacity;
 use super::pace::Pace;
 use super::round::{Summary, seconds};
 use crate::base::time::Tick;
@@ -15,6 +16,16 @@ const STEEP: f64 = 0.2;
 const ALIKE: f64 = 0.6;
 /// A ramp is over if its answers have become this many times as many. Then they were only spread out.
 const RAMP_ENDS: f64 = 2.0;
+
+/// A ramp that has had no step for this long is no longer rising.
+const LONGEST_STEP: f64 = 3.0;
+
+/// One step is enough if it is this high, and the attempts in flight would take this share of the time limit to answer.
+/// To wait for another would add a backlog that outlasts the timeout.
+const HIGH_STEP: f64 = 1.4;
+const DEEP: f64 = 0.5;
+/// A longer time limit counts as this, since a slow dependency takes long to show each step.
+const LONGEST_TIME_LIMIT: f64 = 20.0;
 
 /// The most that one round counts for in the pace.
 const CALM_WEIGHT: f64 = 0.03;
@@ -36,29 +47,29 @@ pub(super) struct Ramp {
     quickest: f64,
     in_flight: u64,
     since_step: f64,
-    /// At its foot.
-    answers_a_second: f64,
-    /// The answers since then, and the time since the first of those attempts was sent.
+    foot: Foot,
+    /// The answers since its foot began, and the time that they came in.
     answered: u64,
     lasted: f64,
+}
+
+/// A ramp's first round.
+#[derive(Clone, Copy, Debug)]
+struct Foot {
+    quickest: f64,
+    low: f64,
+    answers_a_second: f64,
 }
 
 impl Ramp {
     /// For a round that was slower than the aim.
     pub(super) fn after(so_far: Option<Self>, round: &Summary, in_flight: u64) -> Self {
         let (quickest, answers_a_second) = (round.quickest, round.answers_a_second());
-        let goes_on = |it: &Self| answers_a_second <= RAMP_ENDS * it.answers_a_second;
-        let (steps, since_step) = (0, 0.0);
-        let foot = Self {
-            steps,
-            quickest,
-            in_flight,
-            since_step,
-            answers_a_second,
-            answered: 0,
-            lasted: quickest,
-        };
-        let mut ramp = so_far.filter(goes_on).unwrap_or(foot);
+        let goes_on = |it: &Self| answers_a_second <= RAMP_ENDS * it.foot.answers_a_second;
+        let (foot, since_step) = (Foot { quickest, low: round.low, answers_a_second }, 0.0);
+        let new =
+            Self { steps: 0, quickest, in_flight, since_step, foot, answered: 0, lasted: 0.0 };
+        let mut ramp = so_far.filter(goes_on).unwrap_or(new);
         if quickest > RAMP_STEP * ramp.quickest && in_flight > ramp.in_flight {
             let is_steep = quickest - ramp.quickest > STEEP * (ramp.since_step + round.lasted);
             let steps = if is_steep { ramp.steps + 1 } else { 0 };
@@ -70,16 +81,23 @@ impl Ramp {
         Self { answered: ramp.answered + round.answered, lasted: ramp.lasted + lasted, ..ramp }
     }
 
-    pub(super) fn throughput(self) -> f64 {
-        self.answered as f64 / self.lasted
+    /// The work on its first answers was done before they came, in a time that is not known.
+    pub(super) fn capacity(self, round: &Summary) -> Capacity {
+        let answered = self.answered as f64;
+        // The dependency has also worked on the attempts that were late.
+        let most = if round.has_many_late() { f64::MAX } else { answered / self.lasted };
+        Capacity { least: answered / (self.lasted + self.foot.quickest), most }
     }
 
     pub(super) fn is_rising(self, in_flight: u64) -> bool {
-        in_flight >= self.in_flight
+        in_flight >= self.in_flight && self.since_step < LONGEST_STEP
     }
 
     pub(super) fn is_a_queue(self, round: &Summary) -> bool {
-        round.quickest >= ALIKE * round.mean && self.steps >= RAMP_STEPS
+        let backlog = self.in_flight as f64 / round.answers_a_second();
+        let is_urgent = backlog > DEEP * round.time_limit.min(LONGEST_TIME_LIMIT)
+            && round.quickest >= HIGH_STEP * self.foot.low;
+        round.quickest >= ALIKE * round.mean && self.steps >= if is_urgent { 1 } else { RAMP_STEPS }
     }
 }
 

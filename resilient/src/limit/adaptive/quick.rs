@@ -18,8 +18,9 @@ const QUICKER_THAN_CALM: f64 = 0.5;
 
 /// After so long with nothing but quick answers, they are the dependency's pace.
 const FORGOTTEN_AFTER: Nanos = 10 * SECOND;
-/// The same, in a row under a limit, with few attempts in flight. Slow ones would have piled up, if there were any.
-const MOST_IN_A_ROW: u32 = 50;
+/// The same, for so many in a row under a limit, over this long. Slow ones would have piled up, if there were any.
+const MOST_IN_A_ROW: u32 = 20;
+const SHORTEST_ROW: Nanos = SECOND / 2;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Quick {
@@ -28,6 +29,8 @@ pub(super) struct Quick {
     calm: f64,
     last_other: Tick,
     in_a_row: u32,
+    /// As the row began. With more, it starts over.
+    in_flight: u32,
 }
 
 impl Quick {
@@ -39,10 +42,16 @@ impl Quick {
         self.calm += weight * (self.slow - self.calm);
     }
 
-    pub(super) fn add(&mut self, sample: Sample, is_alone: bool, now: Tick) {
-        self.in_a_row += u32::from(is_alone);
-        let is_forgotten =
-            now.since(self.last_other) > FORGOTTEN_AFTER || self.in_a_row > MOST_IN_A_ROW;
+    /// `in_flight` is `None` while there is no limit.
+    pub(super) fn add(&mut self, sample: Sample, in_flight: Option<u64>, now: Tick) {
+        let others = in_flight.map(|count| u32::try_from(count).unwrap_or(u32::MAX));
+        if self.in_a_row > 0 && others.is_some_and(|others| others <= self.in_flight) {
+            self.in_a_row = self.in_a_row.saturating_add(1);
+        } else {
+            (self.in_a_row, self.in_flight) = (1, others.unwrap_or(0));
+        }
+        let longest = if self.in_a_row > MOST_IN_A_ROW { SHORTEST_ROW } else { FORGOTTEN_AFTER };
+        let is_forgotten = now.since(self.last_other) > longest;
         let ran = sample.ran as f64;
         self.slow = match self.slow {
             slow if sample.reply != Reply::Answered => slow,

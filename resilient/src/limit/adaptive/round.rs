@@ -1,5 +1,7 @@
 //! The results that the adaptive limit judges together. Pure. Times are seconds.
 
+use std::num::NonZeroU64;
+
 use crate::base::time::{Nanos, Tick};
 
 const MOST_KEPT: usize = 255;
@@ -12,6 +14,9 @@ const SHORTEST: f64 = 0.02;
 /// Without a limit, a round lasts at least this share of its quickest answer's time. Otherwise the quickest of a few
 /// widely spread answers would wander as a ramp does.
 const OF_QUICKEST: f64 = 0.5;
+/// A round ends early if this many attempts are in flight for each of its results, and it has lasted this many calm
+/// latencies. Every moment then adds to the backlog.
+const PILE_UP: u64 = 8;
 /// With few answers, it lasts this share of the time limit, since a few timeouts in a row may be chance.
 const OF_TIME_LIMIT: f64 = 0.25;
 
@@ -52,8 +57,12 @@ pub(super) struct Round {
     latencies: Vec<f64>,
     answered: u64,
     late: u64,
+    /// With the answers to attempts from before the limit changed.
+    pub(super) all_answers: u32,
+    /// Whether it has left any quick answer out.
+    pub(super) has_quick: bool,
     /// As any of its attempts began.
-    pub(super) most_in_flight: Option<u64>,
+    pub(super) most_in_flight: Option<NonZeroU64>,
     /// The longest time limit among its attempts.
     longest_limit: f64,
     /// The longest that a late one was given.
@@ -68,6 +77,7 @@ pub(super) struct Summary {
     pub(super) low: f64,
     pub(super) mean: f64,
     pub(super) answered: u64,
+    pub(super) all_answers: u32,
     pub(super) late_share: f64,
     pub(super) lasted: f64,
     pub(super) most_in_flight: Option<u64>,
@@ -103,6 +113,7 @@ impl Summary {
             low: latency,
             mean: latency,
             answered: 10,
+            all_answers: 10,
             late_share: 0.0,
             lasted: 1.0,
             most_in_flight: None,
@@ -129,9 +140,9 @@ impl Round {
         self.answered += 1;
     }
 
-    /// Successes that came so soon after a sample that they are taken to be like it.
+    /// Successes that came so soon after a sample that they are taken to be like it, unless they may have been quick.
     pub(super) fn add_batch(&mut self, successes: u64) {
-        if self.answered > 0 {
+        if self.answered > 0 && !self.has_quick {
             self.answered += successes;
         }
     }
@@ -147,18 +158,23 @@ impl Round {
     }
 
     /// It lasts at least as long as an attempt does at this `pace`.
-    pub(super) fn is_over(&self, limit: Option<u64>, pace: f64, now: Tick) -> bool {
+    pub(super) fn is_over(&self, limit: Option<u64>, in_flight: u64, pace: f64, now: Tick) -> bool {
         let (results, lasted) = (self.answered + self.late, seconds(now.since(self.began)));
         let quickest = || self.latencies.iter().copied().fold(f64::MAX, f64::min);
-        lasted >= SHORTEST.max(pace)
+        let is_piling_up =
+            in_flight >= PILE_UP * results && pace > 0.0 && lasted >= PILE_UP as f64 * pace;
+        // The pace of a slow spell that is over would leave a low limit as it is for many seconds.
+        let newest = self.latencies.last().filter(|_| limit.is_some());
+        lasted >= SHORTEST.max(newest.map_or(pace, |newest| pace.min(2.0 * newest)))
             && match limit {
                 None if 2 * self.answered < RESULTS => {
                     results >= RESULTS && lasted >= OF_TIME_LIMIT * self.time_limit()
                 }
+                None if is_piling_up => lasted >= OF_QUICKEST / 2.0 * quickest(),
                 None => results >= RESULTS && lasted >= OF_QUICKEST * quickest(),
                 // The first answers under a new limit are its quickest, and would hide a queue.
                 Some(limit) => {
-                    let load = self.most_in_flight.map_or(limit, |load| load.min(limit));
+                    let load = self.most_in_flight.map_or(limit, |load| load.get().min(limit));
                     results >= load.min(MOST_RESULTS).max(RESULTS.min(2 * load))
                 }
             }
@@ -175,9 +191,10 @@ impl Round {
             low: at(latencies.len() / 4),
             mean: if latencies.is_empty() { *time_limit } else { sum / latencies.len() as f64 },
             answered: *answered,
+            all_answers: self.all_answers,
             late_share: *late as f64 / (*answered + *late) as f64,
             lasted: seconds(now.since(self.began).max(1)),
-            most_in_flight: self.most_in_flight,
+            most_in_flight: self.most_in_flight.map(NonZeroU64::get),
             time_limit: *time_limit,
         }
     }

@@ -76,9 +76,14 @@ impl Standstill {
         is_open
     }
 
-    /// The limit's trickle slows down in a long silence, which makes up for what the doors let by.
-    pub(super) fn trickle_gap(&self, long: Nanos) -> Nanos {
-        long.saturating_mul(if self.has_opened() { SLOWEST_TRICKLE } else { 1 })
+    /// The limit's trickle slows down in a long silence, which makes up for what the doors let by. After an overtake it
+    /// does not wait for a slow spell's pace, since workers that are all waiting bring no new calls to the doors.
+    pub(super) fn trickle_gap(&self, long: Nanos, at_the_pace: Nanos) -> Nanos {
+        match self.overtakes {
+            0 if self.has_opened() => at_the_pace.saturating_mul(SLOWEST_TRICKLE),
+            0 => at_the_pace,
+            _ => long,
+        }
     }
 
     pub(super) fn is_shown_by(&self, starved: Starved, long: Nanos, now: Tick) -> bool {
@@ -94,15 +99,12 @@ impl Standstill {
         long: Nanos,
         now: Tick,
     ) -> bool {
-        let has_opened = usize::from(self.has_opened());
         let silence = now.since(std::mem::replace(&mut self.silent_since, now));
         if now.since(self.last_overtake) >= long.saturating_mul(FORGOTTEN_AFTER) {
             self.overtakes = 0;
         }
         if is_full && silence >= long.max(ran.saturating_mul(FAR_QUICKER)) {
             (self.overtakes, self.last_overtake) = (self.overtakes + 1, now);
-            // The next door is the one that has worked.
-            self.next_door = (self.next_door + DOORS.len() - has_opened) % DOORS.len();
         } else if self.overtakes == 0 {
             self.next_door = 0;
         }

@@ -61,7 +61,7 @@ fn a_hasty_caller_says_nothing_and_nor_does_an_attempt_from_before_the_limit() {
     {
         let mut adaptive = calm();
         if is_limited {
-            adaptive.start(Control::new(8.0, 0.0), Sign::Queue, at_ms(1));
+            adaptive.start(Control::at(7), Sign::Queue, at_ms(1));
         }
         hear(&mut adaptive, Reply::Abandoned, ran_ms, ran_ms);
         assert_eq!(!adaptive.round.is_empty(), counts);

@@ -97,7 +97,7 @@ impl Scheduler {
     pub(super) fn advance(&mut self, request: &Request, now: Tick) -> Option<Shift> {
         self.next_look = now.after(LOOK_AGAIN);
         let adaptive = self.adaptive.as_mut()?;
-        adaptive.newest_limit = request.timeout.get();
+        adaptive.newest_limit = request.timeout;
         if request.may_linger {
             adaptive.excuse_silence();
         }
@@ -140,7 +140,7 @@ impl Scheduler {
         self.callers.note_arrival(newcomer, now);
         let hold = self.hold(&request, position, here, now);
         if let Some(limit) = self.limit() {
-            self.backlog.note_arrival(limit, self.callers.are_a_crowd(), now);
+            self.backlog.note_arrival(limit, here, self.callers.are_a_crowd(), now);
         }
         request.is_probe = request.is_probe
             || (hold == Hold::Adaptive
@@ -361,14 +361,18 @@ impl Scheduler {
         if is_answered {
             self.next_batch = now.after(BATCH);
         }
+        let is_quick = self.adaptive.as_ref().is_some_and(|it| it.is_quick(sample.ran));
         // One with no slot may have stood in the backlog from before the limit.
-        if is_answered && departure.slot.is_some() {
-            self.latencies.add(departure.origin, sample.ran, now);
+        let answered_in = departure.slot.filter(|_| is_answered);
+        if answered_in.is_some() {
             self.backlog.note_answer(sample.ran);
+            // A waiter can't count on a cache's answer.
+            if !is_quick {
+                self.latencies.add(departure.origin, sample.ran, now);
+            }
         }
         let adaptive = self.adaptive.as_mut()?;
-        if let Some(slot) = departure.slot.filter(|_| is_answered && !adaptive.is_quick(sample.ran))
-        {
+        if let Some(slot) = answered_in.filter(|_| !is_quick) {
             self.slots.overtaken.note_answer(slot, adaptive.long_time(), now);
         }
         adaptive.learn(sample, batch, load, now).inspect(|_| self.start_over(now))

@@ -29,7 +29,19 @@ impl Scheduler {
             Hold::Adaptive => latency.mean.min(time / 2),
             Hold::Quota | Hold::MaxConcurrent => latency.ample_part_of(time),
         };
+        let wait = self.spare_time(ticket, latency.mean).map_or(wait, |spare| wait.min(spare / 2));
         ticket.arrived.after(wait.min(time.saturating_sub(needed.max(1))))
+    }
+
+    /// For a late call that waits only to fill a free slot. Its caller may be about to give up from outside, and
+    /// the attempt would then be wasted.
+    fn spare_time(&self, ticket: &Ticket, latency: Nanos) -> Option<Nanos> {
+        let is_spare = ticket.position.class == Class::Late && self.is_excess(ticket);
+        Some(self.adaptive.as_ref().filter(|_| is_spare)?.callers_limit()?.saturating_sub(latency))
+    }
+
+    fn is_excess(&self, ticket: &Ticket) -> bool {
+        self.callers.are_a_crowd() && self.backlog.is_futile_for(ticket.standing)
     }
 
     fn default_wait(&self, ticket: &Ticket, now: Tick) -> Nanos {
@@ -107,8 +119,7 @@ impl Scheduler {
         // One late call always waits, to fill a slot that comes free.
         self.queue.in_rank_of(ticket.position) > 1
             && !self.backlog.take_vacancy()
-            && self.callers.are_a_crowd()
-            && self.backlog.is_futile_for(ticket.standing)
+            && self.is_excess(ticket)
     }
 
     fn note_overdue(&mut self, ticket: &Ticket, now: Tick) {
@@ -127,6 +138,9 @@ impl Scheduler {
         if ticket.hold == Hold::Adaptive && self.is_long(now.since(ticket.arrived)) {
             self.note_overdue(ticket, now);
             self.backlog.note_long_wait(ticket.speaks_for, now.since(ticket.arrived), true, now);
+            if !ticket.request.is_retry {
+                self.backlog.note_unsent(now.since(ticket.arrived));
+            }
         }
     }
 

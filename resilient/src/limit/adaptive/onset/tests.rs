@@ -32,8 +32,24 @@ fn a_step_is_steep_with_more_in_flight_and_a_ramp_ends_if_answers_multiply() {
 }
 
 #[test]
-fn its_throughput_leaves_out_rounds_with_no_answer() {
-    assert_near(ramp(&[(1.0, 10, 5), (2.0, 20, 6), (3.0, 0, 7)]).throughput(), 10.0);
+fn its_capacity_leaves_out_rounds_with_no_answer_and_has_no_upper_bound_if_many_are_late() {
+    let (ramp, round) = (ramp(&[(1.0, 10, 5), (2.0, 20, 6), (3.0, 0, 7)]), Summary::at(3.0));
+    assert_near(ramp.capacity(&round).least, 10.0);
+    assert_near(ramp.capacity(&round).most, 15.0);
+    assert_eq!(ramp.capacity(&Summary { late_share: 0.5, ..round }).most, f64::MAX);
+}
+
+#[test]
+fn one_high_step_is_a_queue_only_if_the_backlog_is_deep() {
+    for (quickest, in_flight, is_a_queue) in [(1.5, 60, true), (1.3, 60, false), (1.5, 40, false)] {
+        let ramp = ramp(&[(1.0, 10, 30), (quickest, 10, in_flight)]);
+        assert_eq!(ramp.is_a_queue(&Summary::at(quickest)), is_a_queue, "{quickest} {in_flight}");
+    }
+}
+
+#[test]
+fn a_ramp_with_no_step_for_seconds_is_not_rising() {
+    assert_eq!([3, 4].map(|rounds| ramp(&vec![(0.5, 10, 0); rounds]).is_rising(0)), [true, false]);
 }
 
 #[test]

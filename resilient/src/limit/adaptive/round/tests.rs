@@ -52,7 +52,7 @@ fn a_round_needs_enough_results_and_enough_time() {
         let mut round = Round::default();
         round.restart(at_ms(0));
         (1..).find(|number| {
-            (add(&mut round, reply, ran), round.is_over(limit, 0.1, at_ms(number * gap_ms))).1
+            (add(&mut round, reply, ran), round.is_over(limit, 0, 0.1, at_ms(number * gap_ms))).1
         })
     };
     assert_eq!(results(None, Reply::Answered, 0, 100), Some(8));
@@ -62,4 +62,14 @@ fn a_round_needs_enough_results_and_enough_time() {
     for (limit, expected) in [(1, 2), (3, 6), (5, 8), (50, 50), (500, 200)] {
         assert_eq!(results(Some(limit), Reply::Answered, 1, 100), Some(expected));
     }
+}
+
+#[test]
+fn it_needs_half_as_many_while_attempts_pile_up() {
+    let mut round = Round::default();
+    round.restart(at_ms(0));
+    (0..4).for_each(|_| add(&mut round, Reply::Answered, 1));
+    let cases = [(32, 800), (31, 800), (32, 799)];
+    let is_over = cases.map(|(in_flight, ms)| round.is_over(None, in_flight, 0.1, at_ms(ms)));
+    assert_eq!(is_over, [true, false, false]);
 }

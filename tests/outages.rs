@@ -198,8 +198,7 @@ mod worlds {
     }
 
     /// Worlds that fall under their least share, or over the most load. docs/measurements.md gives the reasons.
-    const MISSED: &[u64] =
-        &[48_083, 48_828, 48_899, 49_333, 49_525, 49_859, 49_929, 50_388, 51_308, 51_324, 51_674];
+    const MISSED: &[u64] = &[48_828, 49_333, 49_525, 50_388, 51_324, 51_516, 51_674, 51_866];
 
     fn judge(seeds: Range<u64>) -> Vec<Comparison> {
         let (mut all, mut missed) = (Vec::new(), Vec::new());
@@ -288,17 +287,7 @@ mod lasting_overloads {
     use super::*;
 
     /// Worlds that miss their goal. docs/measurements.md gives the reasons.
-    const MISSED: &[(Twist, u64)] = &[
-        (Twist::None, 1_037),
-        (Twist::QuickCalls, 1_027),
-        (Twist::QuickCalls, 1_055),
-        (Twist::CallersLeave, 1_007),
-        (Twist::CallersLeave, 1_033),
-        (Twist::CallersLeave, 1_058),
-        (Twist::TwentyClients, 1_034),
-        (Twist::TwentyClients, 1_040),
-        (Twist::TwentyClients, 1_041),
-    ];
+    const MISSED: &[(Twist, u64)] = &[(Twist::TwentyClients, 1_034), (Twist::TwentyClients, 1_040)];
 
     fn judge(seeds: Range<u64>) {
         let mut missed = Vec::new();

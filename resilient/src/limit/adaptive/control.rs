@@ -25,7 +25,9 @@ const QUICKER: f64 = 0.85;
 /// second and a descent, or several clients would take each other's queue for the pace without end.
 const IDLE: f64 = 0.7;
 const FAR_IDLE: f64 = 0.4;
-/// Over this, the new pace was other clients' queue after all.
+/// Under this limit the descent is enough, or a client would be left behind by those that have changed theirs.
+const SQUEEZED: f64 = 1.6;
+/// Over this share, the new pace was other clients' queue after all.
 const GREEDY: f64 = 1.3;
 
 /// The limit doubles while the queue is under this share of the aim.
@@ -125,7 +127,10 @@ impl Control {
         let is_under = |share| self.served.is_under(share, self.capacity);
         if self.has_had_a_new_pace {
             // The capacity may have been measured far too low, or not at all.
-            let is_sure = is_under(FAR_IDLE) || self.capacity.least == 0.0 || descent.is_endless();
+            let is_sure = is_under(FAR_IDLE)
+                || self.limit < SQUEEZED
+                || self.capacity.least == 0.0
+                || descent.is_endless();
             descent.shows_a_new_pace(load) && is_sure
         } else {
             descent.shows_a_new_pace(load) || is_under(IDLE)

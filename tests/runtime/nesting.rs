@@ -139,6 +139,24 @@ async fn a_caller_retries_when_its_own_timeout_has_cut_the_nested_retries_short(
 }
 
 #[tokio::test(start_paused = true)]
+async fn it_does_not_if_that_call_was_in_another_task_or_in_a_write() {
+    let outer = retrying().timeout(ms(500)).jitter(false);
+    let unsent = Fault::Judged(Verdict::failure().retry().not_applied());
+    let nested = || {
+        let unsent = unsent.clone();
+        async move { retrying().jitter(false).call(|| after(ms(1), Err::<(), _>(unsent.clone()))).await }
+    };
+    let (spawning, writing) = (Attempts::default(), Attempts::default());
+    let in_a_task = || async {
+        spawning.start();
+        tokio::spawn(resilient::deadline::inherit(nested())).await.unwrap()
+    };
+    assert!(outer.call(in_a_task).await.is_err());
+    assert!(outer.call(|| (writing.start(), resilient::write(nested())).1).await.is_err());
+    assert_eq!((spawning.count(), writing.count()), (1, 1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn it_does_not_after_a_deadline_a_peer_s_delay_or_the_last_retry() {
     let outer = || retrying().timeout(ms(500));
     let delayed = Fault::Judged(Verdict::failure().retry_after(ms(300)));

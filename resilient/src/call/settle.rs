@@ -170,7 +170,7 @@ impl Call<'_> {
         match limit.stop {
             // In a plain loop the nested call would have run into this timeout, which is retried.
             Stop::Timeout(_) if self.setup.plan.retries.max > 0 => nested.ran_short = When::Never,
-            Stop::OwnDeadline(_) => nested.gave_up = nested.last_gave_up(),
+            Stop::OwnDeadline(_) => nested = nested.as_final(),
             _ => {}
         }
         self.was_told_to_wait = verdict.is_throttled() || verdict.not_before > 0;

@@ -142,7 +142,9 @@ impl<F: Future> Future for Carry<F> {
         }));
         // Now, and not when this is dropped, so that its callers know before they see its output.
         if let Some(details) = &std::mem::take(&mut self.project().context.details).0 {
-            details.listeners.tell(|it| it.unheard = it.unheard.with(details.report.feedback));
+            // The retries that it has used up don't come back with it, so a caller's would multiply them.
+            let feedback = details.report.feedback.as_final();
+            details.listeners.tell(|it| it.unheard = it.unheard.with(feedback));
         }
         Poll::Ready(output)
     }

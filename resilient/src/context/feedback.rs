@@ -88,6 +88,11 @@ impl Feedback {
         self.gave_up.max(self.ran_short)
     }
 
+    /// For where the caller must not retry after a call that ran short.
+    pub(crate) fn as_final(self) -> Self {
+        Self { gave_up: self.last_gave_up(), ..self }
+    }
+
     /// What is left of it once the failures have been handled.
     pub(crate) fn handled(self) -> Self {
         Self { source: self.source, stale_age: self.stale_age, ..Self::default() }

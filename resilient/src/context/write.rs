@@ -60,6 +60,8 @@ impl<T, E: 'static, F: Future<Output = Result<T, E>>> Future for Writing<F> {
         let this = self.project();
         let write = *this.write.get_or_insert_with(|| Write::begin(Kind::Plain));
         let result = ready!(this.nested.observe(|| this.future.poll(cx)));
+        // The step may have changed something before its nested call, so that call's last word stands.
+        this.nested.feedback().as_final().send();
         // The attempt may end with another step's error, as after a `join!`, so its verdict is not enough.
         // And a nested call's last error says nothing of its earlier attempts.
         let is_unapplied = |error| by_type(error).is_some_and(|verdict| verdict.not_applied);

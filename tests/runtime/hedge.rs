@@ -175,7 +175,7 @@ async fn a_percentile_hedges_once_a_second_while_its_hedges_keep_losing() {
     for _ in 0..30 {
         hedges += race(&policy, &[(9, Ok(())), (9, Ok(()))]).await.1.len() - 1;
     }
-    assert_eq!(hedges, 16);
+    assert_eq!(hedges, 12);
     advance(secs(1)).await;
     for _ in 0..2 {
         assert_eq!(race(&policy, &SLOW_THEN_FAST).await.0, Ok(2));

@@ -38,7 +38,7 @@ const HEDGE_GENERATION_AGE: Nanos = 2 * SECOND;
 const HEDGE_GENERATION_CALLS: u64 = 500;
 const CALLS_FOR_A_HEDGE: u64 = 100;
 /// After this many hedges without a win, one is sent in each gap until one wins.
-const FRUITLESS_HEDGES: u32 = 16;
+const FRUITLESS_HEDGES: u32 = 12;
 const FRUITLESS_HEDGE_GAP: Nanos = SECOND;
 const HEDGE_REFRESH: Nanos = SECOND / 10;
 

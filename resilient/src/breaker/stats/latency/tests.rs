@@ -33,9 +33,9 @@ fn the_delay_forgets_a_slow_spell_after_two_generations_of_two_seconds() {
 }
 
 #[test]
-fn after_sixteen_fruitless_hedges_one_goes_each_second_until_one_wins() {
+fn after_twelve_fruitless_hedges_one_goes_each_second_until_one_wins() {
     let latency = Latency::new(Tick(0));
-    for _ in 0..16 {
+    for _ in 0..12 {
         assert!(!latency.is_hedging_futile(Tick(0)));
         latency.add_hedge(Tick(0));
     }

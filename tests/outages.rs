@@ -314,6 +314,7 @@ mod lasting_overloads {
             (Twist::None, &[6_005, 6_062, 6_245][..]),
             (Twist::QuickCalls, &[6_001, 6_011, 6_050, 6_146, 6_323, 6_405]),
             (Twist::CallersLeave, &[6_371, 6_403]),
+            (Twist::QuietTenant, &[6_161]),
         ] {
             for outcome in seeds.iter().map(|seed| play(*seed, twist)) {
                 assert!(outcome.figure >= twist.goal().1, "{twist:?}, {outcome}");

@@ -28,6 +28,9 @@ pub(super) struct Backlog {
     /// The best standing that has waited too long, and the best that has waited in vain.
     late: Option<Standing>,
     futile: Option<Standing>,
+    /// The first to have waited in vain, and the arrivals with a better standing than that.
+    first_futile: Option<Standing>,
+    better_arrivals: u64,
     /// The late calls that have been served, and whose places no others have taken.
     vacancies: u64,
     in_vain: f64,
@@ -96,6 +99,7 @@ impl Backlog {
         self.lowest = Some(lowest);
         if self.in_vain >= IN_VAIN {
             self.note_late(lowest, now);
+            self.first_futile.get_or_insert(lowest);
             (self.futile, self.in_vain, self.lowest) = (Some(lowest), 0.0, None);
         }
     }
@@ -109,13 +113,25 @@ impl Backlog {
     }
 
     /// `here` are the calls that are waiting or running.
-    pub(super) fn note_arrival(&mut self, limit: u64, here: u64, is_a_crowd: bool, now: Tick) {
+    pub(super) fn note_arrival(
+        &mut self,
+        standing: Standing,
+        limit: u64,
+        here: u64,
+        is_a_crowd: bool,
+        now: Tick,
+    ) {
         let lasted = now.since(self.counted_since);
         let latency = self.ran as f64 / self.answers as f64;
         if lasted >= SHORTEST_CALM && lasted as f64 >= CALM_LATENCIES * latency {
-            // By Little's law, these are the slots that all the calls would have filled.
-            let is_over =
-                self.arrivals as f64 * latency / (lasted as f64) < NEARLY_FULL * limit as f64;
+            // By Little's law, from the slots that so many calls would have filled.
+            let leave_room =
+                |calls: u64| calls as f64 * latency / (lasted as f64) < NEARLY_FULL * limit as f64;
+            let is_over = leave_room(self.arrivals);
+            // A better standing may have waited in vain only in the backlog at the start.
+            if self.futile > self.first_futile && leave_room(self.better_arrivals) {
+                (self.late, self.futile) = (self.first_futile, self.first_futile);
+            }
             // A batch always fills the limit, and its late calls would never go. Callers who leave keep a queue from
             // growing too, but in order of arrival they would all wait in vain.
             let wait_in_order = here as f64 * latency / limit as f64;
@@ -128,9 +144,11 @@ impl Backlog {
             self.count_from(now);
         }
         self.arrivals += 1;
+        self.better_arrivals += u64::from(Some(standing) > self.first_futile);
     }
 
     fn count_from(&mut self, now: Tick) {
-        *self = Self { counted_since: now, arrivals: 0, answers: 0, ran: 0, ..*self };
+        (self.counted_since, self.arrivals, self.better_arrivals) = (now, 0, 0);
+        (self.answers, self.ran) = (0, 0);
     }
 }

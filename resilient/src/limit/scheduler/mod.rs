@@ -140,7 +140,7 @@ impl Scheduler {
         self.callers.note_arrival(newcomer, now);
         let hold = self.hold(&request, position, here, now);
         if let Some(limit) = self.limit() {
-            self.backlog.note_arrival(limit, here, self.callers.are_a_crowd(), now);
+            self.backlog.note_arrival(standing, limit, here, self.callers.are_a_crowd(), now);
         }
         request.is_probe = request.is_probe
             || (hold == Hold::Adaptive

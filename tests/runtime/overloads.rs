@@ -123,6 +123,38 @@ async fn quick_calls_do_not_hide_an_overload_of_the_others() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn nor_a_slowdown_whether_they_take_no_time_or_nearly_half_as_long() {
+    for hit_ms in [0, 2, 20] {
+        let ((policy, _), peer) = (one_line(secs(1)), Peer::new(8, 50));
+        let call = |_| {
+            let (policy, peer, is_slow) = (policy.clone(), peer.clone(), fastrand::u8(..5) == 0);
+            let work = async move || match (is_slow, hit_ms) {
+                (true, _) => peer.request().await,
+                (_, 0) => Ok(()),
+                _ => after(ms(hit_ms), Ok(())).await,
+            };
+            async move { policy.call(|| work()).await.is_ok() && is_slow }
+        };
+        spread(480, 10, call).await.join_all().await;
+        peer.takes_ms.store(250, Relaxed);
+        let served = answers(spread(480, 60, call).await).await;
+        assert!(served >= 1_632, "{served} of 1,920, beside hits of {hit_ms} ms");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_second_slowdown_soon_after_the_first_keeps_the_workers_busy_too() {
+    let ((policy, _), peer) = (one_line(secs(1)), Peer::new(8, 50));
+    let mut spells = Vec::new();
+    for (takes_ms, seconds) in [(50, 10), (250, 30), (50, 4), (250, 30)] {
+        peer.takes_ms.store(takes_ms, Relaxed);
+        spells.push(peer.send(&policy, 96, seconds).await);
+    }
+    let served = answers(spells.pop().unwrap()).await;
+    assert!(served >= 816, "{served} of 960");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_lasting_overload_answers_quickly_at_first_and_then_refuses_quickly_too() {
     let ((policy, breaker), peer) = (one_line(secs(1)), Peer::new(4, 20));
     peer.send(&policy, 100, 5).await.join_all().await;

@@ -221,7 +221,8 @@ impl<'a> RawPermit<'a> {
     /// Records a success without a lock, if it can.
     #[inline(always)] // Half of it folds away where `ran` is zero.
     fn tally(&mut self, breaker: &Breaker, ran: Nanos, now: Tick) {
-        let local = breaker.0.circuit.tally.end(Lane::Uncounted);
+        let tally = &breaker.0.circuit.tally;
+        let local = if ran == 0 { tally.end_at_once() } else { tally.end(Lane::Uncounted) };
         self.stage = Stage::Over;
         if !breaker.0.circuit.try_tally(local, self.pass.generation, ran, now) {
             self.finish(local, AttemptOutcome::Succeeded, now, Disposal::GiveBack);

@@ -96,6 +96,7 @@ impl Decision {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Uncounted {
     pub(crate) running: u64,
+    /// Without the successes that took no time, such as those from a cache in memory.
     pub(crate) ended: u64,
 }
 

@@ -45,6 +45,8 @@ struct Stripe {
     /// For each lane.
     begun: [AtomicU64; 2],
     ended: [AtomicU64; 2],
+    /// Uncounted successes that took no time. They are not in `ended`.
+    at_once: AtomicU64,
     word: AtomicU64,
     latest: AtomicU64,
 }
@@ -84,18 +86,30 @@ impl Tally {
         Local(self.stripes.increment(|stripe| &stripe.ended[lane as usize]))
     }
 
+    /// `end`, for an uncounted success that took no time, and so says nothing of the dependency's capacity.
+    #[inline]
+    pub(crate) fn end_at_once(&self) -> Local<'_> {
+        Local(self.stripes.increment(|stripe| &stripe.at_once))
+    }
+
     pub(crate) fn uncounted(&self) -> Uncounted {
-        let Attempts { running, ended } = self.attempts(Lane::Uncounted);
-        Uncounted { running, ended }
+        let (Attempts { running, ended }, at_once) = self.sum(Lane::Uncounted);
+        Uncounted { running, ended: ended - at_once }
     }
 
     pub(crate) fn attempts(&self, lane: Lane) -> Attempts {
-        let sum = |counts: fn(&Stripe) -> &[AtomicU64; 2]| -> u64 {
-            self.stripes.iter().map(|stripe| counts(stripe)[lane as usize].load(Acquire)).sum()
+        self.sum(lane).0
+    }
+
+    /// Also gives how many of them ended at once.
+    fn sum(&self, lane: Lane) -> (Attempts, u64) {
+        let sum = |count: &dyn Fn(&Stripe) -> &AtomicU64| -> u64 {
+            self.stripes.iter().map(|stripe| count(stripe).load(Acquire)).sum()
         };
         // In this order, every attempt that is seen to have ended is also seen to have begun.
-        let ended = sum(|stripe| &stripe.ended);
-        Attempts { running: sum(|stripe| &stripe.begun) - ended, ended }
+        let at_once = if lane == Lane::Uncounted { sum(&|stripe| &stripe.at_once) } else { 0 };
+        let ended = at_once + sum(&|stripe| &stripe.ended[lane as usize]);
+        (Attempts { running: sum(&|stripe| &stripe.begun[lane as usize]) - ended, ended }, at_once)
     }
 
     /// Whether the success was counted.

@@ -85,6 +85,14 @@ impl Control {
             let mean = round.mean.max(pace.mean * round.low / pace.low);
             *pace = pace.toward(Pace { mean, ..seen }, 0.5);
         }
+        if self
+            .old_pace
+            .take_if(|old| pace.low - old.low <= NO_QUEUE * old.aim(round.time_limit))
+            .is_some()
+        {
+            // The slow spell is over, and the next is judged as the first was.
+            self.has_had_a_new_pace = false;
+        }
         let (queue, aim) = (pace.queue(round), pace.aim(round.time_limit));
         let scale = (pace.mean + aim) / (pace.mean + queue);
         let has_no_queue = round.late_share == 0.0 && queue <= NO_QUEUE * aim;

@@ -84,8 +84,9 @@ impl Ramp {
     /// The work on its first answers was done before they came, in a time that is not known.
     pub(super) fn capacity(self, round: &Summary) -> Capacity {
         let answered = self.answered as f64;
-        // The dependency has also worked on the attempts that were late.
-        let most = if round.has_many_late() { f64::MAX } else { answered / self.lasted };
+        // The dependency has also worked on the attempts that were late, and on those left out beside quick ones.
+        let is_undercounted = round.has_many_late() || round.has_quick;
+        let most = if is_undercounted { f64::MAX } else { answered / self.lasted };
         Capacity { least: answered / (self.lasted + self.foot.quickest), most }
     }
 

@@ -27,6 +27,8 @@ pub(super) struct Quick {
     /// The latency above which the slow answers lie, now and in calm times.
     slow: f64,
     calm: f64,
+    /// Whether the last answer to move `slow` was above it.
+    is_rising: bool,
     last_other: Tick,
     in_a_row: u32,
     /// As the row began. With more, it starts over.
@@ -53,13 +55,19 @@ impl Quick {
         let longest = if self.in_a_row > MOST_IN_A_ROW { SHORTEST_ROW } else { FORGOTTEN_AFTER };
         let is_forgotten = now.since(self.last_other) > longest;
         let ran = sample.ran as f64;
+        let before = self.slow;
         self.slow = match self.slow {
             slow if sample.reply != Reply::Answered => slow,
             slow if slow == 0.0 || is_forgotten => ran,
             _ if self.covers(sample.ran) => return,
+            // A slowdown makes the slow answers rare, and these would outvote them.
+            slow if self.is_rising && ran < QUICKER_THAN_CALM * self.calm => slow,
             slow if ran > slow => slow * (1.0 + STEP * (1.0 - SLOW)),
             slow => slow * (1.0 - STEP * SLOW),
         };
+        if self.slow != before {
+            self.is_rising = self.slow > before;
+        }
         (self.last_other, self.in_a_row) = (now, 0);
     }
 }

@@ -295,15 +295,21 @@ async fn a_pushback_in_the_trailers_pauses_every_caller_under_max_rate() {
 async fn calls_that_meet_a_connection_being_recycled_are_served_once_and_seldom_fail() {
     let (served, (listener, url)) = (Arc::new(Mutex::new(vec![0; 4_000])), listen().await);
     let (counts, (_, health)) = (served.clone(), tonic_health::server::health_reporter());
-    let count = move |request: tonic::Request<()>| {
-        let number: usize =
-            request.metadata().get("number").unwrap().to_str().unwrap().parse().unwrap();
-        counts.lock().unwrap()[number] += 1;
-        Ok(request)
+    // A closing connection may deliver a call's headers alone, which no handler can act on.
+    let count = move |request: Request| {
+        let number: usize = request.headers()["number"].to_str().unwrap().parse().unwrap();
+        let counts = counts.clone();
+        request.map(|body| {
+            Body::new(body.map_frame(move |frame| {
+                counts.lock().unwrap()[number] +=
+                    usize::from(frame.data_ref().is_some_and(|data| !data.is_empty()));
+                frame
+            }))
+        })
     };
     let server = Server::builder()
         .max_connection_age(ms(200))
-        .layer(tonic::service::InterceptorLayer::new(count))
+        .layer(tower::util::MapRequestLayer::new(count))
         .add_service(health);
     tokio::spawn(server.serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true))));
 
@@ -324,7 +330,9 @@ async fn calls_that_meet_a_connection_being_recycled_are_served_once_and_seldom_
         .await;
     println!("{failed} of 4,000 calls failed");
     assert!(failed < 20 && resilient::breaker(name).stats().total().failed() <= failed as u64);
-    assert!(served.lock().unwrap().iter().all(|times| *times <= 1));
+    let served = served.lock().unwrap();
+    assert!(served.iter().all(|times| *times <= 1));
+    assert!(served.iter().sum::<usize>() + failed >= 4_000);
 }
 
 #[tokio::test]

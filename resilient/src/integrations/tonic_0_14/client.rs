@@ -29,7 +29,7 @@ use crate::policy::Policy;
 /// Runs every call on a channel through a [`Policy`], and sends the time left as `grpc-timeout`.
 ///
 /// A call is retried only until the response's headers come, and only while its request is within the
-/// [`buffer`](Self::buffer). One that the server never saw, as when it recycles a connection, is sent again at once and uncounted.
+/// [`buffer`](Self::buffer). One whose message the server never saw, as when it recycles a connection, is sent again at once and uncounted.
 ///
 /// `timeout` ends at those headers too, and `deadline` covers the whole response. The breaker
 /// also hears of a status that comes in the trailers. A deadline that passes within a response ends it with a

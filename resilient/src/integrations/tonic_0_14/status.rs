@@ -74,7 +74,8 @@ pub(super) fn has_transports_text(status: &Status) -> bool {
 }
 
 /// Whether the server's application never saw the call (gRFC A6): it was not sent, or the server turned
-/// it away as its connection closed. A broken pipe may come after it was seen.
+/// it away as its connection closed. hyper may have sent the headers of a call that it cancels, but never a message.
+/// A broken pipe may come after it was seen.
 pub(super) fn was_never_seen(status: &Status) -> bool {
     let is_turned_away = |error: &h2::Error| match error.reason().filter(|_| error.is_remote()) {
         Some(h2::Reason::NO_ERROR) => error.is_go_away(),

@@ -335,8 +335,11 @@ impl Queue {
         entry.waker.take()
     }
 
+    /// In order of arrival within each rank, and not in that of the tenants' hashes.
     pub(super) fn call_all(&mut self) -> Vec<Waker> {
-        self.entries.values_mut().filter_map(|entry| entry.waker.take()).collect()
+        let mut all = Vec::from_iter(&mut self.entries);
+        all.sort_unstable_by_key(|(at, _)| (at.rank(), at.group, at.arrival));
+        all.into_iter().filter_map(|(_, entry)| entry.waker.take()).collect()
     }
 }
 

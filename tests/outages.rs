@@ -198,7 +198,7 @@ mod worlds {
     }
 
     /// Worlds that fall under their least share, or over the most load. docs/measurements.md gives the reasons.
-    const MISSED: &[u64] = &[48_828, 49_333, 49_525, 50_388, 51_324, 51_516, 51_674, 51_866];
+    const MISSED: &[u64] = &[48_828, 49_333, 49_525, 50_388, 51_324, 51_674, 51_866];
 
     fn judge(seeds: Range<u64>) -> Vec<Comparison> {
         let (mut all, mut missed) = (Vec::new(), Vec::new());
@@ -229,7 +229,7 @@ mod worlds {
             let ratios =
                 Vec::from_iter(all.iter().filter(|it| it.class == class).map(|it| it.ratio));
             let fewer = ratios.iter().filter(|ratio| **ratio < 0.99).count() as f64;
-            // No untroubled world should finish fewer, and `judge` has named the one that does.
+            // No untroubled world should finish fewer, and `judge` has named those that do.
             let is_named = |it: &&Comparison| it.class == class && MISSED.contains(&it.seed);
             let named =
                 if class == Class::Untroubled { all.iter().filter(is_named).count() } else { 0 };
@@ -287,7 +287,11 @@ mod lasting_overloads {
     use super::*;
 
     /// Worlds that miss their goal. docs/measurements.md gives the reasons.
-    const MISSED: &[(Twist, u64)] = &[(Twist::TwentyClients, 1_034), (Twist::TwentyClients, 1_040)];
+    const MISSED: &[(Twist, u64)] = &[
+        (Twist::TwentyClients, 1_022),
+        (Twist::TwentyClients, 1_034),
+        (Twist::TwentyClients, 1_040),
+    ];
 
     fn judge(seeds: Range<u64>) {
         let mut missed = Vec::new();

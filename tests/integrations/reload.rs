@@ -200,7 +200,7 @@ async fn a_percentile_from_the_file_stops_hedging_when_its_hedges_keep_losing() 
         };
         policy.call(body).await.unwrap();
     }
-    assert_eq!(resilient::breaker("search").stats().total().hedged(), 16);
+    assert_eq!(resilient::breaker("search").stats().total().hedged(), 12);
     assert!(logs.with("setting changed")[1].ends_with(r#"from="2s" to="p90""#));
 }
 

@@ -19,7 +19,7 @@ const QUICKER_THAN_CALM: f64 = 0.5;
 /// After so long with nothing but quick answers, they are the dependency's pace.
 const FORGOTTEN_AFTER: Nanos = 10 * SECOND;
 /// The same, for so many in a row under a limit, over this long. Slow ones would have piled up, if there were any.
-const MOST_IN_A_ROW: u32 = 20;
+const MOST_IN_A_ROW: u8 = 20;
 const SHORTEST_ROW: Nanos = SECOND / 2;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -30,7 +30,7 @@ pub(super) struct Quick {
     /// Whether the last answer to move `slow` was above it.
     is_rising: bool,
     last_other: Tick,
-    in_a_row: u32,
+    in_a_row: u8,
     /// As the row began. With more, it starts over.
     in_flight: u32,
 }

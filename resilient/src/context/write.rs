@@ -6,7 +6,7 @@ use std::task::{self, Poll, ready};
 use pin_project_lite::pin_project;
 
 use super::Context;
-use super::feedback::Effect;
+use super::feedback::{Effect, When};
 use super::writes::{Failure, Kind, Write};
 use crate::outcome::recognize::by_type;
 
@@ -60,13 +60,15 @@ impl<T, E: 'static, F: Future<Output = Result<T, E>>> Future for Writing<F> {
         let this = self.project();
         let write = *this.write.get_or_insert_with(|| Write::begin(Kind::Plain));
         let result = ready!(this.nested.observe(|| this.future.poll(cx)));
-        // The step may have changed something before its nested call, so that call's last word stands.
-        this.nested.feedback().as_final().send();
+        let nested = this.nested.feedback();
+        if nested.ran_short != When::Never {
+            // The step may have changed something before its nested call, so that call's last word stands.
+            nested.as_final().send();
+        }
         // The attempt may end with another step's error, as after a `join!`, so its verdict is not enough.
         // And a nested call's last error says nothing of its earlier attempts.
         let is_unapplied = |error| by_type(error).is_some_and(|verdict| verdict.not_applied);
-        if result.as_ref().is_err_and(|error| is_unapplied(error))
-            && this.nested.feedback().effect == Effect::None
+        if result.as_ref().is_err_and(|error| is_unapplied(error)) && nested.effect == Effect::None
         {
             write.fail(Failure::Step);
         }

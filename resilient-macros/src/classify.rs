@@ -13,7 +13,7 @@ use syn::{
 use crate::arguments::words;
 use crate::attr::each_item;
 use crate::errors::{Errors, nearest, refuse, unknown};
-use crate::function::name_span;
+use crate::function::{judges, name_span};
 use crate::value::{self, Kind};
 
 const WORDS: &[&str] = &[
@@ -130,6 +130,7 @@ pub(crate) fn derive(input: &DeriveInput) -> TokenStream {
         quote!(::core::unreachable!())
     };
     let known = input.generics.params.is_empty().then(|| known_in_chains(&input.ident, &krate));
+    let as_std_error = known.is_some().then(|| as_std_error(&krate));
     let (name, errors) = (&input.ident, errors.into_tokens());
     let (parameters, arguments, bounds) = generics.split_for_impl();
     quote! {
@@ -144,8 +145,19 @@ pub(crate) fn derive(input: &DeriveInput) -> TokenStream {
                 use #krate::__private::texts::*;
                 (&&&&&#krate::__private::Text(self)).text()
             }
+
+            #as_std_error
         }
         #known
+    }
+}
+
+fn as_std_error(krate: &Path) -> TokenStream {
+    quote! {
+        fn as_std_error(&self) -> ::core::option::Option<&(dyn ::core::error::Error + 'static)> {
+            use #krate::__private::{IsError as _, IsNoError as _};
+            (&#krate::__private::Labelled::<Self>::TYPE).as_link(self)
+        }
     }
 }
 
@@ -191,12 +203,14 @@ fn arm(
     if generics.type_params().any(|parameter| in_type.contains(&parameter.ident.to_string())) {
         generics.make_where_clause().predicates.push(parse_quote!(#ty: #krate::Classify));
     }
+    let parameters: Vec<_> = generics.type_params().map(|it| &it.ident).collect();
+    let judges = judges(ty, &parameters, &quote!(#krate::__private));
     let blame = name_span(ty);
     let delegated = quote_spanned!(Span::call_site().located_at(blame)=> delegated());
     Ok(quote! {
         #path { #member: ref __inner, .. } => {
-            use #krate::__private::{ByClassify as _, ByDefault as _, ByDeref as _};
-            (&&&&#krate::__private::Judge(__inner)).#delegated #(#refinements)*
+            #judges
+            (&&&&&#krate::__private::Judge(__inner)).#delegated #(#refinements)*
         }
     })
 }

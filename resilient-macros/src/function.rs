@@ -1,6 +1,6 @@
 //! The annotated function. Its body stays raw tokens, so that half-typed code still expands.
 
-use proc_macro2::{Delimiter, Group, Span, TokenStream};
+use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 use syn::parse::{Parse, ParseStream, Parser};
 use syn::spanned::Spanned;
@@ -166,4 +166,19 @@ pub(crate) fn nameable(ty: &Type) -> Type {
     let mut ty = ty.clone();
     Infer.visit_type_mut(&mut ty);
     ty
+}
+
+/// The imports that let `Judge` judge an error that is of this type, or is named in it. `ByLesson` needs a type
+/// that is `'static`, as one with a lifetime or with one of these parameters may not be.
+pub(crate) fn judges(ty: &Type, parameters: &[&Ident], private: &TokenStream) -> TokenStream {
+    fn may_borrow(tokens: TokenStream, parameters: &[&Ident]) -> bool {
+        tokens.into_iter().any(|token| match token {
+            TokenTree::Group(group) => may_borrow(group.stream(), parameters),
+            TokenTree::Ident(word) => word == "impl" || parameters.contains(&&word),
+            TokenTree::Punct(mark) => matches!(mark.as_char(), '\'' | '&'),
+            TokenTree::Literal(_) => false,
+        })
+    }
+    let by_lesson = (!may_borrow(ty.to_token_stream(), parameters)).then(|| quote!(ByLesson as _));
+    quote!(use #private::{ByClassify as _, ByDefault as _, ByDeref as _, BySources as _, #by_lesson};)
 }

@@ -7,6 +7,7 @@ use std::task::{self, Poll};
 use std::time::Duration;
 
 use tokio::runtime::Handle;
+use tokio::task::{spawn, spawn_local};
 use tracing::Instrument;
 
 use crate::base::time::{MILLISECOND, Nanos, Tick, nanos};
@@ -25,7 +26,7 @@ const LEAD: Nanos = 5 * MILLISECOND;
 /// A server drops a handler whose client has hung up, and a `select!` drops the job that it was running. That may be
 /// between a charge and its record. If `future` has written by then, it goes on in a task for at most `limit`, and its
 /// output is discarded. So it does while a task that [inherits](crate::deadline::inherit) from it is running, which
-/// could still write. Otherwise it is dropped as usual. `ServerLayer` does this for axum and tonic.
+/// could still write. Otherwise it is dropped as usual. `ServerLayer` does this for axum, tonic and actix-web.
 ///
 /// ```
 /// # use std::{io, time::Duration};
@@ -62,22 +63,43 @@ pub async fn drain() {
     registry::current().unfinished.wait().await;
 }
 
-pub(crate) struct Finishing<F: Future + Send + 'static> {
+pub(crate) struct Finishing<F> {
     /// `None` once it has returned or panicked.
     future: Option<Pin<Box<F>>>,
     context: Context,
     limit: Nanos,
     /// While it would be moved if it were dropped.
     ticket: Option<Ticket>,
+    spawn: fn(Moved, Pin<Box<F>>),
 }
 
-impl<F: Future + Send + 'static> Finishing<F> {
-    pub(crate) fn new(limit: Nanos, future: F) -> Self {
-        Self { future: Some(Box::pin(future)), context: Context::observer(), limit, ticket: None }
+impl<F: Future + 'static> Finishing<F> {
+    pub(crate) fn new(limit: Nanos, future: F) -> Self
+    where
+        F: Send,
+    {
+        Self::with(limit, future, |moved, rest| drop(spawn(moved.finish(rest).in_current_span())))
+    }
+
+    /// It stays on its thread, so it must be dropped inside a `LocalSet`.
+    pub(crate) fn local(limit: Nanos, future: F) -> Self {
+        Self::with(limit, future, |moved, rest| {
+            drop(spawn_local(moved.finish(rest).in_current_span()))
+        })
+    }
+
+    fn with(limit: Nanos, future: F, spawn: fn(Moved, Pin<Box<F>>)) -> Self {
+        Self {
+            future: Some(Box::pin(future)),
+            context: Context::observer(),
+            limit,
+            ticket: None,
+            spawn,
+        }
     }
 }
 
-impl<F: Future + Send + 'static> Future for Finishing<F> {
+impl<F: Future> Future for Finishing<F> {
     type Output = F::Output;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<F::Output> {
@@ -99,10 +121,10 @@ impl<F: Future + Send + 'static> Future for Finishing<F> {
     }
 }
 
-impl<F: Future + Send + 'static> Drop for Finishing<F> {
+impl<F> Drop for Finishing<F> {
     fn drop(&mut self) {
         let unfinished = self.future.take().filter(|_| self.context.may_write());
-        let (Some(future), Ok(runtime)) = (unfinished, Handle::try_current()) else { return };
+        let Some(future) = unfinished.filter(|_| Handle::try_current().is_ok()) else { return };
         // It may go on to any write, so no call around it may run it again, even after a PUT.
         Write::begin(Kind::Plain);
         let moved = Moved {
@@ -111,7 +133,7 @@ impl<F: Future + Send + 'static> Drop for Finishing<F> {
             fate: Fate::RuntimeEnded,
             _ticket: registry::current().unfinished.moved(),
         };
-        runtime.spawn(moved.finish(future).in_current_span());
+        (self.spawn)(moved, future);
     }
 }
 

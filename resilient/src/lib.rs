@@ -63,6 +63,13 @@
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
+#![cfg_attr(
+    not(feature = "http-1"),
+    allow(
+        dead_code,
+        reason = "only `http` uses parts of the core, so a build with it finds what is dead"
+    )
+)]
 
 // Each module imports only from those above it. docs/architecture.md has the map.
 mod base;
@@ -84,10 +91,13 @@ mod call;
 pub mod chaos;
 #[cfg(feature = "serde")]
 mod config;
+pub mod extend;
 mod fallback;
 mod finishing;
 #[cfg(feature = "fleet")]
 pub mod fleet;
+#[cfg(feature = "http-1")]
+pub mod http;
 mod observe;
 mod policy;
 mod replicas;
@@ -103,11 +113,11 @@ mod integrations;
 
 pub use breaker::Breaker;
 pub use breaker::feed::Transition;
-pub use breaker::permit::Permit;
 pub use breaker::settings::BreakerConfig;
 pub use breaker::state::{Mode, Reason, State};
 pub use breaker::stats::{Counts, Stats};
 pub use call::choice::AsBreaker;
+pub use call::permit::{Demand, Permit};
 #[cfg(feature = "serde")]
 pub use config::Config;
 pub use context::attempt::{Attempt, attempt};
@@ -118,8 +128,12 @@ pub use fallback::report::{Report, report};
 #[cfg(feature = "stale")]
 pub use fallback::stale::StaleCache;
 pub use finishing::{drain, finishing};
+#[cfg(feature = "actix-web-4")]
+pub use integrations::actix_web_4;
 #[cfg(feature = "axum-0_8")]
 pub use integrations::axum_0_8;
+#[cfg(feature = "diesel-2")]
+pub use integrations::diesel_2;
 #[cfg(feature = "metrics-0_24")]
 pub use integrations::metrics_0_24;
 #[cfg(feature = "metrics-0_25")]
@@ -130,6 +144,8 @@ pub use integrations::reqwest_0_12;
 pub use integrations::reqwest_0_13;
 #[cfg(feature = "reqwest-middleware-0_5")]
 pub use integrations::reqwest_middleware_0_5;
+#[cfg(any(feature = "axum-0_8", feature = "tonic-0_14"))]
+pub use integrations::server_layer;
 #[cfg(feature = "tonic-0_14")]
 pub use integrations::tonic_0_14;
 #[cfg(feature = "tower-0_5")]
@@ -140,9 +156,10 @@ pub use observe::quotas::QuotaStats;
 pub use observe::snapshot::{Snapshot, snapshot};
 pub use observe::transitions::{Transitions, transitions};
 pub use outcome::cause::Cause;
-pub use outcome::classify::{Classify, HasVerdict};
+pub use outcome::classify::Classify;
 pub use outcome::config_error::ConfigError;
 pub use outcome::error::{Error, ErrorKind};
+pub use outcome::has_verdict::HasVerdict;
 pub use outcome::priority::Priority;
 pub use outcome::recognize::recognize;
 pub use outcome::verdict::Verdict;

@@ -12,8 +12,8 @@ use futures_core::Stream;
 
 use crate::call::Call;
 use crate::call::stream::Source;
-use crate::outcome::classify::HasVerdict;
 use crate::outcome::error::Error;
+use crate::outcome::has_verdict::HasVerdict;
 use crate::outcome::verdict::Verdict;
 use crate::policy::Policy;
 

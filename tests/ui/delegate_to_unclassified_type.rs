@@ -1,7 +1,7 @@
 #[derive(resilient::Classify)]
 enum AppError {
     #[classify(delegate)]
-    Parse(std::num::ParseIntError),
+    Parse(u32),
 }
 
 fn main() {}

@@ -39,7 +39,7 @@ impl Expansion<'_> {
     }
 
     pub(super) fn judge(&self, evaluated_first: &mut TokenStream) -> TokenStream {
-        let Self { private, krate, .. } = self;
+        let Self { private, krate, judges, .. } = self;
         if let Some(classify) = self.callable(Key::Classify, &quote!(classifier), evaluated_first) {
             return quote!(|__result| #classify(__result));
         }
@@ -52,8 +52,8 @@ impl Expansion<'_> {
             |__result| match __result {
                 ::core::result::Result::Ok(_) => #krate::Verdict::healthy(),
                 ::core::result::Result::Err(__error) => {
-                    use #private::{ByClassify as _, ByDefault as _, ByDeref as _, BySources as _};
-                    let __verdict = (&&&&#private::Judge(__error)).verdict();
+                    #judges
+                    let __verdict = (&&&&&#private::Judge(__error)).verdict();
                     #(#overrides)*
                     __verdict
                 }

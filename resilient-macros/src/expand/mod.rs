@@ -33,7 +33,7 @@ use syn::spanned::Spanned;
 use crate::arguments::{Arguments, Needs, words};
 use crate::attr::Keys;
 use crate::fallback::{Answer, Fallback, needs_arguments_again};
-use crate::function::{Function, is_named, name_span, nameable};
+use crate::function::{Function, is_named, judges, name_span, nameable, written_error_type};
 use crate::key::Key;
 use crate::receiver::{has_self_in_text, rename_self};
 
@@ -92,7 +92,14 @@ pub(crate) fn function(
     let mut in_output = HashSet::new();
     words(output.to_token_stream(), &mut in_output);
     let is_output_inferred = in_output.contains("impl");
+    let parameters: Vec<_> = function.sig.generics.type_params().map(|it| &it.ident).collect();
+    // In an alias such as `sdk::Result<T>`, a parameter is taken for the value's.
+    let judges = match written_error_type(output) {
+        Some(error) => judges(error, &parameters, &private),
+        None => judges(output, &[], &private),
+    };
     let expansion = Expansion {
+        judges,
         keys,
         fallbacks,
         arguments,
@@ -117,6 +124,8 @@ struct Expansion<'a> {
     output: Type,
     /// It has an `impl Trait`, so nothing can be asked of it yet.
     is_output_inferred: bool,
+    /// The imports that say how its error may be judged.
+    judges: TokenStream,
     /// The braces around the user's body.
     braces: Span,
     krate: TokenStream,

@@ -155,7 +155,8 @@ fn is_our_write(step: &Step) -> bool {
         Some(arguments) => arguments.len() == 1 && !step.is_in("RwLock"),
         None => step.is_in("resilient"),
     };
-    step.name == "write" && !step.is_method && is_ours()
+    (step.name == "write" && !step.is_method && is_ours())
+        || (step.name == "commit" && step.is_in("diesel_2"))
 }
 
 /// What the write is, and where.

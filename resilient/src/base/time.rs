@@ -17,7 +17,7 @@ pub(crate) fn nanos(duration: Duration) -> Nanos {
 }
 
 /// humantime panics on a sum near `Duration::MAX`, which text with this few digits cannot reach.
-#[allow(dead_code, reason = "only the file and the integrations use it, and each is a feature")]
+#[allow(dead_code, reason = "only the file and `http` use it, and each is a feature")]
 pub(crate) fn is_safe_to_parse(text: &str) -> bool {
     text.matches(|it: char| it.is_ascii_digit()).count() <= 11
 }

@@ -1,25 +1,22 @@
 //! The one way to get a permit: ask the circuit, and then the limiter.
 
-use std::panic::Location;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use super::circuit::machine::{Asker, Role};
 use super::circuit::probes::Ask;
 use super::circuit::tally::Lane;
-use super::permit::{Permit, RawPermit, lane};
+use super::permit::{RawPermit, lane};
 use super::{Breaker, Shared};
 use crate::base::guard::OnDrop;
 use crate::base::time::{Limit, Nanos, Tick};
 use crate::base::timer::Timer;
-use crate::context;
-use crate::context::feedback::Feedback;
 use crate::context::parent::{self, Parent};
 use crate::limit::latency::Origin;
 use crate::limit::request::{self, Decision, Held, Need, Wait};
 use crate::limit::{Arrival, Waiter};
-use crate::outcome::caller::{Caller, Tenant};
-use crate::outcome::error::{Error, Refusal, Stop};
+use crate::outcome::caller::Tenant;
+use crate::outcome::error::Refusal;
 use crate::outcome::priority::Priority;
 
 #[derive(Clone, Copy, Debug)]
@@ -41,17 +38,16 @@ pub(crate) struct Request {
 pub(super) struct Applicant {
     pub(super) request: Request,
     pub(super) parent: Option<Arc<Parent>>,
+    /// Its last permit is open, and has a slot for it.
+    has_slot: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Purpose {
     Attempt,
-    /// For a stream, which will keep its slot.
-    Opening,
-    /// For a stream, which has kept the slot of its last attempt.
-    Reopening,
+    /// For a stream, whose permit stays open from one attempt to the next.
+    Stream,
     /// For a server's own request. Its caller's patience is seldom known, and it may be a long poll.
-    #[allow(dead_code, reason = "only integrations use it, and each is a feature")]
     Serving,
     /// It never waits.
     Immediate,
@@ -69,8 +65,8 @@ impl Applicant {
         let Request { purpose, priority, tenant, cost, origin, deadline, limit, .. } = self.request;
         let (need, wait) = match purpose {
             Purpose::Attempt => (Need::Slot, Wait::WhileItHasTime),
-            Purpose::Opening => (Need::SlotToKeep, Wait::WhileItHasTime),
-            Purpose::Reopening => (Need::TokenOnly, Wait::WhileItHasTime),
+            Purpose::Stream if self.has_slot => (Need::TokenOnly, Wait::WhileItHasTime),
+            Purpose::Stream => (Need::SlotToStayOpen, Wait::WhileItHasTime),
             Purpose::Serving => (Need::Slot, Wait::Briefly),
             Purpose::Immediate => (Need::Slot, Wait::Never),
             Purpose::Hedge => (Need::SpareSlot, Wait::Never),
@@ -108,49 +104,13 @@ pub(crate) struct Queued<'a> {
 }
 
 impl Breaker {
-    /// Asks to make one attempt, where neither the attribute nor a [`Policy`](crate::Policy) fits.
-    /// It never waits for a slot or a turn.
-    ///
-    /// ```
-    /// # use resilient::Verdict;
-    /// # fn ping() -> bool { true }
-    /// let permit = resilient::breaker("ledger").try_acquire()?;
-    /// permit.record(if ping() { Verdict::healthy() } else { Verdict::failure() });
-    /// # Ok::<(), resilient::Error>(())
-    /// ```
-    #[track_caller]
-    pub fn try_acquire(&self) -> Result<Permit, Error> {
-        self.note_use(Location::caller());
-        let Caller { priority, tenant } = context::inherited().1;
-        let request = Request {
-            purpose: Purpose::Immediate,
-            priority,
-            tenant,
-            cost: 1,
-            origin: Origin::default(),
-            deadline: Tick::NEVER,
-            limit: Limit::NONE,
-            ask: Ask::First,
-        };
-        let (mut permit, now) = (None, Tick::now());
-        let refusal = match (self.acquire(request, || 0, now, &mut permit), permit) {
-            (_, Some(permit)) => return Ok(Permit(permit.into_owned())),
-            (Acquire::Refused(refusal), None) => refusal,
-            (_, None) => Refusal::StoppedWaiting,
-        };
-        self.count_refusal(refusal, now);
-        // This error is `not_applied`, and must not be taken for an earlier write's.
-        Feedback::of_refusal().send();
-        Err(Error::new(Stop::Refused(refusal), Some(self.shared_name())))
-    }
-
     /// A permit that is granted replaces what is in `permit`. To return it would copy it twice, which
     /// was measured to add a third to the time of a healthy call.
     ///
     /// `patience` is asked only if the limiter is, since most calls have no need to work it out.
     /// It does not count a refusal, since the caller may wait and ask again.
     #[inline(always)]
-    pub(crate) fn acquire<'a>(
+    pub(crate) fn apply<'a>(
         &'a self,
         request: Request,
         patience: impl Fn() -> Nanos,
@@ -164,17 +124,25 @@ impl Breaker {
         let parent = parent::on(self.0.id);
         match pass {
             Some(pass) if !self.0.limiter.wants_arrival(now) && permit.is_none() => {
-                let applicant = Applicant { request, parent };
+                let applicant = Applicant { request, parent, has_slot: false };
                 *permit = Some(RawPermit::new(self, pass, None, applicant, now));
                 self.0.circuit.tally.begin(Lane::Uncounted);
                 Acquire::Granted
             }
-            _ => self.acquire_under_locks(Applicant { request, parent }, &patience, now, permit),
+            _ => {
+                let has_slot = permit.as_ref().is_some_and(RawPermit::has_slot);
+                self.apply_under_locks(
+                    Applicant { request, parent, has_slot },
+                    &patience,
+                    now,
+                    permit,
+                )
+            }
         }
     }
 
     #[cold]
-    fn acquire_under_locks<'a>(
+    fn apply_under_locks<'a>(
         &'a self,
         applicant: Applicant,
         patience: &dyn Fn() -> Nanos,

@@ -146,7 +146,6 @@ impl Breaker {
         BreakerConfig { given: *layers.code, shown }
     }
 
-    #[allow(dead_code, reason = "only integrations use it, and each is a feature")]
     pub(crate) fn mark_as_inbound(&self) {
         self.0.layers.write().is_inbound = true;
         self.refresh();

@@ -193,7 +193,6 @@ impl Breaker {
         })
     }
 
-    #[cfg(any(feature = "axum-0_8", feature = "tonic-0_14"))]
     pub(crate) fn note_short_of_cpu(&self, now: Tick) {
         self.log_shift(self.0.limiter.note_short_of_cpu(|| self.0.circuit.tally.uncounted(), now));
     }

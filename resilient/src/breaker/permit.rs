@@ -15,35 +15,11 @@ use crate::context::usage::Usage;
 use crate::limit::adaptive::round::{Reply, Sample};
 use crate::limit::adaptive::standstill::Starved;
 use crate::limit::latency::Origin;
-use crate::limit::request::{Departure, Disposal, Held};
+use crate::limit::request::{Departure, Held, Stage};
 use crate::limit::slots::Slot;
 use crate::outcome::attempt::AttemptOutcome;
 use crate::outcome::priority::Priority;
 use crate::outcome::verdict::Verdict;
-
-/// Permission for one attempt, from [`Breaker::try_acquire`].
-///
-/// Dropped without a verdict, it is an attempt cut short. Dropped by a panic, it is a failure.
-#[derive(Debug)]
-#[must_use = "record the attempt's verdict on it"]
-pub struct Permit(pub(super) RawPermit<'static>);
-
-impl Permit {
-    /// Ends the attempt. Its latency is the time since the permit was acquired.
-    pub fn record(mut self, verdict: Verdict) {
-        let now = Tick::now();
-        self.0.note_verdict(verdict, now);
-        self.0.record(verdict.health.into(), now);
-    }
-}
-
-impl Drop for Permit {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            self.0.if_dropped = AttemptOutcome::Failed;
-        }
-    }
-}
 
 /// It owns the circuit's pass and the limiter's slot. Dropping it records the attempt, if nothing else
 /// has, and gives them back. It borrows its breaker, since a count that all threads write is slow.
@@ -53,8 +29,6 @@ pub(crate) struct RawPermit<'a> {
     pass: Pass,
     /// `None` if there was no limit in force when the attempt began.
     slot: Option<Slot>,
-    /// Whether that slot is an open stream's, whose latency says nothing more.
-    is_kept: bool,
     /// Whether its verdict says that it took nothing from the peer's quota.
     is_unspent: bool,
     /// Whether it ended because a call in a task that it had spawned was refused.
@@ -76,16 +50,6 @@ pub(crate) struct RawPermit<'a> {
     pub(crate) if_dropped: AttemptOutcome,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Stage {
-    /// It has a slot, and is still to get its pass.
-    Unused,
-    Running,
-    /// A stream's, which has been recorded and keeps its slot.
-    Kept,
-    Over,
-}
-
 impl<'a> RawPermit<'a> {
     /// The caller counts it as begun, in the tally.
     #[inline]
@@ -93,14 +57,13 @@ impl<'a> RawPermit<'a> {
         breaker: &'a Breaker,
         pass: Pass,
         slot: Option<Slot>,
-        Applicant { request, parent }: Applicant,
+        Applicant { request, parent, .. }: Applicant,
         now: Tick,
     ) -> Self {
         Self {
             breaker: Cow::Borrowed(breaker),
             pass,
             slot,
-            is_kept: false,
             is_unspent: false,
             was_starved: false,
             stage: Stage::Running,
@@ -141,7 +104,6 @@ impl<'a> RawPermit<'a> {
     }
 
     /// Its result then tells the limiter, and can't open the circuit.
-    #[cfg(any(feature = "axum-0_8", feature = "tonic-0_14"))]
     pub(crate) fn spare_the_circuit(&mut self) {
         if self.pass.role == Role::Call {
             self.pass.role = Role::Bystander;
@@ -164,7 +126,6 @@ impl<'a> RawPermit<'a> {
             parent: self.parent.take(),
             shared: self.shared.take(),
             pass: self.pass,
-            is_kept: self.is_kept,
             is_unspent: self.is_unspent,
             was_starved: self.was_starved,
             slot: self.slot,
@@ -185,6 +146,10 @@ impl<'a> RawPermit<'a> {
         matches!(self.pass.role, Role::Probe(_) | Role::InProbe).then_some(self.pass.generation)
     }
 
+    pub(crate) fn is_open(&self) -> bool {
+        self.stage == Stage::Open
+    }
+
     #[inline]
     pub(crate) fn has_slot(&self) -> bool {
         self.slot.is_some()
@@ -193,7 +158,7 @@ impl<'a> RawPermit<'a> {
     /// Call it before `record`. Under a quota, a throttle applies to every caller.
     pub(crate) fn note_verdict(&mut self, verdict: Verdict, now: Tick) {
         // A stream that has given items has been served, whatever ends it.
-        self.is_unspent = (verdict.not_applied || verdict.is_throttled()) && !self.is_kept;
+        self.is_unspent = (verdict.not_applied || verdict.is_throttled()) && !self.is_open();
         if let Some(slot) = self.slot.filter(|_| verdict.is_throttled()) {
             self.breaker.0.limiter.note_throttle(slot, verdict.delay_nanos(), now);
         }
@@ -225,48 +190,47 @@ impl<'a> RawPermit<'a> {
         let local = if ran == 0 { tally.end_at_once() } else { tally.end(Lane::Uncounted) };
         self.stage = Stage::Over;
         if !breaker.0.circuit.try_tally(local, self.pass.generation, ran, now) {
-            self.finish(local, AttemptOutcome::Succeeded, now, Disposal::GiveBack);
+            self.finish(local, AttemptOutcome::Succeeded, now, Stage::Over);
             return;
         }
         breaker.count_success(ran);
         // Last: new settings close the tally, so by now this thread has seen any that counted it.
         if breaker.0.limiter.wants_sample(if ran > 0 { now } else { Tick(0) }) {
-            self.leave(AttemptOutcome::Succeeded, now, Disposal::GiveBack);
+            self.leave(AttemptOutcome::Succeeded, now, Stage::Over);
         }
     }
 
     /// Ends the attempt. Returns whether its parent was told of a failure.
     #[cold]
     pub(crate) fn record(&mut self, outcome: AttemptOutcome, now: Tick) -> bool {
-        self.record_and(outcome, now, Disposal::GiveBack)
+        self.record_and(outcome, now, Stage::Over)
     }
 
-    /// For a stream, which keeps its slot, or gets one now. Afterwards only a failure is recorded.
-    pub(crate) fn record_and_keep_slot(&mut self, outcome: AttemptOutcome, now: Tick) -> bool {
+    /// For a stream or a body, which goes on holding a slot. Afterwards only a failure is recorded.
+    pub(crate) fn record_and_stay_open(&mut self, outcome: AttemptOutcome, now: Tick) -> bool {
         self.if_dropped = AttemptOutcome::CutShort;
-        self.record_and(outcome, now, Disposal::Keep)
+        self.record_and(outcome, now, Stage::Open)
     }
 
-    fn record_and(&mut self, outcome: AttemptOutcome, now: Tick, disposal: Disposal) -> bool {
-        let next = if disposal == Disposal::Keep { Stage::Kept } else { Stage::Over };
+    fn record_and(&mut self, outcome: AttemptOutcome, now: Tick, next: Stage) -> bool {
         let breaker = self.breaker.clone();
         let circuit = &breaker.0.circuit;
         match std::mem::replace(&mut self.stage, next) {
             Stage::Running => {
                 let local = circuit.tally.end(lane(self.slot));
-                return self.finish(local, outcome, now, disposal);
+                return self.finish(local, outcome, now, next);
             }
             // It counts in the present, since the stream may be very old.
-            Stage::Kept if outcome.has_failed() => {
+            Stage::Open if outcome.has_failed() => {
                 (self.pass, self.started, self.waited_ms) = (circuit.pass_in_hindsight(), now, 0);
                 self.is_hurried = false;
                 circuit.tally.begin(Lane::Slot);
-                return self.finish(circuit.tally.end(Lane::Slot), outcome, now, disposal);
+                return self.finish(circuit.tally.end(Lane::Slot), outcome, now, next);
             }
-            Stage::Kept => self.leave(AttemptOutcome::Ignored, now, disposal),
+            Stage::Open => self.leave(AttemptOutcome::Ignored, now, next),
             Stage::Unused => {
                 circuit.tally.end(lane(self.slot));
-                self.leave(AttemptOutcome::Ignored, now, Disposal::GiveBackWithToken);
+                self.leave(AttemptOutcome::Ignored, now, Stage::Unused);
             }
             Stage::Over => self.stage = Stage::Over,
         }
@@ -274,13 +238,7 @@ impl<'a> RawPermit<'a> {
     }
 
     #[cold]
-    fn finish(
-        &mut self,
-        local: Local<'_>,
-        own: AttemptOutcome,
-        now: Tick,
-        disposal: Disposal,
-    ) -> bool {
+    fn finish(&mut self, local: Local<'_>, own: AttemptOutcome, now: Tick, next: Stage) -> bool {
         let (breaker, pass, started) = (self.breaker.clone(), self.pass, self.started);
         let (limit, parent) = (self.limit.get(), self.parent.clone());
         // Time that was lost in a wait is not held against the dependency.
@@ -298,7 +256,7 @@ impl<'a> RawPermit<'a> {
         };
         let outcome = if is_relayed { AttemptOutcome::Relayed } else { own };
         // The slot goes back last, so that its waiter sees the breaker open if this opens it.
-        let _leave = OnDrop(|| self.leave(outcome, now, disposal));
+        let _leave = OnDrop(|| self.leave(outcome, now, next));
         let attempt = Finished { started, ended: now, limit, end: outcome };
         let counted = breaker.0.circuit.record(local, pass, attempt, &*breaker);
         breaker.each_meter(|meter| meter.count_attempt(counted, now.since(started), now));
@@ -309,21 +267,21 @@ impl<'a> RawPermit<'a> {
     }
 
     #[cold]
-    fn leave(&mut self, outcome: AttemptOutcome, now: Tick, disposal: Disposal) {
+    fn leave(&mut self, outcome: AttemptOutcome, now: Tick, next: Stage) {
         let (limiter, circuit) = (&self.breaker.0.limiter, &self.breaker.0.circuit);
-        let shared = self.shared.as_deref().filter(|_| disposal != Disposal::Keep);
+        let shared = self.shared.as_deref().filter(|_| next != Stage::Open);
         shared.inspect(|shared| shared.end());
         let is_news = match outcome {
             AttemptOutcome::Succeeded => limiter.wants_sample(now),
             _ => limiter.wants_sample(Tick::LATEST),
         };
-        if self.slot.is_none() && !is_news && disposal != Disposal::Keep {
+        if self.slot.is_none() && !is_news && next != Stage::Open {
             return;
         }
-        let sample = self.sample(outcome, now).filter(|_| !self.is_kept);
+        let sample = self.sample(outcome, now);
         let mut usage =
             self.shared.as_ref().map_or_else(Usage::default, |it| it.update_usage(std::mem::take));
-        if disposal == Disposal::Keep && outcome == AttemptOutcome::Succeeded {
+        if next == Stage::Open && outcome == AttemptOutcome::Succeeded {
             // A stream's count so far is no correction, since it goes on spending.
             let so_far = usage.spent.take();
             self.shared.iter().for_each(|it| it.update_usage(|usage| usage.spent = so_far));
@@ -342,10 +300,10 @@ impl<'a> RawPermit<'a> {
             origin: self.origin.with_time_limit(self.limit.get()),
             as_lender: shared.map(Parent::id),
             sample,
-            disposal,
+            stage: next,
         };
         let left = limiter.leave(departure, || circuit.tally.uncounted(), now);
-        (self.slot, self.is_kept) = (left.kept, left.kept.is_some());
+        self.slot = left.open;
         if !std::thread::panicking() {
             self.breaker.log_shift(left.shift);
         }

@@ -6,6 +6,7 @@ use std::task::{self, Poll};
 use super::Call;
 use crate::base::time::Tick;
 use crate::base::timer::Timer;
+use crate::breaker::acquire::Purpose;
 use crate::breaker::permit::RawPermit;
 use crate::context::{self, Context};
 use crate::outcome::attempt::AttemptOutcome;
@@ -17,8 +18,8 @@ pub(super) struct Attempt<'a> {
     /// Before it has a permit, when it is due to start.
     pub(super) started: Tick,
     pub(super) has_suspended: bool,
-    /// A stream holds its slot through a backoff, or another call could take it and so end the stream.
-    pub(super) keeps_slot: bool,
+    /// A stream's permit stays open through a backoff, or another call could take its slot and so end the stream.
+    pub(super) purpose: Purpose,
     /// It is a stream's connection, and has lasted longer than `max_backoff`.
     pub(super) has_lasted: bool,
     #[cfg(feature = "chaos")]
@@ -33,7 +34,7 @@ impl Attempt<'_> {
             context,
             started,
             has_suspended: false,
-            keeps_slot: false,
+            purpose: Purpose::Attempt,
             has_lasted: false,
             #[cfg(feature = "chaos")]
             injection: Default::default(),
@@ -111,7 +112,9 @@ impl Attempt<'_> {
         self.context.end_picks(outcome);
         self.context.end_span();
         match &mut self.permit {
-            Some(it) if self.keeps_slot && it.has_slot() => it.record_and_keep_slot(outcome, now),
+            Some(it) if self.purpose == Purpose::Stream && it.has_slot() => {
+                it.record_and_stay_open(outcome, now)
+            }
             Some(permit) => permit.record(outcome, now),
             None => false,
         }

@@ -47,7 +47,6 @@ macro_rules! given_breakers {
 
 given_breakers!(Breaker, &Breaker, &Arc<Breaker>, &LazyLock<Breaker>);
 
-#[cfg(any(feature = "axum-0_8", feature = "tonic-0_14"))]
 impl Choice {
     pub(crate) fn into_breaker(self) -> Breaker {
         match self {

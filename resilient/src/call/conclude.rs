@@ -79,9 +79,7 @@ impl Call<'_> {
         why == Halt::Deadline && !self.is_own_deadline && !self.was_told_to_wait && !is_refused
     }
 
-    /// For a layer, which has had the last word on retrying if it has retries at all. A function
-    /// above it can't see that the peer asked for a long wait, or that a body can't be sent again.
-    #[cfg(any(feature = "reqwest-middleware-0_5", feature = "tonic-0_14", feature = "tower-0_5"))]
+    /// For a layer, which has had the last word on retrying if it has retries at all.
     pub(crate) fn give_up_if_failed(&mut self) {
         let has_failed = self.outcome.kind() == OutcomeKind::Failure
             || matches!(

@@ -189,7 +189,7 @@ impl<'a> Call<'a> {
         }
         let mut permit = None;
         let acquire =
-            |it: &'a Breaker| it.acquire(self.request(Purpose::Hedge), || 0, now, &mut permit);
+            |it: &'a Breaker| it.apply(self.request(Purpose::Hedge), || 0, now, &mut permit);
         if self.breaker.map(acquire).is_some_and(|it| !matches!(it, Acquire::Granted)) {
             return None;
         }

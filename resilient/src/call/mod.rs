@@ -22,9 +22,8 @@ mod injection;
 mod judge;
 pub(crate) mod keep;
 pub(crate) mod name;
+pub(crate) mod permit;
 pub(crate) mod plan;
-#[cfg(feature = "tonic-0_14")]
-pub(crate) mod response;
 mod retry;
 pub(crate) mod settle;
 pub(crate) mod setup;

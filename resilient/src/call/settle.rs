@@ -67,7 +67,6 @@ impl Call<'_> {
     }
 
     /// For an attempt that can't be made again, whatever its verdict.
-    #[cfg(any(feature = "stream", feature = "tonic-0_14"))]
     pub(crate) fn settle_as_last<T, E>(
         &mut self,
         output: Output<T, E>,

@@ -66,7 +66,7 @@ impl<'a> Setup<'a> {
     }
 
     #[inline]
-    pub(super) fn own_deadline(&self) -> Tick {
+    pub(crate) fn own_deadline(&self) -> Tick {
         self.plan.deadline.from(self.started)
     }
 

@@ -12,6 +12,7 @@ use super::settle::Step;
 use super::setup::Setup;
 use crate::base::time::Tick;
 use crate::base::timer::Timer;
+use crate::breaker::acquire::Purpose;
 use crate::context::feedback::Effect;
 use crate::outcome::attempt::AttemptOutcome;
 use crate::outcome::error::Error;
@@ -72,7 +73,7 @@ impl<'a> Call<'a> {
             result.as_ref().err().map_or(Verdict::healthy(), S::verdict)
         };
         let (opening, mut kept) = (self.setup, KeepErrors::default());
-        self.attempt.keeps_slot = true;
+        self.attempt.purpose = Purpose::Stream;
         self.may_wait::<(), _, _>(&kept);
         while extras.next_attempt::<(), _>(self, &mut kept).await {
             let mut flow =
@@ -125,7 +126,7 @@ impl<'a> Call<'a> {
     /// A stream may be quiet for a long time, so others must not wait for its first item.
     fn note_opening(&mut self) {
         if self.attempt.permit.as_ref().is_some_and(|permit| permit.probe().is_some()) {
-            self.record_success_and_keep_slot();
+            self.record_success_and_stay_open();
         }
         self.note_answer();
     }
@@ -137,13 +138,13 @@ impl<'a> Call<'a> {
         (self.deadline, self.is_own_deadline) = (flowing.own_deadline(), true);
         self.pay_back();
         self.attempt.context.report_to_picks(AttemptOutcome::Succeeded);
-        self.record_success_and_keep_slot();
+        self.record_success_and_stay_open();
     }
 
-    fn record_success_and_keep_slot(&mut self) {
+    fn record_success_and_stay_open(&mut self) {
         self.attempt.link_nested();
         if let Some(permit) = &mut self.attempt.permit {
-            permit.record_and_keep_slot(AttemptOutcome::Succeeded, Tick::now());
+            permit.record_and_stay_open(AttemptOutcome::Succeeded, Tick::now());
         }
     }
 }

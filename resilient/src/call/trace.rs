@@ -89,7 +89,7 @@ impl Call<'_> {
                 error_type,
                 error = error(),
                 "this error has no verdict, so it is taken for a failure even if it is a \"not found\": derive `Classify` \
-                 on a type of your own, teach one inside anyhow or a box with `resilient::recognize`, or give the function a `classify` key"
+                 on a type of your own, teach another crate's with `resilient::recognize`, or give the function a `classify` key"
             );
         }
         let is_trouble = verdict.is_failure() || verdict.is_throttle;

@@ -149,7 +149,7 @@ impl<'a> Call<'a> {
         self.ask(now, ask)
     }
 
-    #[inline(always)] // See `Breaker::acquire`.
+    #[inline(always)] // See `Breaker::apply`.
     fn ask(&mut self, now: Tick, ask: Ask) -> Turn<'a> {
         // With retries alone, the function has no way to return an error of ours.
         if now >= self.deadline && (self.setup.plan.has_own_limit() || self.breaker.is_some()) {
@@ -159,16 +159,10 @@ impl<'a> Call<'a> {
             return Turn::Decided(Next::End(Halt::Deadline));
         }
         let Some(breaker) = self.breaker else { return Turn::Decided(self.begin(now)) };
-        let has_slot = self.attempt.permit.as_ref().is_some_and(RawPermit::has_slot);
-        let purpose = match (has_slot, self.attempt.keeps_slot) {
-            (true, _) => Purpose::Reopening,
-            (false, true) => Purpose::Opening,
-            (false, false) => Purpose::Attempt,
-        };
-        let request = Request { ask, ..self.request(purpose) };
+        let request = Request { ask, ..self.request(self.attempt.purpose) };
         let (setup, may_wait) = (self.setup, self.may_wait);
         let patience = move || if may_wait { setup.time_of_retries(now) } else { 0 };
-        match breaker.acquire(request, patience, now, &mut self.attempt.permit) {
+        match breaker.apply(request, patience, now, &mut self.attempt.permit) {
             Acquire::Granted => Turn::Decided(self.begin(now)),
             Acquire::Refused(refusal) => Turn::Decided(self.refused(refusal, false, now)),
             Acquire::Queued(queued) => Turn::Queued(queued),
@@ -211,7 +205,7 @@ impl<'a> Call<'a> {
     }
 
     /// The attempt's time runs from `now`.
-    #[inline(always)] // See `Breaker::acquire`.
+    #[inline(always)] // See `Breaker::apply`.
     fn begin(&mut self, now: Tick) -> Next {
         let (until, breaker) = (self.until(now), self.breaker);
         self.attempt.begin(breaker, now, until);
@@ -255,7 +249,7 @@ impl<'a> Call<'a> {
 }
 
 impl Attempt<'_> {
-    #[inline(always)] // See `Breaker::acquire`.
+    #[inline(always)] // See `Breaker::apply`.
     pub(super) fn begin(&mut self, breaker: Option<&Breaker>, now: Tick, until: Tick) {
         (self.started, self.has_suspended, self.context.deadline) = (now, false, until);
         if let (Some(breaker), Some(permit)) = (breaker, &mut self.permit) {

@@ -12,7 +12,6 @@ pub(super) struct Deletes {
     earlier: BTreeSet<u64>,
 }
 
-#[allow(dead_code, reason = "only integrations send one, and each is a feature")]
 impl Deletes {
     /// Returns whether an earlier attempt may have applied it.
     pub(super) fn add(&mut self, url: u64) -> bool {

@@ -145,7 +145,6 @@ pub(super) fn identity() -> Option<Identity> {
 }
 
 /// Those of the innermost call. Unlike `identity`, it costs a first attempt nothing.
-#[cfg(feature = "tonic-0_14")]
 pub(crate) fn earlier_attempts() -> u32 {
     with_thread(|thread| {
         let attempt =
@@ -165,7 +164,6 @@ pub(super) fn note_read(call_id: u128) {
 }
 
 /// Notes a keyed request that is about to be sent, unless its key has changed.
-#[cfg(any(feature = "reqwest-0_12", feature = "reqwest-0_13"))]
 pub(crate) fn check_key(request: KeyedRequest) -> super::keys::Precedent {
     use super::keys::Precedent;
 
@@ -179,7 +177,6 @@ pub(crate) fn check_key(request: KeyedRequest) -> super::keys::Precedent {
 
 /// Notes a DELETE that is about to be sent, in every call that could repeat it. Returns whether an earlier attempt
 /// may have applied it.
-#[cfg(any(feature = "reqwest-0_12", feature = "reqwest-0_13"))]
 pub(crate) fn note_delete(url: u64) -> bool {
     let mut is_repeat = false;
     with_thread(|super::Thread { stack, spares, .. }| {
@@ -191,7 +188,6 @@ pub(crate) fn note_delete(url: u64) -> bool {
 }
 
 /// It has deleted nothing.
-#[cfg(any(feature = "reqwest-0_12", feature = "reqwest-0_13"))]
 pub(crate) fn take_back_delete(url: u64) {
     each_history(|history| history.deletes.take_back(url));
 }

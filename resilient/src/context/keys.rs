@@ -46,7 +46,6 @@ impl SentKeys {
 
     /// Notes that the request is being sent. A body may send several keys to one target, so a new key
     /// is taken for a new request once all the earlier ones have been sent again.
-    #[allow(dead_code, reason = "only integrations use it, and each is a feature")]
     pub(super) fn precedent(&mut self, request: KeyedRequest) -> Precedent {
         let mut precedent = Precedent::None;
         for (known, sent) in &mut self.requests {

@@ -15,7 +15,6 @@ pub(super) struct AttemptSpan {
     /// Shared, since cloning a `Span` would run the subscriber's code too.
     span: Arc<Span>,
     /// Until the attempt has sent an HTTP request.
-    #[allow(dead_code, reason = "only integrations use it, and each is a feature")]
     resend_count: Option<u32>,
 }
 
@@ -46,7 +45,6 @@ impl Context {
 }
 
 /// Marks the innermost retry or hedge, if there is one, as that of an HTTP request.
-#[cfg(any(feature = "reqwest-0_12", feature = "reqwest-0_13"))]
 pub(crate) fn note_http_request() {
     let unmarked = super::with_thread(|thread| {
         let mut inside_out = thread.stack.iter_mut().rev();

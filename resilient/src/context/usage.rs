@@ -24,7 +24,6 @@ pub(crate) struct Remaining {
     pub(crate) resets: Tick,
 }
 
-#[cfg(any(feature = "reqwest-0_12", feature = "reqwest-0_13"))]
 pub(crate) fn note_remaining(remaining: [Option<Remaining>; 2]) {
     if remaining != [None; 2] {
         parent::nearest()

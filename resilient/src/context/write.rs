@@ -76,9 +76,11 @@ impl<T, E: 'static, F: Future<Output = Result<T, E>>> Future for Writing<F> {
     }
 }
 
-/// One attempt of a layer, whose verdict is about this request whether it is `Ok` or not.
-#[cfg(any(feature = "tonic-0_14", feature = "tower-0_5"))]
-pub(crate) async fn request<F: Future>(is_idempotent: bool, send: impl FnOnce() -> F) -> F::Output {
+/// Sends one request of a client's layer, and marks it as a [write](write()) unless it `is_idempotent`.
+///
+/// `write` judges only an error, by its type. Here the attempt's verdict is about this request, whether its result is
+/// `Ok` or not. So use it only as the last step of an attempt of [`Request::send`](crate::extend::Request::send).
+pub async fn exchange<F: Future>(is_idempotent: bool, send: impl FnOnce() -> F) -> F::Output {
     let write = (!is_idempotent).then(|| Write::begin(Kind::Plain));
     let result = send().await;
     if let Some(write) = write {

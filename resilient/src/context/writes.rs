@@ -70,7 +70,6 @@ pub(crate) enum Visibility {
 
 /// How a write failed, which says how to tell whether the attempt's error is that write's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[allow(dead_code, reason = "only integrations make a request, and each is a feature")]
 pub(crate) enum Failure {
     /// Its own error is `not_applied`. The attempt's verdict must agree, before anything else happens.
     #[default]

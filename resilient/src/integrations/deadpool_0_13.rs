@@ -1,8 +1,7 @@
 use deadpool::managed::{HookError, PoolError};
 
-use crate::outcome::classify::Classify;
-use crate::outcome::recognize::known;
-use crate::outcome::verdict::Verdict;
+use crate::extend::known;
+use crate::{Classify, Verdict};
 
 known!(PoolError<std::io::Error>);
 #[cfg(feature = "redis-1")]

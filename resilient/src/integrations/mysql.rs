@@ -1,7 +1,7 @@
 //! Verdicts for MySQL's and MariaDB's errors. The number decides first, since the SQLSTATE may be
 //! missing, is `HY000` for most, and is that of a syntax error for some outages.
 
-use crate::outcome::verdict::Verdict;
+use crate::Verdict;
 
 /// The SQLSTATE classes that blame the request: its data or SQL, a constraint, or a `SIGNAL`.
 const HEALTHY_CLASSES: [&str; 12] =
@@ -25,7 +25,7 @@ pub(super) fn verdict(number: u16, sqlstate: Option<&str>) -> Verdict {
         // A lock wait timeout, which rolled back only the statement.
         1205 => Verdict::failure().retry(),
         // MySQL's and MariaDB's statement timeouts, which are often our own deadline.
-        3024 | 1969 => Verdict::PEER_EXPIRED,
+        3024 | 1969 => Verdict::out_of_time(),
         // A rejected login: the password, the host, or an account that is locked or has expired.
         1045 | 1698 | 1130 | 3118 | 1820 | 1862 => Verdict::failure(),
         // No disk, memory or room for statements.

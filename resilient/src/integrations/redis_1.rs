@@ -3,12 +3,8 @@ use std::io;
 
 use redis::{ErrorKind, RedisError, ServerError};
 
-use crate::outcome::classify::Classify;
-use crate::outcome::error::Error;
-use crate::outcome::recognize::inside;
-use crate::outcome::recognize::{chain, known};
-use crate::outcome::text::log_text_with_sources;
-use crate::outcome::verdict::Verdict;
+use crate::extend::{chain, first_known, known};
+use crate::{Classify, Error, Verdict};
 
 // A `#[error(transparent)]` wrapper hides the error that it wraps, but not that error's source.
 known!(RedisError, ServerError);
@@ -18,13 +14,13 @@ const LOST: Verdict = Verdict::failure().retry();
 /// A lost connection or a server that can't serve counts against the breaker. A wrong type or
 /// argument is healthy. An error from a pipeline, a transaction or a script may have been applied.
 impl Classify for RedisError {
-    log_text_with_sources!();
+    as_std_error!();
 
     fn classify(&self) -> Verdict {
         if let Some(error) = chain(self).find_map(|link| link.downcast_ref::<io::Error>()) {
             // Our own errors travel in here too.
-            let by_socket = Verdict { not_applied: self.is_connection_refusal(), ..LOST };
-            return inside(error).unwrap_or(by_socket);
+            let by_socket = LOST.not_applied_if(self.is_connection_refusal());
+            return error.get_ref().and_then(|inner| first_known(inner)).unwrap_or(by_socket);
         }
         // Only a pipeline's or a transaction's error has no source. Its `code` is the first one's.
         if self.source().is_none() {
@@ -58,10 +54,10 @@ impl Classify for RedisError {
 
 /// It is never `not_applied`, since it may be one of a pipeline's errors.
 impl Classify for ServerError {
-    log_text_with_sources!();
+    as_std_error!();
 
     fn classify(&self) -> Verdict {
-        Verdict { not_applied: false, ..by_answer(self.code(), self.details().unwrap_or_default()) }
+        by_answer(self.code(), self.details().unwrap_or_default()).not_applied_if(false)
     }
 }
 
@@ -76,9 +72,8 @@ fn by_answer(code: &str, detail: &str) -> Verdict {
     // A script may write and then fail. The server names the script in an error that it raises
     // there, and an error that the script makes up lacks the server's words.
     let is_from_script = detail.contains("@user_script") || detail.contains("@user_function");
-    let rejected = |verdict: Verdict, words: &str| Verdict {
-        not_applied: !is_from_script && detail.contains(words),
-        ..verdict
+    let rejected = |verdict: Verdict, words: &str| {
+        verdict.not_applied_if(!is_from_script && detail.contains(words))
     };
     match code {
         "LOADING" => rejected(LOST, "is loading the dataset"),
@@ -99,7 +94,7 @@ fn by_answer(code: &str, detail: &str) -> Verdict {
         "EXECABORT" => {
             let cause = detail.strip_prefix("Transaction discarded because of: ");
             let (code, detail) = cause.and_then(|cause| cause.split_once(' ')).unwrap_or_default();
-            Verdict { not_applied: false, ..by_answer(code, detail) }
+            by_answer(code, detail).not_applied_if(false)
         }
         "WRONGTYPE" | "NOSCRIPT" | "NOGROUP" | "BUSYGROUP" | "BUSYKEY" | "CROSSSLOT" => {
             Verdict::healthy()

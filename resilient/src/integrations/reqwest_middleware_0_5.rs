@@ -19,15 +19,9 @@ use http::Extensions;
 use reqwest::{Request, Response};
 use reqwest_middleware::{Error, Middleware, Next};
 
-use super::http_request::Sending;
-use super::{headers, reqwest_0_13};
-use crate::call::Call;
-use crate::call::keep::KeepAll;
-use crate::outcome::classify::Classify;
-use crate::outcome::recognize::known;
-use crate::outcome::text::log_text_with_sources;
-use crate::outcome::verdict::Verdict;
-use crate::policy::Policy;
+use crate::extend::{self, Protocol, known, verdict_on};
+use crate::http::Sending;
+use crate::{Classify, Policy, Verdict, reqwest_0_13};
 
 known!(Error);
 
@@ -95,38 +89,24 @@ impl Middleware for PolicyMiddleware {
     ) -> Result<Response, Error> {
         let own = extensions.get::<Policy>().cloned();
         let policy = own.as_ref().unwrap_or(&self.policy);
-        let (mut setup, mut extras) = (policy.setup(), policy.extras());
+        let mut call = extend::Request::new(policy);
         if self.keying == Keying::ByHost {
             let host = request.url().host_str().unwrap_or_default();
             let port = request.url().port_or_known_default().unwrap_or_default();
-            setup.use_key(&format_args!("{host}:{port}"));
+            call.key(format_args!("{host}:{port}"));
         }
         let original = request.try_clone();
         if original.is_none() {
-            (setup.plan.retries.max, extras.hedge) = (0, None);
+            call.no_retries();
         }
 
         let mut first = Some(request);
         let attempt = || {
-            let mut request = (first.take().or_else(|| original.as_ref()?.try_clone()))
+            let request = (first.take().or_else(|| original.as_ref()?.try_clone()))
                 .expect("a request that can't be cloned has only one attempt");
-            headers::send_context(request.headers_mut());
             send(request, extensions.clone(), next.clone(), &*self.classify)
         };
-        let classify = |result: &Result<Answer, Error>| match result {
-            Ok(answer) => answer.verdict,
-            Err(error) => error.classify(),
-        };
-        let describe = |result: &Result<Answer, Error>| match result {
-            Ok(answer) => Some(answer.response.status().to_string()),
-            Err(error) => error.log_text(),
-        };
-        let mut call = Call::new(&setup);
-        let output = call
-            .drive(extras, KeepAll::default(), attempt, classify, describe, Call::settle_as)
-            .await;
-        call.give_up_if_failed();
-        let answer = call.finish(output, Error::from)?;
+        let answer = call.send(&Answers, attempt).await?;
         *extensions = answer.extensions;
         Ok(answer.response)
     }
@@ -138,14 +118,28 @@ struct Answer {
     extensions: Extensions,
 }
 
+struct Answers;
+
+impl Protocol<Answer, Error> for Answers {
+    fn verdict(&self, result: &Result<Answer, Error>) -> Verdict {
+        result.as_ref().map_or_else(verdict_on, |answer| answer.verdict)
+    }
+
+    fn log_text(&self, result: &Result<Answer, Error>) -> Option<String> {
+        result.as_ref().map_or_else(Error::log_text, |it| Some(it.response.status().to_string()))
+    }
+}
+
 async fn send(
-    request: Request,
+    mut request: Request,
     mut extensions: Extensions,
     next: Next<'_>,
     classify: &Classifier,
 ) -> Result<Answer, Error> {
-    let sending = Sending::begin(request.method(), request.url().as_str(), request.headers())
+    let mut headers = std::mem::take(request.headers_mut());
+    let sending = Sending::begin(request.method(), request.url().as_str(), &mut headers)
         .map_err(|changed| Error::middleware(reqwest_0_13::Error::from(changed)))?;
+    *request.headers_mut() = headers;
     match next.run(request, &mut extensions).await {
         Ok(response) => {
             let verdict = sending.answered(
@@ -165,19 +159,19 @@ async fn send(
 
 /// Both variants are `transparent`, so a walk over sources would miss what they hold.
 impl Classify for Error {
-    log_text_with_sources!();
+    as_std_error!();
 
     fn classify(&self) -> Verdict {
         match self {
             Self::Middleware(error) => error.classify(),
-            Self::Reqwest(error) => error.classify(),
+            Self::Reqwest(error) => verdict_on(error),
         }
     }
 }
 
 /// It is the `Middleware` variant, where `downcast_ref` finds the original.
-impl From<crate::outcome::error::Error> for Error {
-    fn from(error: crate::outcome::error::Error) -> Self {
+impl From<crate::Error> for Error {
+    fn from(error: crate::Error) -> Self {
         Self::middleware(error)
     }
 }

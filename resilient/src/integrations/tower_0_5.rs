@@ -18,14 +18,8 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use self::sealed::{Idempotence, Judge, Keying, Reads};
-use crate::call::Call;
-use crate::call::keep::KeepAll;
-use crate::call::setup::Setup;
-use crate::context::write;
-use crate::outcome::classify::Classify;
-use crate::outcome::error::Error;
-use crate::outcome::verdict::Verdict;
-use crate::policy::Policy;
+use crate::extend::{Protocol, Request, exchange, verdict_on};
+use crate::{Classify, Error, Policy, Verdict};
 
 /// Runs each request through a [`Policy`]. Every service that it makes shares the policy's state.
 ///
@@ -163,38 +157,25 @@ where
     fn call(&mut self, request: R) -> Self::Future {
         let (layer, inner) = (self.layer.clone(), self.inner.clone());
         Box::pin(async move {
-            let mut setup = layer.policy.setup();
-            layer.key.apply(&request, &mut setup);
-            layer.reads.apply(&request, &mut setup);
+            let mut call = Request::new(&layer.policy);
+            layer.key.apply(&request, &mut call);
+            layer.reads.apply(&request, &mut call);
             let is_idempotent = layer.idempotent.holds_for(&request);
             let attempt = move || {
                 // Readiness does not pass to a clone, so the one that is readied is the one called.
                 let (mut inner, request) = (inner.clone(), request.clone());
                 async move {
                     poll_fn(|cx| inner.poll_ready(cx)).await?;
-                    write::request(is_idempotent, || inner.call(request)).await
+                    exchange(is_idempotent, || inner.call(request)).await
                 }
             };
-            let classify = |result: &_| layer.classify.verdict(result);
-            let mut call = Call::new(&setup);
-            let output = call
-                .drive(
-                    layer.policy.extras(),
-                    KeepAll::default(),
-                    attempt,
-                    classify,
-                    |result| layer.classify.log_text(result),
-                    Call::settle_as,
-                )
-                .await;
-            call.give_up_if_failed();
-            call.finish(output, Into::into)
+            call.send(&Judging(&layer.classify), attempt).await
         })
     }
 }
 
 mod sealed {
-    use super::{Setup, Verdict};
+    use super::{Request, Verdict};
 
     pub trait Judge<T, E> {
         fn verdict(&self, result: &Result<T, E>) -> Verdict;
@@ -209,17 +190,29 @@ mod sealed {
     }
 
     pub trait Reads<R> {
-        fn apply(&self, request: &R, setup: &mut Setup<'_>);
+        fn apply(&self, request: &R, call: &mut Request<'_>);
     }
 
     pub trait Keying<R> {
-        fn apply(&self, request: &R, setup: &mut Setup<'_>);
+        fn apply(&self, request: &R, call: &mut Request<'_>);
+    }
+}
+
+struct Judging<'a, C>(&'a C);
+
+impl<T, E, C: Judge<T, E>> Protocol<T, E> for Judging<'_, C> {
+    fn verdict(&self, result: &Result<T, E>) -> Verdict {
+        self.0.verdict(result)
+    }
+
+    fn log_text(&self, result: &Result<T, E>) -> Option<String> {
+        self.0.log_text(result)
     }
 }
 
 impl<T, E: Classify> Judge<T, E> for ByError {
     fn verdict(&self, result: &Result<T, E>) -> Verdict {
-        result.as_ref().err().map_or(Verdict::healthy(), E::classify)
+        result.as_ref().err().map_or(Verdict::healthy(), verdict_on)
     }
 
     fn log_text(&self, result: &Result<T, E>) -> Option<String> {
@@ -246,29 +239,29 @@ impl<R, F: Fn(&R) -> bool> Idempotence<R> for F {
 }
 
 impl<R> Keying<R> for NoKey {
-    fn apply(&self, _: &R, _: &mut Setup<'_>) {}
+    fn apply(&self, _: &R, _: &mut Request<'_>) {}
 }
 
 impl<R, Key: Display, F: Fn(&R) -> Key> Keying<R> for F {
-    fn apply(&self, request: &R, setup: &mut Setup<'_>) {
-        setup.use_key(&self(request));
+    fn apply(&self, request: &R, call: &mut Request<'_>) {
+        call.key(self(request));
     }
 }
 
 impl<R> Reads<R> for () {
-    fn apply(&self, _: &R, _: &mut Setup<'_>) {}
+    fn apply(&self, _: &R, _: &mut Request<'_>) {}
 }
 
 impl<R, F: Fn(&R) -> u64, X: Reads<R>> Reads<R> for CostBy<F, X> {
-    fn apply(&self, request: &R, setup: &mut Setup<'_>) {
-        self.1.apply(request, setup);
-        setup.plan = setup.plan.cost(self.0(request));
+    fn apply(&self, request: &R, call: &mut Request<'_>) {
+        self.1.apply(request, call);
+        call.cost(self.0(request));
     }
 }
 
 impl<R, T: Display, F: Fn(&R) -> T, X: Reads<R>> Reads<R> for TenantBy<F, X> {
-    fn apply(&self, request: &R, setup: &mut Setup<'_>) {
-        self.1.apply(request, setup);
-        setup.plan = setup.plan.tenant(&self.0(request));
+    fn apply(&self, request: &R, call: &mut Request<'_>) {
+        self.1.apply(request, call);
+        call.tenant(self.0(request));
     }
 }

@@ -6,7 +6,7 @@ use super::adaptive::standstill::Starved;
 use super::latency::Origin;
 use super::limits::Limits;
 use super::quota::sharing::Sharing;
-use super::request::{Departure, Disposal, Need, Request, Uncounted, Wait};
+use super::request::{Departure, Need, Request, Stage, Uncounted, Wait};
 use super::slots::Slot;
 use crate::base::time::{Limit, MILLISECOND, Tick};
 use crate::outcome::caller::Tenant;
@@ -74,7 +74,7 @@ pub(super) fn none_uncounted() -> Uncounted {
     Uncounted::default()
 }
 
-pub(super) fn departure(slot: Slot, disposal: Disposal) -> Departure {
+pub(super) fn departure(slot: Slot, stage: Stage) -> Departure {
     Departure {
         slot: Some(slot),
         priority: Priority::Normal,
@@ -84,7 +84,7 @@ pub(super) fn departure(slot: Slot, disposal: Disposal) -> Departure {
         usage: Default::default(),
         has_succeeded: false,
         starved: Starved::No,
-        disposal,
+        stage,
     }
 }
 

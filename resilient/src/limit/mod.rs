@@ -218,7 +218,6 @@ impl Limiter {
         })
     }
 
-    #[cfg(any(feature = "axum-0_8", feature = "tonic-0_14"))]
     pub(crate) fn note_short_of_cpu(
         &self,
         uncounted: impl FnOnce() -> Uncounted,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use loom::sync::Arc;
 
 use super::fixtures::{Config, call, departure, none_uncounted};
-use super::request::{Decision, Disposal, Request, Wait};
+use super::request::{Decision, Request, Stage, Wait};
 use super::slots::Slot;
 use super::{Arrival, Limiter, Waiter};
 use crate::base::races::{both, explore};
@@ -68,17 +68,13 @@ fn no_slot_or_token_is_given_twice_or_lost() {
             let limiter = limiter(&config);
             let taken = both(&limiter, |limiter, _| {
                 if let Some(slot) = take(limiter) {
-                    limiter.leave(
-                        departure(slot, Disposal::GiveBackWithToken),
-                        none_uncounted,
-                        NOW,
-                    );
+                    limiter.leave(departure(slot, Stage::Unused), none_uncounted, NOW);
                 }
                 take(limiter)
             });
             let held: Vec<_> = taken.into_iter().flatten().collect();
             assert_eq!(held.len(), 1);
-            limiter.leave(departure(held[0], Disposal::GiveBack), none_uncounted, NOW);
+            limiter.leave(departure(held[0], Stage::Over), none_uncounted, NOW);
             assert_eq!(limiter.load(NOW).in_flight, 0);
         });
     }
@@ -93,7 +89,7 @@ fn a_slot_that_comes_free_wakes_its_waiter() {
         gets_in_despite(
             &mut waiter,
             loom::thread::spawn(move || {
-                _ = theirs.leave(departure(held, Disposal::GiveBack), none_uncounted, NOW)
+                _ = theirs.leave(departure(held, Stage::Over), none_uncounted, NOW)
             }),
         );
     });
@@ -122,7 +118,7 @@ fn a_waiter_that_is_dropped_as_it_is_woken_wakes_the_next() {
         poll();
         let theirs = limiter.clone();
         let other = loom::thread::spawn(move || {
-            _ = theirs.leave(departure(held, Disposal::GiveBack), none_uncounted, NOW)
+            _ = theirs.leave(departure(held, Stage::Over), none_uncounted, NOW)
         });
         drop(first);
         other.join().unwrap();
@@ -143,7 +139,7 @@ fn a_loan_that_ends_wakes_the_next_nested_call_and_no_slot_is_lost() {
         else {
             panic!("one slot is lent once")
         };
-        let end = departure(lent, Disposal::GiveBack);
+        let end = departure(lent, Stage::Over);
         gets_in_despite(
             &mut waiter,
             loom::thread::spawn(move || _ = theirs.leave(end, none_uncounted, NOW)),

@@ -43,10 +43,10 @@ pub(crate) struct Request {
 pub(crate) enum Need {
     Slot,
     /// For a stream, which holds it after its answer.
-    SlotToKeep,
+    SlotToStayOpen,
     /// It is extra load, which an overloaded dependency is never sent.
     SpareSlot,
-    /// It has kept the slot of its last attempt.
+    /// Its last attempt is open, and has the slot.
     TokenOnly,
 }
 
@@ -112,20 +112,25 @@ pub(crate) struct Departure {
     pub(crate) usage: Usage,
     pub(crate) has_succeeded: bool,
     pub(crate) starved: Starved,
-    pub(crate) disposal: Disposal,
+    /// Never `Running`.
+    pub(crate) stage: Stage,
 }
 
+/// How far a permit has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Disposal {
-    GiveBack,
-    GiveBackWithToken,
-    /// For a stream, which gets a slot now if it had none.
-    Keep,
+pub(crate) enum Stage {
+    /// Its attempt was never made, so its token goes back with its slot.
+    Unused,
+    Running,
+    /// It has its answer, and more is to come, as from a stream or a body. It holds a slot, and gets one if it had none.
+    Open,
+    Over,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Left {
-    pub(crate) kept: Option<Slot>,
+    /// The slot that an open permit goes on holding.
+    pub(crate) open: Option<Slot>,
     /// The attempt whose slot it had borrowed.
     pub(super) lender: Option<usize>,
     pub(crate) shift: Option<Shift>,

@@ -19,7 +19,7 @@ struct Loan {
     /// polled. The slot is then lent again, and the borrower has one of its own, even beyond the limit.
     lapses: Tick,
     /// The borrower is an open stream. It gives way to the calls that are made for its items.
-    is_kept: bool,
+    is_open: bool,
     /// The borrower has no time limit, and keeps the slot for as long as it answers to being woken.
     may_renew: bool,
 }
@@ -30,7 +30,7 @@ pub(super) struct Slots {
     /// The attempts that are running with no slot, as of the last look.
     pub(super) uncounted: u64,
     /// The slots that streams keep after their first item. They are no load on the dependency's queue.
-    kept: BTreeSet<Slot>,
+    open: BTreeSet<Slot>,
     /// By lender, and the other way round.
     loans: BTreeMap<usize, Loan>,
     lenders: BTreeMap<Slot, usize>,
@@ -46,7 +46,7 @@ impl Slots {
     /// The attempts that are waiting for the dependency's answer.
     pub(super) fn load(&self) -> u64 {
         let uncounted = if self.overtaken.includes_uncounted { 0 } else { self.uncounted };
-        self.taken.saturating_sub(self.kept.len() as u64 + self.overtaken.count()) + uncounted
+        self.taken.saturating_sub(self.open.len() as u64 + self.overtaken.count()) + uncounted
     }
 
     pub(super) fn take(&mut self) -> Slot {
@@ -59,7 +59,7 @@ impl Slots {
     pub(super) fn borrow(&mut self, lender: usize, lapses: Tick) -> Slot {
         self.end_loan(lender);
         let borrower = self.take();
-        self.lend(lender, Loan { borrower, lapses, is_kept: false, may_renew: false });
+        self.lend(lender, Loan { borrower, lapses, is_open: false, may_renew: false });
         borrower
     }
 
@@ -90,17 +90,17 @@ impl Slots {
 
     /// From when this attempt's slot may be borrowed, unless its loan ends sooner.
     pub(super) fn free_to_lend_at(&self, lender: usize, for_a_stream: bool) -> Tick {
-        let loan = self.loans.get(&lender).filter(|loan| for_a_stream || !loan.is_kept);
+        let loan = self.loans.get(&lender).filter(|loan| for_a_stream || !loan.is_open);
         loan.map_or(Tick(0), |loan| loan.lapses)
     }
 
     /// Gives the attempt that it is borrowed from.
-    pub(super) fn keep(&mut self, slot: Slot, lapses: Tick) -> Option<usize> {
-        if self.kept.insert(slot) {
+    pub(super) fn leave_open(&mut self, slot: Slot, lapses: Tick) -> Option<usize> {
+        if self.open.insert(slot) {
             self.overtaken.end(slot);
         }
         let lender = *self.lenders.get(&slot)?;
-        self.loans.insert(lender, Loan { borrower: slot, lapses, is_kept: true, may_renew: false });
+        self.loans.insert(lender, Loan { borrower: slot, lapses, is_open: true, may_renew: false });
         Some(lender)
     }
 
@@ -116,7 +116,7 @@ impl Slots {
         if let (Some(loan), Some(lender)) = (as_lender.and_then(|id| self.end_loan(id)), lender) {
             self.lend(lender, loan);
         }
-        if let Some(slot) = slot.filter(|slot| !self.kept.remove(slot)) {
+        if let Some(slot) = slot.filter(|slot| !self.open.remove(slot)) {
             self.overtaken.end(slot);
         }
         self.taken -= u64::from(slot.is_some());

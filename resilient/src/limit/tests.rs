@@ -6,7 +6,7 @@ use std::task::Wake;
 use std::time::Duration;
 
 use super::fixtures::{Config, call, departure, none_uncounted};
-use super::request::Disposal;
+use super::request::Stage;
 use super::*;
 
 const NOW: Tick = Tick(0);
@@ -45,12 +45,12 @@ fn queued(limiter: &Limiter) -> Waiter<'_> {
 fn a_free_slot_is_for_the_first_waiter_whoever_is_polled_first() {
     let limiter = limiter(Config::new().max_concurrent(1));
     let (slot, mut first, mut second) = (granted(&limiter), queued(&limiter), queued(&limiter));
-    limiter.leave(departure(slot, Disposal::GiveBack), none_uncounted, NOW);
+    limiter.leave(departure(slot, Stage::Over), none_uncounted, NOW);
     assert!(matches!(second.poll(Waker::noop(), none_uncounted, NOW), Decision::Wait(_)));
     let Decision::Granted(slot) = first.poll(Waker::noop(), none_uncounted, NOW) else { panic!() };
 
     drop((first, second));
-    limiter.leave(departure(slot, Disposal::GiveBack), none_uncounted, NOW);
+    limiter.leave(departure(slot, Stage::Over), none_uncounted, NOW);
     granted(&limiter);
 }
 
@@ -70,7 +70,7 @@ fn wake_all_reaches_those_behind_the_first() {
 fn a_cancelled_attempt_gives_back_its_slot_and_its_token() {
     let config = Config::new().max_concurrent(1).max_rate(1, Duration::from_secs(1));
     let limiter = limiter(config);
-    limiter.leave(departure(granted(&limiter), Disposal::GiveBackWithToken), none_uncounted, NOW);
+    limiter.leave(departure(granted(&limiter), Stage::Unused), none_uncounted, NOW);
     granted(&limiter);
 }
 

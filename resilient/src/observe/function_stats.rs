@@ -9,14 +9,15 @@ use crate::registry::function::{CALL_EVENTS, CallEvent};
 pub struct FunctionStats([u64; CALL_EVENTS]);
 
 macro_rules! counts {
-    ($($list:ident { $($(#[$doc:meta])* $name:ident: $event:ident,)* })*) => {
+    ($($(#[$list_doc:meta])* $list:ident { $($(#[$doc:meta])* $name:ident: $event:ident,)* })*) => {
         impl FunctionStats {$(
             $($(#[$doc])*
             pub fn $name(&self) -> u64 {
                 self.0[CallEvent::$event as usize]
             })*
 
-            pub(crate) fn $list(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+            $(#[$list_doc])*
+            pub fn $list(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
                 [$((stringify!($name), self.$name())),*].into_iter()
             }
         )*}
@@ -24,6 +25,7 @@ macro_rules! counts {
 }
 
 counts! {
+    /// The calls of each ending, with its name, as for an exporter.
     endings {
         /// Calls that gave a healthy value.
         succeeded: Succeeded,
@@ -42,6 +44,7 @@ counts! {
         /// Calls that their caller dropped, or that panicked.
         dropped: Dropped,
     }
+    /// The other counts, with their names.
     events {
         /// Attempts that ran past the function's own `timeout` or `deadline`, retried or not.
         attempt_timeouts: AttemptTimedOut,

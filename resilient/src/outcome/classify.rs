@@ -1,12 +1,11 @@
 //! Verdicts for errors.
 
 use std::error::Error as StdError;
-use std::ops::Deref;
 use std::sync::Arc;
 
 use super::error::{Error, ErrorKind};
-use super::text::log_text_with_sources;
-use super::verdict::{Health, Retry, Verdict};
+use super::text;
+use super::verdict::{Retry, Verdict};
 use crate::base::time::nanos;
 
 /// An error that knows what it means for the breaker and for retries.
@@ -40,19 +39,23 @@ pub trait Classify {
     /// What [`log_details`](crate::log_details) logs of this error. The derive gives its message and its
     /// sources, or else its `Debug`.
     ///
-    /// By default it is `None`. The attribute then does as the derive would, and a [`Policy`](crate::Policy)
-    /// logs no text.
+    /// By default it is the text of [`as_std_error`](Self::as_std_error). If that is `None`, the attribute does as
+    /// the derive would, and a [`Policy`](crate::Policy) logs no text.
     fn log_text(&self) -> Option<String> {
+        self.as_std_error().map(text::with_sources)
+    }
+
+    /// `Some(self)`, for a type that is an `Error`. Its text can then be logged, and what
+    /// [`recognize`](crate::recognize()) has taught of the type comes before [`classify`](Self::classify).
+    fn as_std_error(&self) -> Option<&(dyn StdError + 'static)> {
         None
     }
 }
 
-/// The verdict on an error that nothing is known about.
-pub(crate) const UNKNOWN: Verdict =
-    Verdict { health: Health::Unexplained, ..Verdict::failure().retry() };
-
 impl Classify for Error {
-    log_text_with_sources!();
+    fn as_std_error(&self) -> Option<&(dyn StdError + 'static)> {
+        Some(self)
+    }
 
     fn classify(&self) -> Verdict {
         match self.kind() {
@@ -80,6 +83,10 @@ impl<E: Classify + ?Sized> Classify for Box<E> {
     fn log_text(&self) -> Option<String> {
         E::log_text(self)
     }
+
+    fn as_std_error(&self) -> Option<&(dyn StdError + 'static)> {
+        E::as_std_error(self)
+    }
 }
 
 impl<E: Classify + ?Sized> Classify for Arc<E> {
@@ -90,52 +97,8 @@ impl<E: Classify + ?Sized> Classify for Arc<E> {
     fn log_text(&self) -> Option<String> {
         E::log_text(self)
     }
-}
 
-/// An error that a [`Policy`](crate::Policy) can judge: one that is [`Classify`], or anyhow's or eyre's.
-///
-/// `How` is inferred. It lets the two implementations exist side by side.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` does not say which errors count against the breaker",
-    label = "this type needs `resilient::Classify`",
-    note = "add `#[derive(resilient::Classify)]` to it or, if the type is not yours, use `Policy::call_with`"
-)]
-pub trait HasVerdict<How> {
-    #[doc(hidden)]
-    fn __verdict(&self) -> Verdict;
-    #[doc(hidden)]
-    fn __log_text(&self) -> Option<String> {
-        None
-    }
-}
-
-#[doc(hidden)]
-pub enum Labelled {}
-#[doc(hidden)]
-pub enum Chained {}
-
-#[diagnostic::do_not_recommend]
-impl<E: Classify> HasVerdict<Labelled> for E {
-    fn __verdict(&self) -> Verdict {
-        self.classify()
-    }
-
-    fn __log_text(&self) -> Option<String> {
-        self.log_text()
-    }
-}
-
-/// The `AsRef` leaves out a `Box`, which is `Classify` already.
-#[diagnostic::do_not_recommend]
-impl<E> HasVerdict<Chained> for E
-where
-    E: Deref<Target = dyn StdError + Send + Sync> + AsRef<dyn StdError>,
-{
-    fn __verdict(&self) -> Verdict {
-        (**self).classify()
-    }
-
-    fn __log_text(&self) -> Option<String> {
-        (**self).log_text()
+    fn as_std_error(&self) -> Option<&(dyn StdError + 'static)> {
+        E::as_std_error(self)
     }
 }

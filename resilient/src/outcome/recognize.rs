@@ -6,14 +6,11 @@ use std::fmt::{self, Write};
 use std::io;
 use std::sync::Arc;
 
-use super::classify::{Classify, UNKNOWN};
+use super::classify::Classify;
 use super::error::Error;
-use super::text::log_text_with_sources;
+use super::text::{Link, chain, with_sources};
 use super::verdict::Verdict;
 use crate::base::sync::RwLock;
-
-/// One error in a chain.
-pub type Link = dyn StdError + 'static;
 
 /// Gives the verdict on one type, as a link and as any value. The derive and each integration submit theirs, and the
 /// linker collects them.
@@ -22,20 +19,13 @@ pub struct Known(pub fn(&Link) -> Option<Verdict>, pub fn(&dyn Any) -> Option<Ve
 
 inventory::collect!(Known);
 
-/// Makes these `Classify` errors known in chains.
-macro_rules! known {
-    ($($error:ty),* $(,)?) => {$(
-        inventory::submit!($crate::outcome::recognize::Known(
-            $crate::outcome::recognize::by_classify::<$error>,
-            $crate::outcome::recognize::if_it_is::<$error>,
-        ));
-    )*};
+impl Known {
+    pub const fn of<E: Classify + StdError + 'static>() -> Self {
+        Self(by_classify::<E>, if_it_is::<E>)
+    }
 }
 
-#[allow(unused_imports, reason = "only integrations use it, and each is a feature")]
-pub(crate) use known;
-
-known!(Error);
+inventory::submit!(Known::of::<Error>());
 
 /// Like `Known`, for a verdict that `recognize` was given.
 trait Taught: Send + Sync {
@@ -57,10 +47,28 @@ impl<E: StdError + 'static> Taught for Lesson<E> {
 
 type Recognizer = Arc<dyn Taught>;
 
-static TAUGHT: RwLock<Vec<(TypeId, Recognizer)>> = RwLock::new(Vec::new());
+type Recognizers = Arc<[(TypeId, Recognizer)]>;
 
-/// Gives errors of type `E` a verdict wherever they are inside anyhow, eyre, `Box<dyn Error>` or
-/// `io::Error`, and when a [`write`](crate::write()) fails with one.
+/// Replaced whole, so that users' code runs with no lock held, and a look allocates nothing.
+static TAUGHT: RwLock<Option<Recognizers>> = RwLock::new(None);
+
+fn by_lessons(ask: impl Fn(&dyn Taught) -> Option<Verdict>) -> Option<Verdict> {
+    let taught = TAUGHT.read().clone()?;
+    taught.iter().find_map(|(_, recognizer)| ask(&**recognizer))
+}
+
+/// What `recognize` has taught of this very error, and not of its sources.
+pub(crate) fn taught(error: &Link) -> Option<Verdict> {
+    by_lessons(|lesson| lesson.on_link(error))
+}
+
+/// The verdict that a call gives this error: what [`recognize`] has taught of its type, or else its own.
+pub fn verdict_on<E: Classify + ?Sized>(error: &E) -> Verdict {
+    error.as_std_error().and_then(taught).unwrap_or_else(|| error.classify())
+}
+
+/// Gives errors of type `E` a verdict: when a function returns one, inside anyhow, eyre, `Box<dyn Error>` or
+/// `io::Error`, under `#[classify(delegate)]`, and when a [`write`](crate::write()) fails with one.
 ///
 /// A type that derives [`Classify`](macro@crate::Classify) needs no such call. Use this for a type
 /// from another crate, a generic type, or one whose `Classify` is written by hand.
@@ -76,14 +84,14 @@ static TAUGHT: RwLock<Vec<(TypeId, Recognizer)>> = RwLock::new(Vec::new());
 /// ```
 ///
 /// It holds for the whole process, so call it at start-up. It takes precedence over a built-in or
-/// derived verdict, and a second call for the same type replaces the first. A function that returns
-/// `E` itself is not affected: give that one a `classify` key.
+/// derived verdict, and a second call for the same type replaces the first. A function whose error type is
+/// a type parameter, or has a lifetime, is judged by that error's sources.
 pub fn recognize<E: StdError + 'static>(verdict: impl Fn(&E) -> Verdict + Send + Sync + 'static) {
-    let recognizer: Recognizer = Arc::new(Lesson(Box::new(verdict)));
+    let lesson: (TypeId, Recognizer) = (TypeId::of::<E>(), Arc::new(Lesson(Box::new(verdict))));
     let mut taught = TAUGHT.write();
-    let earlier = taught.iter().position(|(id, _)| *id == TypeId::of::<E>());
-    let replaced = earlier.map(|at| taught.swap_remove(at));
-    taught.push((TypeId::of::<E>(), recognizer));
+    let others = taught.iter().flat_map(|all| all.iter()).filter(|it| it.0 != TypeId::of::<E>());
+    let all = others.cloned().chain([lesson]).collect();
+    let replaced = taught.replace(all);
     // The old closure's destructor is the user's code, which never runs under a lock.
     drop(taught);
     drop(replaced);
@@ -106,8 +114,7 @@ pub(crate) fn if_it_is<E: Classify + 'static>(error: &dyn Any) -> Option<Verdict
 
 /// The verdict on an error of a known type, for generic code that can't ask for `Classify`.
 pub(crate) fn by_type(error: &dyn Any) -> Option<Verdict> {
-    let taught = TAUGHT.read().clone();
-    (taught.iter().find_map(|(_, recognizer)| recognizer.on_value(error)))
+    by_lessons(|lesson| lesson.on_value(error))
         .or_else(|| inventory::iter::<Known>().find_map(|known| known.1(error)))
         .or_else(|| if_it_is::<io::Error>(error))
         .or_else(|| if_it_is::<Box<dyn StdError>>(error))
@@ -115,16 +122,8 @@ pub(crate) fn by_type(error: &dyn Any) -> Option<Verdict> {
         .or_else(|| error.downcast_ref::<anyhow::Error>().map(|error| error.classify()))
 }
 
-/// An error and its sources. Bounded, since nothing stops a chain from being a loop.
-pub(crate) fn chain(error: &Link) -> impl Iterator<Item = &Link> {
-    fn unshared(link: &Link) -> &Link {
-        link.downcast_ref::<Arc<dyn StdError + Send + Sync>>().map_or(link, |shared| &**shared)
-    }
-    std::iter::successors(Some(unshared(error)), |&link| link.source().map(unshared)).take(64)
-}
-
-/// The verdict on the outermost error that has one.
-pub(crate) fn first_known(error: &Link) -> Option<Verdict> {
+/// The verdict on the outermost error in this chain that has one.
+pub fn first_known(error: &Link) -> Option<Verdict> {
     first_known_from(error, true)
 }
 
@@ -134,11 +133,9 @@ pub(crate) fn first_known_inside(source: &Link) -> Option<Verdict> {
 }
 
 fn first_known_from(error: &Link, is_outermost: bool) -> Option<Verdict> {
-    let taught = TAUGHT.read().clone();
     chain(error).enumerate().find_map(|(depth, link)| {
-        let by_users = taught.iter().find_map(|(_, recognizer)| recognizer.on_link(link));
         let by_ours = || inventory::iter::<Known>().find_map(|known| known.0(link));
-        by_users.or_else(by_ours).or_else(|| {
+        taught(link).or_else(by_ours).or_else(|| {
             let error_of_io = downcast::<io::Error>(link)?;
             inside(error_of_io).or_else(|| {
                 // A client that we don't know may have been refused after its request was applied,
@@ -160,7 +157,9 @@ fn first_known_from(error: &Link, is_outermost: bool) -> Option<Verdict> {
 /// | `ConnectionRefused`, `AddrNotAvailable` | a failure worth retrying, and not applied |
 /// | any other | a failure worth retrying |
 impl Classify for io::Error {
-    log_text_with_sources!();
+    fn as_std_error(&self) -> Option<&Link> {
+        Some(self)
+    }
 
     fn classify(&self) -> Verdict {
         inside(self).unwrap_or_else(|| by_kind(self.kind()))
@@ -168,7 +167,7 @@ impl Classify for io::Error {
 }
 
 /// The verdict on a known error that this one carries. `source` skips that payload.
-pub(crate) fn inside(error: &io::Error) -> Option<Verdict> {
+fn inside(error: &io::Error) -> Option<Verdict> {
     first_known(error.get_ref()?)
 }
 
@@ -195,10 +194,12 @@ macro_rules! classify_by_chain {
     ($($object:ty),*) => {$(
         /// The outermost known error in the chain decides; with none, it is a failure worth retrying.
         impl Classify for $object {
-            log_text_with_sources!();
+            fn log_text(&self) -> Option<String> {
+                Some(with_sources(self))
+            }
 
             fn classify(&self) -> Verdict {
-                first_known(self).unwrap_or(UNKNOWN)
+                first_known(self).unwrap_or(Verdict::unknown())
             }
         }
     )*};
@@ -213,7 +214,7 @@ fn is_context(link: &Link) -> bool {
 }
 
 /// Identifies a type that cannot be named. It formats no more than the prefix.
-pub(crate) fn debug_starts_with(value: &(impl fmt::Debug + ?Sized), prefix: &str) -> bool {
+fn debug_starts_with(value: &Link, prefix: &str) -> bool {
     struct Unmatched<'a>(&'a str);
 
     impl Write for Unmatched<'_> {

@@ -1,9 +1,19 @@
-//! An error's text, for the log.
+//! An error's sources, and its text for the log.
 
 use std::error::Error as StdError;
 use std::fmt::{Display, Write};
+use std::sync::Arc;
 
-use super::recognize::chain;
+/// One error in a chain.
+pub type Link = dyn StdError + 'static;
+
+/// An error and its sources, from the outermost. It ends after 64, since nothing stops a chain from being a loop.
+pub fn chain(error: &Link) -> impl Iterator<Item = &Link> {
+    fn unshared(link: &Link) -> &Link {
+        link.downcast_ref::<Arc<dyn StdError + Send + Sync>>().map_or(link, |shared| &**shared)
+    }
+    std::iter::successors(Some(unshared(error)), |&link| link.source().map(unshared)).take(64)
+}
 
 /// Unlike `to_string`, it does not panic if the value's `Display` fails.
 pub(crate) fn of(value: impl Display) -> String {
@@ -19,14 +29,3 @@ pub(crate) fn with_sources(error: &(impl StdError + ?Sized)) -> String {
     sources
         .fold(of(error), |text, next| if text.contains(&next) { text } else { text + ": " + &next })
 }
-
-/// `Classify::log_text`, for a type that is an `Error`.
-macro_rules! log_text_with_sources {
-    () => {
-        fn log_text(&self) -> Option<String> {
-            Some($crate::outcome::text::with_sources(self))
-        }
-    };
-}
-
-pub(crate) use log_text_with_sources;

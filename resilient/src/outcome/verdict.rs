@@ -94,6 +94,43 @@ impl Verdict {
         Self { is_throttle: true, ..Self::ignored().retry() }
     }
 
+    /// Nothing is known of the error, which may be an outage or a "not found". It is a failure worth retrying,
+    /// which is slow to open a breaker.
+    pub const fn unknown() -> Self {
+        Self::of(Health::Unexplained).retry()
+    }
+
+    /// The peer ran out of time, as with a statement timeout. That may be the time that we told it it had.
+    ///
+    /// So if the attempt's own time is nearly over too, it is treated as that `timeout` or deadline. Otherwise it
+    /// is a failure.
+    pub const fn out_of_time() -> Self {
+        Self { retry: Retry::IfOurTimeout, peer_expired: true, ..Self::failure() }
+    }
+
+    /// The verdict on an HTTP status.
+    ///
+    /// | Status | Verdict |
+    /// |---|---|
+    /// | 429 | [`throttled`](Self::throttled) |
+    /// | 408, 421, 425 | ignored, and worth a retry |
+    /// | 407, which is a proxy's | ignored |
+    /// | 501, 505 | a failure |
+    /// | 504 | [`out_of_time`](Self::out_of_time), and worth a retry |
+    /// | any other 5xx | a failure worth retrying |
+    /// | the rest | healthy |
+    pub const fn from_status(status: u16) -> Self {
+        match status {
+            429 => Self::throttled(),
+            408 | 421 | 425 => Self::ignored().retry(),
+            407 => Self::ignored(),
+            501 | 505 => Self::failure(),
+            504 => Self::out_of_time().retry(),
+            500.. => Self::failure().retry(),
+            _ => Self::healthy(),
+        }
+    }
+
     /// Worth another attempt.
     pub const fn retry(mut self) -> Self {
         if !matches!(self.retry, Retry::Yes | Retry::Free) {
@@ -118,6 +155,18 @@ impl Verdict {
     /// The operation certainly had no effect, so even a write may be retried.
     pub const fn not_applied(mut self) -> Self {
         self.not_applied = true;
+        self
+    }
+
+    /// Sets [`not_applied`](Self::not_applied), or clears it.
+    pub const fn not_applied_if(mut self, is_certain: bool) -> Self {
+        self.not_applied = is_certain;
+        self
+    }
+
+    /// The peer says that it has retried already. Neither this call nor those around it retry.
+    pub const fn given_up(mut self) -> Self {
+        self.peer_gave_up = true;
         self
     }
 
@@ -156,11 +205,6 @@ impl Verdict {
 }
 
 impl Verdict {
-    /// The peer ran out of time, which may be the time that we told it it had.
-    #[allow(dead_code, reason = "only integrations use it, and each is a feature")]
-    pub(crate) const PEER_EXPIRED: Self =
-        Self { retry: Retry::IfOurTimeout, peer_expired: true, ..Self::failure() };
-
     /// Unlike `is_retryable`, it does not ask whether the peer has retried already.
     #[inline]
     pub(crate) fn asks_for_retry(&self) -> bool {

@@ -5,7 +5,8 @@ use std::error::Error as StdError;
 use std::marker::PhantomData;
 
 use crate::outcome::classify::Classify;
-use crate::outcome::recognize::{Link, by_classify, if_it_is};
+use crate::outcome::recognize::{by_classify, if_it_is};
+use crate::outcome::text::Link;
 use crate::outcome::verdict::Verdict;
 
 /// The derive cannot see which traits a type has, so `(&Labelled::<T>::TYPE).find(link)` picks
@@ -22,20 +23,29 @@ impl<T: Classify + 'static> Labelled<T> {
     }
 }
 
-pub trait IsError {
+pub trait IsError<T> {
     fn find(&self, link: &Link) -> Option<Verdict>;
+    fn as_link<'a>(&self, error: &'a T) -> Option<&'a Link>;
 }
 
-impl<T: Classify + StdError + 'static> IsError for Labelled<T> {
+impl<T: Classify + StdError + 'static> IsError<T> for Labelled<T> {
     fn find(&self, link: &Link) -> Option<Verdict> {
         by_classify::<T>(link)
     }
+
+    fn as_link<'a>(&self, error: &'a T) -> Option<&'a Link> {
+        Some(error)
+    }
 }
 
-pub trait IsNoError {
+pub trait IsNoError<T: ?Sized> {
     fn find(&self, _: &Link) -> Option<Verdict> {
+        None
+    }
+
+    fn as_link<'a>(&self, _: &'a T) -> Option<&'a Link> {
         None
     }
 }
 
-impl<T: ?Sized> IsNoError for &Labelled<T> {}
+impl<T: ?Sized> IsNoError<T> for &Labelled<T> {}

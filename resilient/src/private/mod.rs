@@ -15,7 +15,9 @@ mod used_up;
 
 pub use argument::{Argument, CloneArgument, Repeatable, clone_argument};
 pub use conversion::{Conversion, Converts, DoesNotConvert};
-pub use judge::{ByClassify, ByDefault, ByDeref, BySources, Delegate, Judge, record_if, retry_if};
+pub use judge::{
+    ByClassify, ByDefault, ByDeref, ByLesson, BySources, Delegate, Judge, record_if, retry_if,
+};
 pub use keeper::{IsSend, MayNotBeSend};
 pub use labelled::{IsError, IsNoError, Labelled};
 pub use returns::{Answer, Answers, Fallible, Returns, TakesError, never, returns};

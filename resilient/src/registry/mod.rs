@@ -69,16 +69,12 @@ pub(crate) struct Registry {
     pub(crate) file_had_sections: crate::base::sync::Mutex<bool>,
     #[cfg(feature = "chaos")]
     pub(crate) faults: faults::Faults,
-    #[cfg(any(feature = "metrics-0_24", feature = "metrics-0_25"))]
-    pub(crate) published: RwLock<BTreeMap<Series, u64>>,
+    /// What integrations keep, by its type.
+    pub(crate) extensions: RwLock<Vec<Arc<dyn Any + Send + Sync>>>,
     /// Alive while a `Fleet` is.
     #[cfg(feature = "fleet")]
     pub(crate) membership: RwLock<Weak<()>>,
 }
-
-/// A counter that a recorder has been given: the recorder's address, the name and the labels.
-#[cfg(any(feature = "metrics-0_24", feature = "metrics-0_25"))]
-pub(crate) type Series = (usize, &'static str, Vec<String>);
 
 static GLOBAL: Lazy<Arc<Registry>> = Lazy::new(Arc::default);
 

@@ -84,6 +84,17 @@ impl Breaker {
     }
 
     /// The latencies of the named breaker, which its keys share.
+    /// For each of a few bounds, how many healthy attempts have taken less, since the start. Unlike percentiles, these
+    /// can be summed across processes.
+    ///
+    /// There are two bounds for each doubling, from half a millisecond to a minute. The last is `Duration::MAX`.
+    pub fn latency_histogram(&self) -> Vec<(Duration, u64)> {
+        let (bounded, all) = self.latency().map(Latency::histogram).unwrap_or_default();
+        let bounded =
+            bounded.into_iter().map(|(micros, under)| (Duration::from_micros(micros), under));
+        bounded.chain([(Duration::MAX, all)]).collect()
+    }
+
     pub(crate) fn latency(&self) -> Option<&Latency> {
         self.named_meter().latency.as_ref()
     }

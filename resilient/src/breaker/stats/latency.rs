@@ -127,8 +127,7 @@ impl Latency {
     }
 
     /// How many latencies have ever been under each of a few bounds, in microseconds, and how many there have
-    /// been. There are two bounds for each doubling, from half a millisecond to a minute.
-    #[cfg(any(feature = "metrics-0_24", feature = "metrics-0_25"))]
+    /// been.
     pub(crate) fn histogram(&self) -> (Vec<(u64, u64)>, u64) {
         let counts = self.counts.all();
         let bounds = (bucket_of(512_000)..=bucket_of(68 * SECOND)).step_by(4);

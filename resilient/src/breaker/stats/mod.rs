@@ -39,7 +39,8 @@ macro_rules! counts {
                 Self { $($name: events[Event::$event],)* }
             }
 
-            pub(crate) fn named(self) -> impl Iterator<Item = (&'static str, u64)> {
+            /// Each count with its name, as for an exporter.
+            pub fn named(self) -> impl Iterator<Item = (&'static str, u64)> {
                 [$((stringify!($name), self.$name),)*].into_iter()
             }
         }

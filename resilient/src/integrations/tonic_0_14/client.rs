@@ -14,17 +14,20 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::replay::Replay;
-use super::reply::{judged, verdict_at_headers};
+use super::reply::Replies;
 use super::send::{BoxError, Channel, send};
-use super::timeout::timeout_in;
-use crate::base::time::Limit;
-use crate::base::time::nanos;
-use crate::call::Call;
-use crate::call::keep::KeepAll;
-use crate::call::settle::Step;
-use crate::outcome::classify::Classify;
-use crate::outcome::verdict::Verdict;
-use crate::policy::Policy;
+use crate::Policy;
+use crate::extend;
+use crate::http::grpc;
+
+/// An interceptor that sends the time left as `grpc-timeout`, unless the request has a shorter one, and the priority. On a
+/// retry it also sends `grpc-previous-rpc-attempts`.
+///
+/// Give it to a generated client, as in `OrdersClient::with_interceptor(channel, propagate)`.
+pub fn propagate(mut request: tonic::Request<()>) -> Result<tonic::Request<()>, Status> {
+    grpc::send_context(request.metadata_mut().as_mut());
+    Ok(request)
+}
 
 /// Runs every call on a channel through a [`Policy`], and sends the time left as `grpc-timeout`.
 ///
@@ -69,44 +72,15 @@ impl ClientLayer {
             poll_fn(|cx| Poll::Ready(Replay::start(std::mem::take(&mut body), self.buffer, cx)))
                 .await;
 
-        let (mut setup, mut extras) = (self.policy.setup(), self.policy.extras());
+        let mut call = extend::Request::new(&self.policy);
         // A request's own timeout is for the whole call, and does not start over with each attempt.
-        let asked_for = timeout_in(&head.headers).map(nanos);
-        setup.plan.deadline = asked_for.map_or(Limit::NONE, Limit::of).min(setup.plan.deadline);
-        extras.hedge.take_if(|_| !replay.is_whole());
-
+        grpc::timeout(&head.headers).into_iter().for_each(|limit| call.within(limit));
+        if !replay.is_whole() {
+            call.no_hedge();
+        }
         let (head, replay) = (&head, &replay);
-        let attempt = move || send(channel.clone(), head, replay, is_idempotent);
-        let classify = |result: &Result<Response<Body>, Status>| match result {
-            Ok(response) => verdict_at_headers(response).unwrap_or(Verdict::healthy()),
-            Err(_) if replay.has_failed() => Verdict::ignored(),
-            Err(status) => status.classify(),
-        };
-        let describe = |result: &Result<Response<Body>, Status>| match result {
-            Ok(response) => Status::from_header_map(response.headers())
-                .map_or(Some(response.status().to_string()), |status| status.log_text()),
-            Err(status) => status.log_text(),
-        };
-        let mut call = Call::new(&setup);
-        let driving = call.drive(
-            extras,
-            KeepAll::default(),
-            attempt,
-            classify,
-            describe,
-            |call, output, seen| match output {
-                Some(Ok(response)) if verdict_at_headers(&response).is_none() => {
-                    let response =
-                        response.map(|body| judged(body, call.pass_permit_to_response()));
-                    call.settle_as(Some(Ok(response)), seen)
-                }
-                _ if replay.rewind() => call.settle_as(output, seen),
-                _ => Step::Done(call.settle_as_last(output, seen)),
-            },
-        );
-        let output = driving.await;
-        call.give_up_if_failed();
-        call.finish(output, Status::from)
+        let replies = Replies { replay, deadline: call.deadline() };
+        call.send(&replies, move || send(channel.clone(), head, replay, is_idempotent)).await
     }
 }
 

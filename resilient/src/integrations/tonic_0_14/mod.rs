@@ -7,11 +7,7 @@ mod replay;
 mod reply;
 mod send;
 mod server;
-mod shed;
 mod status;
-mod timeout;
 
-pub use self::shed::{ShedLayer, Shedding};
-pub use client::{Client, ClientLayer};
-pub use server::{Server, ServerLayer};
-pub use timeout::propagate;
+pub use client::{Client, ClientLayer, propagate};
+pub use server::{Server, ServerLayer, ShedLayer, Shedding, Tonic};

@@ -4,16 +4,15 @@ use std::future::poll_fn;
 
 use bytes::Bytes;
 use http::request::Parts;
-use http::{HeaderValue, Request, Response};
+use http::{Request, Response};
 use tonic::Status;
 use tonic::body::Body;
 use tower_service::Service;
 
 use super::replay::Replay;
 use super::status::was_never_seen;
-use super::timeout::{PREVIOUS_ATTEMPTS, TIMEOUT, time_left};
-use crate::context::{history, write};
-use crate::integrations::headers;
+use crate::extend::exchange;
+use crate::http::grpc;
 
 pub(super) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -65,19 +64,11 @@ pub(super) async fn send(
         }
         channel.exchange(request(head, replay)).await
     };
-    write::request(is_idempotent, || until_seen).await
+    exchange(is_idempotent, || until_seen).await
 }
 
 fn request(head: &Parts, replay: &Replay) -> Request<Body> {
     let mut request = Request::from_parts(head.clone(), replay.body());
-    if let Some(left) = time_left(request.headers()) {
-        request.headers_mut().insert(TIMEOUT, left);
-    }
-    if let Some(priority) = headers::priority() {
-        request.headers_mut().insert(headers::PRIORITY, HeaderValue::from_static(priority));
-    }
-    if let earlier @ 1.. = history::earlier_attempts() {
-        request.headers_mut().insert(PREVIOUS_ATTEMPTS, earlier.into());
-    }
+    grpc::send_context(request.headers_mut());
     request
 }

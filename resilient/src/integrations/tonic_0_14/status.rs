@@ -2,21 +2,14 @@
 
 use std::error::Error as _;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tonic::{Code, ConnectError, Status, TimeoutExpired};
 
-use crate::integrations::headers;
-use crate::integrations::server::retry_delay;
-use crate::outcome::classify::Classify;
-use crate::outcome::error::{Error, ErrorKind};
-use crate::outcome::recognize::{Link, chain, debug_starts_with, known};
-use crate::outcome::text::log_text_with_sources;
-use crate::outcome::verdict::Verdict;
+use crate::extend::{chain, known};
+use crate::http::grpc::Pushback;
+use crate::{Classify, Error, ErrorKind, Verdict};
 
 known!(Status, ConnectError);
-
-pub(super) const PUSHBACK: &str = "grpc-retry-pushback-ms";
 
 /// On the response to a call that was shed. tonic removes this header from any `Status` that a handler
 /// returns, so the mark is never relayed, even by a server that has no layer of ours.
@@ -34,11 +27,7 @@ impl From<Error> for Status {
             ErrorKind::Injected => Self::unavailable("service unavailable"),
             ErrorKind::Open | ErrorKind::Busy => {
                 let mut status = Self::unavailable("service unavailable");
-                let delay = headers::whole_units(retry_delay(&error), Duration::from_millis(1));
-                // Other clients read it as a signed 32-bit number.
-                status
-                    .metadata_mut()
-                    .insert(PUSHBACK, i32::try_from(delay).unwrap_or(i32::MAX).into());
+                Pushback::of_refusal(&error).write(status.metadata_mut().as_mut());
                 status
             }
         };
@@ -65,12 +54,13 @@ fn is_broken_off(status: &Status) -> bool {
 /// Whether its message is the transport's own text, which may name a host or a certificate.
 pub(super) fn has_transports_text(status: &Status) -> bool {
     // To name tonic's type would turn its transport on for every user.
-    let is_transports = |link: &Link| {
+    let is_transports = |link: &(dyn std::error::Error + 'static)| {
         link.is::<ConnectError>()
             || link.is::<hyper::Error>()
-            || debug_starts_with(link, "tonic::transport::Error")
+            || format!("{link:?}").starts_with("tonic::transport::Error")
     };
-    (is_broken_off(status) || chain(status).any(is_transports)) && !is_from_tonics_timer(status)
+    (is_broken_off(status) || chain(status).skip(1).any(is_transports))
+        && !is_from_tonics_timer(status)
 }
 
 /// Whether the server's application never saw the call (gRFC A6): it was not sent, or the server turned
@@ -97,7 +87,7 @@ const NOT_GRPC: &str = "grpc-status header missing";
 
 /// A failure worth retrying, which was not applied.
 impl Classify for ConnectError {
-    log_text_with_sources!();
+    as_std_error!();
 
     fn classify(&self) -> Verdict {
         Verdict::failure().retry().not_applied()
@@ -105,23 +95,20 @@ impl Classify for ConnectError {
 }
 
 impl Classify for Status {
-    log_text_with_sources!();
+    as_std_error!();
 
     fn classify(&self) -> Verdict {
         if let Some(ours) = self.source().and_then(|source| source.downcast_ref::<Error>()) {
             return ours.classify();
         }
-        let pushback = self
-            .metadata()
-            .get(PUSHBACK)
-            .map(|value| value.to_str().ok().and_then(headers::number));
+        let pushback = Pushback::read(self.metadata().as_ref());
         let verdict = match self.code() {
             _ if was_never_seen(self) || chain(self).any(|link| link.is::<ConnectError>()) => {
                 Verdict::failure().retry().not_applied()
             }
             _ if is_broken_off(self) => Verdict::failure().retry(),
-            Code::DeadlineExceeded => Verdict::PEER_EXPIRED,
-            _ if is_from_tonics_timer(self) => Verdict::PEER_EXPIRED,
+            Code::DeadlineExceeded => Verdict::out_of_time(),
+            _ if is_from_tonics_timer(self) => Verdict::out_of_time(),
             Code::Unavailable
                 if self.metadata().get(NOT_APPLIED.0).is_some_and(|it| it == NOT_APPLIED.1) =>
             {
@@ -141,11 +128,8 @@ impl Classify for Status {
             _ => Verdict::healthy(),
         };
         match pushback {
-            Some(Some(delay)) if verdict.asks_for_retry() => {
-                verdict.retry_after(Duration::from_millis(delay))
-            }
-            // Negative or unreadable.
-            Some(None) => Verdict { peer_gave_up: true, ..verdict },
+            Some(Pushback::After(delay)) if verdict.is_retryable() => verdict.retry_after(delay),
+            Some(Pushback::Never) => verdict.given_up(),
             _ => verdict,
         }
     }

@@ -1,9 +1,11 @@
 //! The snapshot as metrics, for whichever version of `metrics` the parent module names.
 
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
 use super::metrics::{Label, counter, describe_counter, describe_gauge, gauge, with_recorder};
-use crate::breaker::state::State;
-use crate::observe::snapshot::snapshot;
-use crate::registry;
+use crate::{Snapshot, State, breaker, extend, snapshot};
 
 /// Hands the current figures of every named breaker, budget and function to the recorder.
 ///
@@ -59,8 +61,7 @@ pub fn publish() {
                 in_window as f64,
             );
         }
-        let seconds =
-            |latency: Option<std::time::Duration>| latency.map(|latency| latency.as_secs_f64());
+        let seconds = |latency: Option<Duration>| latency.map(|latency| latency.as_secs_f64());
         for (metric, help, value) in [
             ("resilient_breaker_in_flight", "Attempts running", Some(stats.in_flight() as f64)),
             (
@@ -110,7 +111,7 @@ pub fn publish() {
             }
         }
     }
-    publish_latencies();
+    publish_latencies(&snapshot);
     for (name, stats) in snapshot.functions() {
         let with = |key, value| vec![label("function", name), label(key, value)];
         for (ending, calls) in stats.endings() {
@@ -145,17 +146,17 @@ pub fn publish() {
 
 /// The buckets are counters of our own. A `metrics` histogram takes its samples one by one, which would
 /// cost as much as there were calls, and some exporters turn it into quantiles that can't be summed.
-fn publish_latencies() {
-    for breaker in registry::current().all_breakers() {
-        let (bounded, all) =
-            breaker.latency().map(|latency| latency.histogram()).unwrap_or_default();
-        let bounded =
-            bounded.into_iter().map(|(micros, under)| ((micros as f64 / 1e6).to_string(), under));
-        for (bound, under) in bounded.chain([("+Inf".into(), all)]) {
+fn publish_latencies(snapshot: &Snapshot) {
+    for (name, _) in snapshot.breakers() {
+        for (bound, under) in breaker(name).latency_histogram() {
+            let bound = match bound {
+                Duration::MAX => "+Inf".into(),
+                bound => (bound.as_micros() as f64 / 1e6).to_string(),
+            };
             count(
                 "resilient_breaker_latency_seconds_bucket",
                 "Healthy attempts that took less than le seconds",
-                vec![label("breaker", breaker.name()), label("le", &bound)],
+                vec![label("breaker", name), label("le", &bound)],
                 under,
             );
         }
@@ -171,12 +172,19 @@ fn set(name: &'static str, help: &'static str, labels: Vec<Label>, value: f64) {
     gauge!(name, labels).set(value);
 }
 
+/// What each counter has been given so far.
+#[derive(Default)]
+struct Published(Mutex<BTreeMap<Series, u64>>);
+
+/// The recorder's address, the counter's name and its labels.
+type Series = (usize, &'static str, Vec<String>);
+
 /// An increment is all that the exporters for statsd and OpenTelemetry take.
 fn count(name: &'static str, help: &'static str, labels: Vec<Label>, total: u64) {
     let recorder = with_recorder(|recorder| std::ptr::from_ref(recorder).addr());
     let series = (recorder, name, labels.iter().map(|label| label.value().to_owned()).collect());
-    let registry = registry::current();
-    let mut published = registry.published.write();
+    let state = extend::state::<Published>();
+    let mut published = state.0.lock().unwrap_or_else(PoisonError::into_inner);
     let before = published.entry(series).or_default();
     // Of two threads that publish at once, the one with the older total may come second.
     let new = total.saturating_sub(*before);

@@ -3,15 +3,12 @@
 use std::fmt;
 use std::ops::Deref;
 
-use http::{HeaderMap, StatusCode};
+use http::StatusCode;
 
 use super::reqwest::{self, Client, ClientBuilder, Request, RequestBuilder, Response};
-use crate::integrations::http_request::{KeyChanged, Sending};
-use crate::integrations::{headers, http_status};
-use crate::outcome::classify::Classify;
-use crate::outcome::recognize::{chain, known};
-use crate::outcome::text::log_text_with_sources;
-use crate::outcome::verdict::Verdict;
+use crate::extend::{chain, known};
+use crate::http::{KeyChanged, Sending};
+use crate::{Classify, Verdict};
 
 known!(Error, reqwest::Error);
 
@@ -32,7 +29,7 @@ pub async fn send(request: RequestBuilder) -> Result<Response, Error> {
 /// The verdict on a response, from its status and what its headers say of a retry. It is for a
 /// client that you wrap yourself, with `classify` or [`Policy::call_with`](crate::Policy::call_with).
 pub fn verdict(response: &Response) -> Verdict {
-    http_status::verdict(response.status(), response.headers())
+    crate::http::verdict(response.status(), response.headers())
 }
 
 /// A client that follows no redirects, so that a write can be retried after a refused connection.
@@ -78,14 +75,15 @@ async fn execute(
     redirects: Redirects,
 ) -> Result<Response, Error> {
     let mut request = request.map_err(Error::unsent)?;
-    headers::send_context(request.headers_mut());
-    let sending = Sending::begin(request.method(), request.url().as_str(), request.headers())?;
+    let mut headers = std::mem::take(request.headers_mut());
+    let sending = Sending::begin(request.method(), request.url().as_str(), &mut headers)?;
+    *request.headers_mut() = headers;
     let response = match client.execute(request).await {
         Ok(response) => response,
         Err(error) => {
             let is_unsent =
                 redirects == Redirects::Off && (error.is_connect() || error.is_builder());
-            let verdict = sending.failed(Verdict { not_applied: is_unsent, ..error.classify() });
+            let verdict = sending.failed(error.classify().not_applied_if(is_unsent));
             return Err(Error::failed(error, verdict));
         }
     };
@@ -104,12 +102,12 @@ async fn execute(
 
 /// None is `not_applied`: even a bad URL or a refused connection may be a redirect's.
 impl Classify for reqwest::Error {
-    log_text_with_sources!();
+    as_std_error!();
 
     fn classify(&self) -> Verdict {
         let mut causes = chain(self).skip(1);
         match self.status() {
-            Some(status) => http_status::verdict(status, &HeaderMap::new()),
+            Some(status) => Verdict::from_status(status.as_u16()),
             None if self.is_builder() => Verdict::ignored(),
             None if self.is_redirect() => Verdict::failure(),
             // A connection that is lost in the body is `is_decode` too.
@@ -135,8 +133,8 @@ pub struct Error(Kind);
 enum Kind {
     Answered(Box<Response>, Verdict),
     Failed(reqwest::Error, Verdict),
-    Stopped(crate::outcome::error::Error),
-    KeyChanged,
+    Stopped(crate::Error),
+    KeyChanged(KeyChanged),
 }
 
 impl Error {
@@ -154,7 +152,7 @@ impl Error {
         match &self.0 {
             Kind::Answered(response, _) => Some(response.status()),
             Kind::Failed(error, _) => error.status(),
-            Kind::Stopped(_) | Kind::KeyChanged => None,
+            Kind::Stopped(_) | Kind::KeyChanged(_) => None,
         }
     }
 
@@ -169,19 +167,19 @@ impl Error {
     }
 
     /// The timeout or the refusal, if the library ended the call.
-    pub fn stopped(&self) -> Option<&crate::outcome::error::Error> {
+    pub fn stopped(&self) -> Option<&crate::Error> {
         if let Kind::Stopped(error) = &self.0 { Some(error) } else { None }
     }
 }
 
 impl Classify for Error {
-    log_text_with_sources!();
+    as_std_error!();
 
     fn classify(&self) -> Verdict {
         match &self.0 {
             Kind::Answered(_, verdict) | Kind::Failed(_, verdict) => *verdict,
             Kind::Stopped(error) => error.classify(),
-            Kind::KeyChanged => Verdict::ignored(),
+            Kind::KeyChanged(error) => error.classify(),
         }
     }
 }
@@ -194,13 +192,13 @@ impl From<reqwest::Error> for Error {
 }
 
 impl From<KeyChanged> for Error {
-    fn from(_: KeyChanged) -> Self {
-        Self(Kind::KeyChanged)
+    fn from(error: KeyChanged) -> Self {
+        Self(Kind::KeyChanged(error))
     }
 }
 
-impl From<crate::outcome::error::Error> for Error {
-    fn from(error: crate::outcome::error::Error) -> Self {
+impl From<crate::Error> for Error {
+    fn from(error: crate::Error) -> Self {
         Self(Kind::Stopped(error))
     }
 }
@@ -211,7 +209,7 @@ impl fmt::Display for Error {
             Kind::Answered(response, _) => write!(f, "the peer answered {}", response.status()),
             Kind::Failed(error, _) => error.fmt(f),
             Kind::Stopped(error) => error.fmt(f),
-            Kind::KeyChanged => KeyChanged.fmt(f),
+            Kind::KeyChanged(error) => error.fmt(f),
         }
     }
 }
@@ -222,7 +220,7 @@ impl fmt::Debug for Error {
             Kind::Answered(response, _) => write!(f, "Answered({})", response.status()),
             Kind::Failed(error, _) => error.fmt(f),
             Kind::Stopped(error) => error.fmt(f),
-            Kind::KeyChanged => write!(f, "KeyChanged({self})"),
+            Kind::KeyChanged(_) => write!(f, "KeyChanged({self})"),
         }
     }
 }
@@ -233,16 +231,30 @@ impl std::error::Error for Error {
     }
 }
 
-/// A timeout or a refusal answers as [`resilient::Error`](crate::Error) does. The peer's status and
-/// body were meant for this service, so its caller learns only whether to retry: a 504 stays one, a
-/// `Retry-After` is passed on in a 503, anything else that is worth a retry is a 502, and the rest
-/// are a 500 that says not to retry.
+impl Error {
+    /// The response for this service's own caller. A timeout or a refusal is [`stopped`](crate::http::stopped), and
+    /// the rest are [relayed](crate::http::relay).
+    pub fn reply(&self) -> http::Response<&'static str> {
+        self.stopped().map_or_else(|| crate::http::relay(self.classify()), crate::http::stopped)
+    }
+}
+
+/// It is the error's [`reply`](Error::reply).
 #[cfg(feature = "axum-0_8")]
 impl axum_core::response::IntoResponse for Error {
     fn into_response(self) -> axum_core::response::Response {
-        match self.0 {
-            Kind::Stopped(error) => error.into_response(),
-            _ => crate::integrations::axum_0_8::relay(self.classify()),
-        }
+        self.reply().map(Into::into)
+    }
+}
+
+/// It is the error's [`reply`](Error::reply).
+#[cfg(feature = "actix-web-4")]
+impl actix_web::ResponseError for Error {
+    fn status_code(&self) -> actix_web::http::StatusCode {
+        self.error_response().status()
+    }
+
+    fn error_response(&self) -> actix_web::HttpResponse {
+        crate::actix_web_4::response(self.reply())
     }
 }

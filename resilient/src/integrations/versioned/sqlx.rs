@@ -4,13 +4,9 @@ use std::io;
 
 use super::sqlx::Error as Sqlx;
 use super::sqlx::error::DatabaseError;
-use crate::integrations::{mysql, sqlstate};
-use crate::outcome::classify::Classify;
-use crate::outcome::error::Error;
-use crate::outcome::recognize::inside;
-use crate::outcome::recognize::{chain, debug_starts_with, known};
-use crate::outcome::text::log_text_with_sources;
-use crate::outcome::verdict::Verdict;
+use crate::extend::{chain, first_known, known};
+use crate::integrations::mysql;
+use crate::{Classify, Error, Verdict};
 
 // A `#[error(transparent)]` wrapper hides the error that it wraps, but not that error's source.
 known!(Sqlx, Box<dyn DatabaseError>);
@@ -18,7 +14,7 @@ known!(Sqlx, Box<dyn DatabaseError>);
 /// A pool timeout or a lost connection counts against the breaker. A missing row or a constraint
 /// violation is healthy. A serialization failure is retried and not counted.
 impl Classify for Sqlx {
-    log_text_with_sources!();
+    as_std_error!();
 
     fn classify(&self) -> Verdict {
         match self {
@@ -26,13 +22,15 @@ impl Classify for Sqlx {
             Self::PoolTimedOut => Verdict::failure().retry().not_applied(),
             Self::PoolClosed | Self::Configuration(_) => Verdict::ignored().not_applied(),
             // Our own errors travel in here too.
-            Self::Io(error) => inside(error).unwrap_or(match error.kind() {
-                // "Not found" is a missing Unix socket.
-                io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound => {
-                    Verdict::failure().retry().not_applied()
-                }
-                _ => Verdict::failure().retry(),
-            }),
+            Self::Io(error) => {
+                error.get_ref().and_then(|inner| first_known(inner)).unwrap_or(match error.kind() {
+                    // "Not found" is a missing Unix socket.
+                    io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound => {
+                        Verdict::failure().retry().not_applied()
+                    }
+                    _ => Verdict::failure().retry(),
+                })
+            }
             Self::Protocol(message)
                 if UNSENDABLE.iter().any(|start| message.starts_with(start)) =>
             {
@@ -76,11 +74,14 @@ const UNSENDABLE: &[&str] = &[
 ];
 
 impl Classify for dyn DatabaseError {
-    log_text_with_sources!();
+    fn as_std_error(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.as_error())
+    }
 
     fn classify(&self) -> Verdict {
         // To name a driver's type would turn that driver on for every user.
-        let is = |prefix| debug_starts_with(self, prefix);
+        let shown = format!("{self:?}");
+        let is = |prefix| shown.starts_with(prefix);
         let code = self.code();
         let verdict = if is("MySqlDatabaseError") {
             let text = self.to_string();
@@ -92,10 +93,10 @@ impl Classify for dyn DatabaseError {
             let is_fatal =
                 is("PgDatabaseError { severity: Fatal") || is("PgDatabaseError { severity: Panic");
             // Another driver's code is a SQLSTATE only if it has five characters.
-            code.filter(|code| code.len() == 5).map(|code| match postgres_context(self) {
-                Some(context) => sqlstate::verdict(&code, is_fatal, Some(&context)),
+            code.filter(|code| code.len() == 5).map(|code| match postgres_context(&shown) {
+                Some(context) => Verdict::from_postgres(&code, is_fatal, Some(&context)),
                 // It may be from a procedure that has committed.
-                None => Verdict { not_applied: false, ..sqlstate::verdict(&code, is_fatal, None) },
+                None => Verdict::from_postgres(&code, is_fatal, None).not_applied_if(false),
             })
         };
         verdict.unwrap_or(Verdict::ignored())
@@ -103,8 +104,7 @@ impl Classify for dyn DatabaseError {
 }
 
 /// `PgDatabaseError::where`, from the error's `Debug`. It is empty if there is none, and `None` if it can't be read.
-fn postgres_context(error: &dyn DatabaseError) -> Option<String> {
-    let text = format!("{error:?}");
+fn postgres_context(text: &str) -> Option<String> {
     let Some((_, rest)) = text.split_once(", where: Some(\"") else {
         return text.contains(", where: None, schema: ").then(String::new);
     };

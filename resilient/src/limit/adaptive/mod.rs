@@ -200,7 +200,6 @@ impl Adaptive {
 
     /// A runtime's queue is served in batches, and so shows no ramp. The limit starts at the present load, and
     /// falls only if the latency is too high.
-    #[cfg(any(feature = "axum-0_8", feature = "tonic-0_14"))]
     pub(super) fn note_short_of_cpu(&mut self, in_flight: u64, now: Tick) -> Option<Shift> {
         let shift = (self.pace.is_some() && self.in_force.is_none())
             .then(|| self.start(Control::at(in_flight), Sign::Queue, now));

@@ -88,7 +88,6 @@ fn a_stall_starts_it_just_above_the_load_and_an_idle_spell_lifts_it_once_the_bac
     );
 }
 
-#[cfg(any(feature = "axum-0_8", feature = "tonic-0_14"))]
 #[test]
 fn a_lack_of_cpu_starts_it_once_there_is_a_pace() {
     let mut adaptive = calm();

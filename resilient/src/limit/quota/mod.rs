@@ -18,7 +18,7 @@ use self::rate::{LONGEST_PAUSE, Quota, Rate};
 use self::sharing::{PASS_TIME, Passes, Sharing};
 use self::window::Window;
 use super::limits::Limits;
-use super::request::{Departure, Disposal};
+use super::request::{Departure, Stage};
 use super::slots::Slot;
 use crate::base::time::{Nanos, SECOND, Tick, nanos};
 use crate::outcome::error::Refusal;
@@ -284,7 +284,7 @@ impl Quotas {
 
     /// Gives the change in the attempt's weight.
     pub(super) fn settle(&mut self, slot: Slot, departure: &Departure, now: Tick) -> i128 {
-        let is_unused = departure.disposal == Disposal::GiveBackWithToken;
+        let is_unused = departure.stage == Stage::Unused;
         // Once a later token is taken, this one is gone: two attempts would share a point of the grid.
         if let Some((_, before)) =
             self.rate_before.take_if(|(taker, _)| is_unused && *taker == slot)
@@ -312,7 +312,7 @@ impl Quotas {
                 });
             }
         }
-        if departure.disposal == Disposal::Keep {
+        if departure.stage == Stage::Open {
             self.reserved += u128::from(cost);
             self.reservations.insert(slot, Reservation { cost, ..reservation });
         }

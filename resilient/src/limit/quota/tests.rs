@@ -27,7 +27,7 @@ fn take(quotas: &mut Quotas, slot: Slot, cost: u64) {
 }
 
 fn settle(quotas: &mut Quotas, slot: Slot, usage: Usage) -> i128 {
-    quotas.settle(slot, &Departure { usage, ..departure(slot, Disposal::GiveBack) }, at_ms(0))
+    quotas.settle(slot, &Departure { usage, ..departure(slot, Stage::Over) }, at_ms(0))
 }
 
 fn spent(cost: u64) -> Usage {

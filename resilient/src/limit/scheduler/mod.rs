@@ -20,7 +20,7 @@ use super::limits::Limits;
 use super::queue::{Class, PATIENCE, Position, Queue};
 use super::quota::sharing::Sharing;
 use super::quota::{Quotas, Turn};
-use super::request::{Decision, Departure, Disposal, Left, Need, Request, Uncounted, Wait};
+use super::request::{Decision, Departure, Left, Need, Request, Stage, Uncounted, Wait};
 use super::slots::{Slot, Slots};
 use crate::base::time::{MILLISECOND, Nanos, SECOND, Tick, nanos};
 use crate::outcome::caller::Tenant;
@@ -104,7 +104,6 @@ impl Scheduler {
         adaptive.advance(self.slots.load(), now).inspect(|_| self.start_over(now))
     }
 
-    #[cfg(any(feature = "axum-0_8", feature = "tonic-0_14"))]
     pub(super) fn note_short_of_cpu(&mut self, now: Tick) -> Option<Shift> {
         let load = self.slots.load();
         self.adaptive.as_mut()?.note_short_of_cpu(load, now).inspect(|_| self.start_over(now))
@@ -320,19 +319,19 @@ impl Scheduler {
     }
 
     pub(super) fn leave(&mut self, departure: Departure, uncounted: Uncounted, now: Tick) -> Left {
-        let Departure { slot, as_lender, disposal, .. } = departure;
+        let Departure { slot, as_lender, stage, .. } = departure;
         self.slots.uncounted = uncounted.running;
-        let kept = (disposal == Disposal::Keep).then(|| slot.unwrap_or_else(|| self.slots.take()));
-        let lender = match kept {
-            Some(slot) => self.slots.keep(slot, now.after(LONGEST_LOAN)),
+        let open = (stage == Stage::Open).then(|| slot.unwrap_or_else(|| self.slots.take()));
+        let lender = match open {
+            Some(slot) => self.slots.leave_open(slot, now.after(LONGEST_LOAN)),
             None => self.slots.give_back(slot, as_lender),
         };
         let shift = self.learn(departure, uncounted, now);
         if let Some(slot) = slot {
             let correction = self.quotas.as_mut().map_or(0, |it| it.settle(slot, &departure, now));
-            self.queue.settle(slot, correction, kept.is_none());
+            self.queue.settle(slot, correction, open.is_none());
         }
-        Left { kept, lender, shift }
+        Left { open, lender, shift }
     }
 
     fn learn(&mut self, departure: Departure, uncounted: Uncounted, now: Tick) -> Option<Shift> {

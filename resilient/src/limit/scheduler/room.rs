@@ -28,7 +28,9 @@ impl Scheduler {
         let Some(lender) = lender else { return Tick::NEVER };
         let elder = self.queue.first(Some(lender)).filter(|(first, _)| *first < ticket.position);
         let passed_over = elder.map_or(Tick(0), |(_, due)| due.after(PATIENCE));
-        self.slots.free_to_lend_at(lender, ticket.request.need == Need::SlotToKeep).max(passed_over)
+        self.slots
+            .free_to_lend_at(lender, ticket.request.need == Need::SlotToStayOpen)
+            .max(passed_over)
     }
 
     /// Whether a call would have its token now, and no slot.

@@ -54,7 +54,7 @@ fn overloaded(config: Config) -> (Scheduler, u64) {
         };
         let end = Departure {
             sample: Some(sample),
-            ..departure(granted(&mut scheduler, call()), Disposal::GiveBack)
+            ..departure(granted(&mut scheduler, call()), Stage::Over)
         };
         scheduler.leave(end, none_uncounted(), Tick(NOW.0 - (8 - index) * SECOND));
     }
@@ -139,7 +139,7 @@ fn cautious() -> Scheduler {
         let end = Departure {
             sample: Some(sample),
             slot: None,
-            ..departure(slots::<1>()[0], Disposal::GiveBack)
+            ..departure(slots::<1>()[0], Stage::Over)
         };
         scheduler.leave(end, none_uncounted(), sent.after(ran));
     }

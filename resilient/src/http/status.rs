@@ -14,18 +14,12 @@ const DELAYS_IN_MS: [&str; 2] = ["retry-after-ms", "x-ms-retry-after-ms"];
 /// A longer delay is a mistake, and is ignored.
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
 
-pub(super) fn verdict(status: StatusCode, headers: &HeaderMap) -> Verdict {
+/// The verdict on a response: that of [its status](Verdict::from_status), and what its headers say of a retry.
+pub fn verdict(status: StatusCode, headers: &HeaderMap) -> Verdict {
     let verdict = match status.as_u16() {
         ..400 => return Verdict::healthy(),
         403 if delay(headers).is_some() || has_no_quota_left(headers) => Verdict::throttled(),
-        429 => Verdict::throttled(),
-        // A proxy turned the request away, so the dependency has not been heard from.
-        407 => Verdict::ignored(),
-        408 | 421 | 425 => Verdict::ignored().retry(),
-        501 | 505 => Verdict::failure(),
-        504 => Verdict::PEER_EXPIRED.retry(),
-        500.. => Verdict::failure().retry(),
-        _ => Verdict::healthy(),
+        status => Verdict::from_status(status),
     };
     with_headers(verdict, headers)
 }

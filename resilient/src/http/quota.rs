@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use http::HeaderMap;
 
 use super::headers::{number, texts};
-use super::http_status::servers_time;
+use super::status::servers_time;
 use crate::base::time::{Tick, is_safe_to_parse, nanos};
 use crate::context::usage::Remaining;
 

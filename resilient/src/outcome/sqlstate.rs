@@ -1,6 +1,6 @@
 //! Verdicts for PostgreSQL's error codes.
 
-use crate::outcome::verdict::Verdict;
+use super::verdict::Verdict;
 
 /// The classes that blame the request: its data, size or SQL, a constraint, or a function's `RAISE`.
 const HEALTHY_CLASSES: [&str; 25] = [
@@ -11,16 +11,32 @@ const HEALTHY_CLASSES: [&str; 25] = [
 /// How a line of context starts for a wait on a row or an index, a foreign key's check, and a `COPY`.
 const OWN_WORK: [&str; 3] = ["while ", "SQL statement \"SELECT 1 FROM ", "COPY "];
 
-/// An error is fatal if it ends the session, or stops one from starting.
-/// `context` is its CONTEXT field, which lists what the server was doing, the outermost last.
-pub(super) fn verdict(code: &str, is_fatal: bool, context: Option<&str>) -> Verdict {
-    let verdict = by_code(code, is_fatal);
-    // A procedure may commit, and fail afterwards. The server may translate these words, so all
-    // that is not known to be one statement's own work is taken for a routine.
-    let outermost = context.and_then(|context| context.lines().last());
-    let is_in_routine =
-        outermost.is_some_and(|line| !OWN_WORK.iter().any(|it| line.starts_with(it)));
-    Verdict { not_applied: verdict.not_applied && !is_in_routine, ..verdict }
+impl Verdict {
+    /// The verdict on a database's SQLSTATE, by PostgreSQL's codes.
+    ///
+    /// A wrong value, a violated constraint and wrong SQL are healthy. A serialization failure or a deadlock is
+    /// ignored, and worth a retry. A lost connection is a failure worth retrying. A code that it does not know is ignored.
+    ///
+    /// It is never [`not_applied`](Self::not_applied), since the code may come from a procedure that has committed.
+    /// [`from_postgres`](Self::from_postgres) can tell.
+    pub fn from_sqlstate(code: &str) -> Self {
+        // A driver seldom sends a wrong bind, and PgBouncer gives that code to all of its own errors.
+        by_code(code, code == "08P01").not_applied_if(false)
+    }
+
+    /// The verdict on an error from PostgreSQL, for a driver that shows more of it than its code.
+    ///
+    /// It is fatal if its severity is FATAL or PANIC, and so ends the session or stops one from starting. `context`
+    /// is its CONTEXT field, if it has one, which lists what the server was doing.
+    pub fn from_postgres(code: &str, is_fatal: bool, context: Option<&str>) -> Self {
+        let verdict = by_code(code, is_fatal);
+        // A procedure may commit, and fail afterwards. The server may translate these words, so all
+        // that is not known to be one statement's own work is taken for a routine.
+        let outermost = context.and_then(|context| context.lines().last());
+        let is_in_routine =
+            outermost.is_some_and(|line| !OWN_WORK.iter().any(|it| line.starts_with(it)));
+        verdict.not_applied_if(verdict.not_applied && !is_in_routine)
+    }
 }
 
 fn by_code(code: &str, is_fatal: bool) -> Verdict {
@@ -45,7 +61,7 @@ fn by_code(code: &str, is_fatal: bool) -> Verdict {
         // The server ended an idle session.
         "57P05" | "25P03" => Verdict::ignored().retry(),
         // `statement_timeout`, which is often our own deadline.
-        "57014" => Verdict::PEER_EXPIRED,
+        "57014" => Verdict::out_of_time(),
         // `transaction_timeout`; no database, disk or memory; a system error; corruption.
         "25P04" | "57P04" | "53000" | "53100" | "53200" | "58000" | "58030" | "XX001" | "XX002" => {
             Verdict::failure()

@@ -1,4 +1,4 @@
-//! What an HTTP request means for the record of writes.
+//! The client's half: what a request carries, and what it means for the record of writes.
 
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
@@ -7,18 +7,29 @@ use http::header::{IF_MATCH, IF_NONE_MATCH, IF_UNMODIFIED_SINCE};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use once_cell::sync::Lazy;
 
-use super::headers::NOT_APPLIED;
-use super::{http_quota, http_status};
+use super::headers::{self, NOT_APPLIED};
+use super::{quota, status};
 use crate::context::feedback::{Feedback, When};
 use crate::context::keys::{KeyedRequest, Precedent};
 use crate::context::writes::{Failure, Kind, Write};
 use crate::context::{history, span, usage};
+use crate::extend::known;
+use crate::outcome::classify::Classify;
 use crate::outcome::verdict::Verdict;
 
 static HASHER: Lazy<RandomState> = Lazy::new(RandomState::new);
 
-/// A request that is on its way. Unless it is a read, dropping this leaves it counted.
-pub(super) struct Sending {
+/// A request that is on its way.
+///
+/// [`begin`](Self::begin) it just before you send, inside the attempt. End it with [`answered`](Self::answered) or
+/// [`failed`](Self::failed), and make the verdict that they return that of your error. Dropped, it leaves a write
+/// counted, as a timeout needs.
+///
+/// A POST, a PATCH or a conditional PUT or DELETE is a [write](macro@crate::resilient#idempotent), which the
+/// functions around it don't repeat. With an `Idempotency-Key`, the nearest one that has retries does.
+#[derive(Debug)]
+#[must_use]
+pub struct Sending {
     write: Option<Write>,
     /// The hash of where it was sent.
     url: u64,
@@ -30,7 +41,22 @@ pub(super) struct Sending {
 
 /// A retry came to the same method and path with another `Idempotency-Key`, or on another host.
 #[derive(Debug)]
-pub(super) struct KeyChanged;
+#[non_exhaustive]
+pub struct KeyChanged;
+
+impl std::error::Error for KeyChanged {}
+
+impl Classify for KeyChanged {
+    fn classify(&self) -> Verdict {
+        Verdict::ignored()
+    }
+
+    fn as_std_error(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self)
+    }
+}
+
+known!(KeyChanged);
 
 impl fmt::Display for KeyChanged {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -42,11 +68,12 @@ impl fmt::Display for KeyChanged {
 }
 
 impl Sending {
-    pub(super) fn begin(
-        method: &Method,
-        url: &str,
-        headers: &HeaderMap,
-    ) -> Result<Self, KeyChanged> {
+    /// Adds the time left and the priority to `headers`, and notes the request if it is a write. `url` is absolute.
+    ///
+    /// After an error, don't send the request.
+    pub fn begin(method: &Method, url: &str, headers: &mut HeaderMap) -> Result<Self, KeyChanged> {
+        headers::send_priority(headers);
+        headers::send_time_left(headers);
         span::note_http_request();
         if method.is_safe() {
             return Ok(Self { write: None, url: 0, is_repeat: false, delete: None });
@@ -68,8 +95,8 @@ impl Sending {
         Ok(Self { write: Some(Write::begin(kind)), url, is_repeat, delete })
     }
 
-    /// Whether this response only says that an earlier attempt's DELETE has worked.
-    pub(super) fn was_deleted_earlier(&self, status: StatusCode, url: &str) -> bool {
+    /// Whether this response only says that an earlier attempt's DELETE has worked. `url` is the response's.
+    pub fn was_deleted_earlier(&self, status: StatusCode, url: &str) -> bool {
         self.delete == Some(true) && status == StatusCode::NOT_FOUND && hash_of(url) == self.url
     }
 
@@ -79,8 +106,11 @@ impl Sending {
         }
     }
 
-    /// No response came. Gives the verdict back, marked if the write still counts.
-    pub(super) fn failed(self, verdict: Verdict) -> Verdict {
+    /// No response came. It takes the verdict on the client's error, and gives it back as this request bears on it.
+    ///
+    /// Say [`not_applied`](Verdict::not_applied) only if no byte of it can have arrived. A client that follows redirects,
+    /// or retries by itself, can't know that.
+    pub fn failed(self, verdict: Verdict) -> Verdict {
         let Some(write) = self.write else { return verdict };
         if verdict.not_applied {
             self.note_nothing_deleted();
@@ -91,15 +121,18 @@ impl Sending {
         Verdict { is_on_a_write: true, ..verdict }
     }
 
-    /// Gives the verdict on the response back, as this request bears on it.
-    pub(super) fn answered(
+    /// A response came. It takes the [`verdict`](super::verdict) on it, or your own, and gives it back as this request
+    /// bears on it. It also tells the breaker what the headers say of a quota.
+    ///
+    /// `url` is where the response came from, after any redirect.
+    pub fn answered(
         self,
         verdict: Verdict,
         status: StatusCode,
         url: &str,
         headers: &HeaderMap,
     ) -> Verdict {
-        usage::note_remaining(http_quota::remaining(headers));
+        usage::note_remaining(quota::remaining(headers));
         if verdict.peer_gave_up {
             // The verdict says so too, but the caller may wrap the error in one that hides its verdict.
             Feedback { gave_up: When::JustNow, ..Feedback::default() }.send();
@@ -128,7 +161,7 @@ impl Sending {
         });
         if status == StatusCode::CONFLICT && self.is_repeat {
             // The peer is still running the earlier request.
-            return http_status::with_headers(Verdict::ignored().retry(), headers);
+            return status::with_headers(Verdict::ignored().retry(), headers);
         }
         Verdict { is_on_a_write: true, ..verdict }
     }

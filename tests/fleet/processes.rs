@@ -33,7 +33,7 @@ async fn extremes(members: &[Member], watched: Duration) -> (f64, f64) {
 }
 
 #[tokio::test]
-#[ignore = "needs Redis, and `cargo build --all-features --examples`: use .ci/run"]
+#[ignore = "needs Redis, and `cargo build --features full --examples`: use .ci/run"]
 async fn five_members_keep_to_a_shared_rate_through_the_server_s_death_and_return() {
     let mut server = Redis::start("redis-server");
     let members = start(&server, [100, 30, 5, 2, 1]).await;
@@ -58,7 +58,7 @@ async fn five_members_keep_to_a_shared_rate_through_the_server_s_death_and_retur
 }
 
 #[tokio::test]
-#[ignore = "needs Redis and Valkey, and `cargo build --all-features --examples`: use .ci/run"]
+#[ignore = "needs Redis and Valkey, and `cargo build --features full --examples`: use .ci/run"]
 async fn an_override_reaches_every_member_and_a_later_one_and_then_expires() {
     for program in servers() {
         let (_guard, server) = (isolate(), Redis::start(&program));
@@ -89,7 +89,7 @@ async fn an_override_reaches_every_member_and_a_later_one_and_then_expires() {
 }
 
 #[tokio::test]
-#[ignore = "needs Redis, and `cargo build --all-features --examples`: use .ci/run"]
+#[ignore = "needs Redis, and `cargo build --features full --examples`: use .ci/run"]
 async fn only_a_majority_opens_the_others_and_not_one_whose_calls_succeed() {
     let server = Redis::start("redis-server");
     let mut members = start(&server, [1; 5]).await;
@@ -114,7 +114,7 @@ async fn only_a_majority_opens_the_others_and_not_one_whose_calls_succeed() {
 }
 
 #[tokio::test]
-#[ignore = "needs Redis, and `cargo build --all-features --examples`: use .ci/run"]
+#[ignore = "needs Redis, and `cargo build --features full --examples`: use .ci/run"]
 async fn whatever_happens_to_the_server_members_keep_sending_and_their_breakers_work() {
     let carry_on = async |Trouble { harm, .. }| {
         let server = Redis::start("redis-server");
@@ -133,7 +133,7 @@ async fn whatever_happens_to_the_server_members_keep_sending_and_their_breakers_
 }
 
 #[tokio::test]
-#[ignore = "needs Redis, FORMAT_1_MEMBER and `cargo build --all-features --examples`: use .ci/run"]
+#[ignore = "needs Redis, FORMAT_1_MEMBER and `cargo build --features full --examples`: use .ci/run"]
 async fn a_member_of_the_release_that_began_format_1_shares_the_rate_the_switch_and_the_opening() {
     let (_guard, server) = (isolate(), Redis::start("redis-server"));
     let program = std::env::var("FORMAT_1_MEMBER").expect("use .ci/run");

@@ -8,7 +8,7 @@ use crate::processes::start;
 use crate::troubles::{fill, make_room, signal};
 
 #[tokio::test]
-#[ignore = "needs Redis and Valkey, and `cargo build --all-features --examples`: use .ci/run"]
+#[ignore = "needs Redis and Valkey, and `cargo build --features full --examples`: use .ci/run"]
 async fn on_a_full_server_it_reaches_members_and_newcomers_and_says_that_the_server_is_full() {
     for program in servers() {
         let (_guard, server) = (isolate(), Redis::start(&program));
@@ -81,7 +81,7 @@ async fn a_mode_that_has_ended_makes_room_and_one_in_force_does_not() {
 }
 
 #[tokio::test]
-#[ignore = "needs Redis, and `cargo build --all-features --examples`: use .ci/run"]
+#[ignore = "needs Redis, and `cargo build --features full --examples`: use .ci/run"]
 async fn a_misspelt_name_is_in_the_result_the_log_and_both_snapshots() {
     let (_guard, logs, server) = (isolate(), Logs::capture(), Redis::start("redis-server"));
     let (_member, fleet) =

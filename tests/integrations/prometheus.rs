@@ -54,7 +54,7 @@ impl Prometheus {
 }
 
 #[tokio::test]
-#[ignore = "needs Prometheus, and `cargo build --all-features --examples`: use .ci/run"]
+#[ignore = "needs Prometheus, and `cargo build --features full --examples`: use .ci/run"]
 async fn at_its_default_scrape_interval_it_answers_the_dashboard_with_one_p99_for_two_processes() {
     let (folder, start) = (tempfile::tempdir().unwrap(), Instant::now());
     let settings = folder.path().join("settings.toml");
@@ -92,7 +92,7 @@ async fn at_its_default_scrape_interval_it_answers_the_dashboard_with_one_p99_fo
 }
 
 #[tokio::test]
-#[ignore = "needs Prometheus, and `cargo build --all-features --examples`: use .ci/run"]
+#[ignore = "needs Prometheus, and `cargo build --features full --examples`: use .ci/run"]
 async fn it_sees_the_example_follow_its_file() {
     let folder = tempfile::tempdir().unwrap();
     let settings = folder.path().join("settings.toml");

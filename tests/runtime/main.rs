@@ -28,6 +28,7 @@ mod opening;
 mod overloads;
 mod patience;
 mod peers;
+mod permits;
 mod persist;
 mod probes;
 mod quiet;

@@ -41,6 +41,7 @@
 //! | cap retries | [`budget()`], [`BudgetConfig`] |
 //! | set or read the time left | [`deadline`] |
 //! | learn the attempt's number, or get an idempotency key | [`attempt()`] |
+//! | take a permit by hand, or write an integration | [`Breaker::acquire`], [`extend`] |
 //! | see what is happening | [`snapshot()`], [`transitions()`], [`report()`], [`log_details()`] |
 //!
 //! # Features
@@ -58,7 +59,9 @@
 //! | `testing` | `testing::isolate` |
 //! | `metrics-0_24`, `metrics-0_25` | `publish`, in the module of that name |
 //! | `sqlx-0_8`, `sqlx-0_9`, `deadpool-0_13`, `bb8-0_9`, `tokio-postgres-0_7`, `redis-1` | verdicts for their errors |
-//! | `axum-0_8`, `reqwest-0_12`, `reqwest-0_13`, `tonic-0_14` | deadlines, priorities and "do not retry" between services; shedding a server's overload |
+//! | `diesel-2`, `sea-orm-2`, `aws-smithy-1`, `object_store-0_14` | the same, for an ORM or an SDK |
+//! | `actix-web-4`, `axum-0_8`, `reqwest-0_12`, `reqwest-0_13`, `tonic-0_14` | deadlines, priorities and "do not retry" between services; shedding a server's overload |
+//! | `http-1` | `http`, which does the same for any other client or server |
 //! | `tower-0_5`, `reqwest-middleware-0_5`, `tonic-0_14` | a `Policy` for a whole client |
 
 #![forbid(unsafe_code)]

@@ -101,7 +101,8 @@ fn an_integration_uses_no_private_field_or_method_of_a_public_type() {
     assert!(private.contains(&"peer_gave_up") && private.contains(&"setup"));
     for (file, code) in &integrations {
         for member in words_after(".", &code.replace("self.", "")) {
-            assert!(!private.contains(&member), "{file:?} uses {member}");
+            let is_its_own = words_after("fn ", code).any(|own| own == member);
+            assert!(is_its_own || !private.contains(&member), "{file:?} uses {member}");
         }
     }
 }

@@ -200,6 +200,7 @@ async fn a_write_that_timed_out_runs_once() {
         run(&admin, "CLIENT PAUSE 60000 WRITE").await.unwrap();
         let error = add(&connection, ours, &attempts).await.unwrap_err();
         assert!(error.is_timeout());
+        assert_eq!(error.log_text(), Some(error.to_string()), "its source only repeats it");
         assert_eq!((verdict_on(error), attempts.count()), (LOST, 1));
         run(&admin, "CLIENT UNPAUSE").await.unwrap();
         // On the same connection, so that it comes after the write.

@@ -203,8 +203,8 @@ fn arm(
     if generics.type_params().any(|parameter| in_type.contains(&parameter.ident.to_string())) {
         generics.make_where_clause().predicates.push(parse_quote!(#ty: #krate::Classify));
     }
-    let parameters: Vec<_> = generics.type_params().map(|it| &it.ident).collect();
-    let judges = judges(ty, &parameters, &quote!(#krate::__private));
+    let is_parameter = |word: &syn::Ident| generics.type_params().any(|it| it.ident == *word);
+    let judges = judges(ty, &is_parameter, &quote!(#krate::__private));
     let blame = name_span(ty);
     let delegated = quote_spanned!(Span::call_site().located_at(blame)=> delegated());
     Ok(quote! {

@@ -169,16 +169,21 @@ pub(crate) fn nameable(ty: &Type) -> Type {
 }
 
 /// The imports that let `Judge` judge an error that is of this type, or is named in it. `ByLesson` needs a type
-/// that is `'static`, as one with a lifetime or with one of these parameters may not be.
-pub(crate) fn judges(ty: &Type, parameters: &[&Ident], private: &TokenStream) -> TokenStream {
-    fn may_borrow(tokens: TokenStream, parameters: &[&Ident]) -> bool {
+/// that is `'static`, as one with a lifetime or with a type parameter may not be.
+pub(crate) fn judges(
+    ty: &Type,
+    is_parameter: &dyn Fn(&Ident) -> bool,
+    private: &TokenStream,
+) -> TokenStream {
+    fn may_borrow(tokens: TokenStream, is_parameter: &dyn Fn(&Ident) -> bool) -> bool {
         tokens.into_iter().any(|token| match token {
-            TokenTree::Group(group) => may_borrow(group.stream(), parameters),
-            TokenTree::Ident(word) => word == "impl" || parameters.contains(&&word),
+            TokenTree::Group(group) => may_borrow(group.stream(), is_parameter),
+            TokenTree::Ident(word) => word == "impl" || is_parameter(&word),
             TokenTree::Punct(mark) => matches!(mark.as_char(), '\'' | '&'),
             TokenTree::Literal(_) => false,
         })
     }
-    let by_lesson = (!may_borrow(ty.to_token_stream(), parameters)).then(|| quote!(ByLesson as _));
+    let by_lesson =
+        (!may_borrow(ty.to_token_stream(), is_parameter)).then(|| quote!(ByLesson as _));
     quote!(use #private::{ByClassify as _, ByDefault as _, ByDeref as _, BySources as _, #by_lesson};)
 }

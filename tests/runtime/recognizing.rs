@@ -199,6 +199,11 @@ async fn an_error_that_may_borrow_is_judged_by_its_sources() {
         async fn of_an_impl(&self) -> Result<(), E> {
             Err(self.0())
         }
+
+        #[resilient(retries = 3)]
+        async fn boxed(&self) -> Result<(), Box<E>> {
+            Err(self.0().into())
+        }
     }
 
     let (text, attempts) = (String::from("text"), Attempts::default());
@@ -206,7 +211,8 @@ async fn an_error_that_may_borrow_is_judged_by_its_sources() {
     parse(&text, &attempts).await.unwrap_err();
     of_a_function(&make).await.unwrap_err();
     Client(make).of_an_impl().await.unwrap_err();
-    assert_eq!(attempts.count(), 3);
+    Client(make).boxed().await.unwrap_err();
+    assert_eq!(attempts.count(), 4);
 }
 
 #[test]

@@ -25,7 +25,7 @@ mod fallbacks;
 
 use std::collections::HashSet;
 
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::Type;
 use syn::spanned::Spanned;
@@ -92,11 +92,15 @@ pub(crate) fn function(
     let mut in_output = HashSet::new();
     words(output.to_token_stream(), &mut in_output);
     let is_output_inferred = in_output.contains("impl");
-    let parameters: Vec<_> = function.sig.generics.type_params().map(|it| &it.ident).collect();
+    // An `impl`'s parameters can't be seen from here, but most have a single letter.
+    let is_parameter = |word: &Ident| {
+        word.to_string().len() == 1
+            || function.sig.generics.type_params().any(|it| it.ident == *word)
+    };
     // In an alias such as `sdk::Result<T>`, a parameter is taken for the value's.
     let judges = match written_error_type(output) {
-        Some(error) => judges(error, &parameters, &private),
-        None => judges(output, &[], &private),
+        Some(error) => judges(error, &is_parameter, &private),
+        None => judges(output, &|_| false, &private),
     };
     let expansion = Expansion {
         judges,

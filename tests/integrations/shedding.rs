@@ -113,6 +113,23 @@ async fn the_first_seconds_of_an_overload_are_not_lost_to_callers_who_have_left(
 }
 
 #[tokio::test(start_paused = true)]
+async fn callers_who_leave_are_noticed_when_the_overload_is_there_from_the_start() {
+    for (workers, length) in [(2, 300), (4, 150), (4, 450), (20, 200), (40, 300)] {
+        let pool = Arc::new(Semaphore::new(workers as usize));
+        let query = async move || {
+            let _connection = pool.acquire().await;
+            sleep(ms(length)).await;
+        };
+        let app = Router::new().fallback(query).layer(layer().shed(fresh_name()));
+        let gap = ms(length) / (3 * workers);
+        let due = (0..).map(|index| gap * index).take_while(|due| *due < secs(60));
+        let results = load(&app, &Vec::from_iter(due.map(|due| (due, length, "")))).await;
+        let share = 3.0 * results.iter().flatten().count() as f64 / results.len() as f64;
+        assert!(share >= 0.85, "{share} with {workers} workers at {length} ms");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn bursts_over_routes_that_differ_a_hundredfold_are_all_answered() {
     let calls = Vec::from_iter(
         (0..3_000).map(|index| (ms(500 * (index / 78)), if index % 20 == 0 { 300 } else { 3 }, "")),

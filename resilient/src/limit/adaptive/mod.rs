@@ -15,7 +15,7 @@ pub(crate) mod standstill;
 use std::num::NonZeroU64;
 
 use self::control::Control;
-use self::onset::{Ramp, Silence};
+use self::onset::{BACKLOG, Ramp, Silence};
 use self::pace::Pace;
 use self::quick::Quick;
 use self::round::{Reply, Round, Sample, Summary, seconds};
@@ -78,6 +78,8 @@ pub(super) struct Adaptive {
     in_force: Option<Box<InForce>>,
     ramp: Option<Ramp>,
     silence: Silence,
+    /// Of those that were not quick. Zero until there has been one.
+    last_answer: Tick,
     quick: Quick,
     /// Attempts sent before this ran under another limit, and say nothing of this one.
     counts_from: Tick,
@@ -241,9 +243,13 @@ impl Adaptive {
     }
 
     /// Whether less load could not have saved a late attempt, because its caller gave it too little time.
-    fn was_in_a_hurry(&self, sample: Sample) -> bool {
+    fn was_in_a_hurry(&self, sample: Sample, in_flight: u64) -> bool {
+        // No caller is patient enough, so the target may be past their limit, as it is if the pace was learnt in a queue.
+        let is_in_a_backlog =
+            in_flight >= BACKLOG && (Tick(1)..sample.sent).contains(&self.last_answer);
         match sample.reply {
             Reply::Answered => false,
+            Reply::Abandoned if is_in_a_backlog => seconds(sample.ran) <= self.pace().mean,
             Reply::TimedOut => seconds(sample.time_limit) < self.pace().low,
             Reply::Abandoned => self.pace.is_none() || sample.ran <= self.target(),
         }
@@ -258,7 +264,7 @@ impl Adaptive {
         now: Tick,
     ) -> Option<Shift> {
         self.round.add_batch(batch);
-        if self.was_in_a_hurry(sample) {
+        if self.was_in_a_hurry(sample, in_flight) {
             return None;
         }
         self.quick.add(sample, self.in_force.is_some().then_some(in_flight), now);
@@ -277,7 +283,7 @@ impl Adaptive {
                 return None;
             }
             self.round.all_answers = self.round.all_answers.saturating_add(1);
-            self.silence = Silence::default();
+            (self.silence, self.last_answer) = (Silence::default(), now);
         }
         if let Some(it) = &mut self.in_force {
             if let Some(limit) = it.callers_limit.as_mut().filter(|_| !is_late) {

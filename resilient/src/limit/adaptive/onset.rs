@@ -1,6 +1,8 @@
 //! Learns the dependency's pace while there is no limit, and tells the start of an overload from a dependency that is
 //! only slow, distant or uneven. Pure. Times are seconds.
 
+use std::num::NonZeroU64;
+
 use super::capacity::Capacity;
 use super::pace::Pace;
 use super::round::{Summary, seconds};
@@ -112,14 +114,15 @@ pub(super) fn weight_in(pace: Pace, round: &Summary, number: u32) -> f64 {
 
 /// Attempts pile up, and none is answered. A stalled dependency shows nothing else before its timeouts.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Silence(Option<(Tick, u64)>);
+pub(super) struct Silence(Option<(Tick, NonZeroU64)>);
 
 impl Silence {
     pub(super) fn is_a_stall(&mut self, in_flight: u64, mean_latency: f64, now: Tick) -> bool {
-        self.0 = (in_flight >= BACKLOG).then(|| self.0.unwrap_or((now, in_flight)));
+        let backlog = NonZeroU64::new(in_flight).filter(|_| in_flight >= BACKLOG);
+        self.0 = backlog.map(|backlog| self.0.unwrap_or((now, backlog)));
         self.0.is_some_and(|(since, at_first)| {
             seconds(now.since(since)) >= SHORTEST_SILENCE.max(LONG_SILENCE * mean_latency)
-                && in_flight >= 2 * at_first
+                && in_flight >= 2 * at_first.get()
         })
     }
 }

@@ -72,6 +72,31 @@ async fn at_the_limit_the_caller_gets_a_504_and_only_a_handler_that_has_written_
 }
 
 #[actix_web::test]
+async fn its_own_error_is_judged_by_its_status_or_as_ours() {
+    use actix_web::error::{Error, ErrorInternalServerError, ErrorNotFound};
+
+    #[resilient::resilient(retries = 3)]
+    async fn fail(attempts: &Cell<u32>, make: fn() -> Error) -> actix_web::Result<()> {
+        attempts.set(attempts.get() + 1);
+        Err(make())
+    }
+
+    let _isolated = isolate();
+    pause();
+    resilient::breaker("off").set_mode(resilient::Mode::ForcedOpen);
+    let cases: [(fn() -> Error, u32); 3] = [
+        (|| ErrorNotFound(""), 1),
+        (|| ErrorInternalServerError(""), 4),
+        (|| resilient::breaker("off").try_acquire().unwrap_err().into(), 1),
+    ];
+    for (make, expected) in cases {
+        let attempts = Cell::new(0);
+        fail(&attempts, make).await.unwrap_err();
+        assert_eq!(attempts.get(), expected);
+    }
+}
+
+#[actix_web::test]
 async fn our_error_is_a_response_and_a_handler_that_gave_up_is_marked() {
     async fn refused() -> Result<&'static str, resilient::Error> {
         resilient::breaker("off").set_mode(resilient::Mode::ForcedOpen);

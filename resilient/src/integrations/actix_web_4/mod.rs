@@ -29,7 +29,7 @@ use actix_web::{Error, HttpResponse, ResponseError};
 use self::convert::Reply;
 pub use self::convert::response;
 use crate::http::{self as ours, Gate, Inbound};
-use crate::{AsBreaker, Priority};
+use crate::{AsBreaker, Classify, Priority, Verdict};
 
 type Reader = Arc<dyn Fn(Inbound, &ServiceRequest) -> Inbound + Send + Sync>;
 
@@ -67,6 +67,8 @@ impl ServerLayer {
 
     /// Also puts requests under this breaker's limits, so that the server answers what it can of an overload, and refuses
     /// the rest before their handlers run. Workers that give one name share its limits. Errors never open that breaker.
+    ///
+    /// Give the `HttpServer` `h1_allow_half_closed(false)`, or the layer can't tell that callers are giving up.
     #[track_caller]
     pub fn shed(self, breaker: impl AsBreaker) -> Self {
         Self { gate: Some(Gate::new(breaker)), ..self }
@@ -168,5 +170,20 @@ impl ResponseError for crate::Error {
 
     fn error_response(&self) -> HttpResponse {
         response(ours::stopped(self))
+    }
+}
+
+/// One that has an error of ours is judged as that. Any other is judged by its status, but a 500 can hide any error.
+impl Classify for Error {
+    fn classify(&self) -> Verdict {
+        match (self.as_error::<crate::Error>(), self.as_response_error().status_code().as_u16()) {
+            (Some(ours), _) => ours.classify(),
+            (None, 500) => Verdict::unknown(),
+            (None, status) => Verdict::from_status(status),
+        }
+    }
+
+    fn as_std_error(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self)
     }
 }

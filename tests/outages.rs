@@ -394,6 +394,7 @@ mod hedging {
 }
 
 mod replicas {
+    use super::simulation::replica_worlds::{World, play_resilient, play_round_robin};
     use super::simulation::replicas::{Case, TROUBLES, run_resilient};
 
     async fn check(sizes: &[usize], clients: usize) {
@@ -418,5 +419,51 @@ mod replicas {
     #[ignore = "slow: use .ci/run"]
     async fn with_twenty_clients() {
         check(&[2, 5, 50], 20).await;
+    }
+
+    /// The seeds of the worlds that miss a target.
+    #[derive(Debug, Default, PartialEq)]
+    struct Misses {
+        /// Fewer answers than round robin, and a member is well.
+        fewer: Vec<u64>,
+        /// The same while every member is in trouble, with its share of round robin's answers.
+        fewer_with_none_well: Vec<(u64, f64)>,
+        /// Under 99.9% of calls are answered although a member is well, with the share that is.
+        short: Vec<(u64, f64)>,
+    }
+
+    async fn misses(seeds: std::ops::Range<u64>) -> Misses {
+        let mut misses = Misses::default();
+        for world in seeds.map(World::draw) {
+            let (ours, plain) = (play_resilient(&world).await, play_round_robin(&world).await);
+            let of_plain = ours.answers as f64 / plain.answers as f64;
+            let answered = 1.0 - ours.later_failures as f64 / ours.later_calls as f64;
+            if world.has_a_good_member() {
+                misses.fewer.extend((of_plain < 1.0).then_some(world.seed));
+                misses.short.extend((answered < 0.999).then_some((world.seed, answered)));
+            } else if of_plain < 1.0 {
+                misses.fewer_with_none_well.push((world.seed, of_plain));
+            }
+        }
+        misses
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn random_worlds_answer_no_fewer_than_round_robin() {
+        assert_eq!(misses(0..20).await, Misses::default());
+    }
+
+    /// Round robin notices at once when the first member of a dead set is back, since it obeys no delay and has no
+    /// breaker. And a member's first few 401s fail their calls, which in a quiet service may take over a second.
+    #[tokio::test(start_paused = true)]
+    #[ignore = "slow: use .ci/run"]
+    async fn many_random_worlds_with_a_good_member_answer_no_fewer_than_round_robin() {
+        let misses = misses(20..1_500).await;
+        println!("{misses:.4?}");
+        let are_within = |misses: &[(u64, f64)], most, least| {
+            misses.len() <= most && misses.iter().all(|(_, share)| *share >= least)
+        };
+        assert!(misses.fewer.is_empty() && are_within(&misses.short, 3, 0.995), "{misses:?}");
+        assert!(are_within(&misses.fewer_with_none_well, 20, 0.8), "{misses:?}");
     }
 }

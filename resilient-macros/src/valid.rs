@@ -18,7 +18,7 @@ use crate::receiver::has_self_in_text;
 use crate::value::Value;
 
 pub(crate) fn check(keys: &Keys, fallbacks: &[Fallback], function: &Function, errors: &mut Errors) {
-    check_keys(keys, errors);
+    check_keys(keys, function, errors);
     let does_something = keys.repeat_the_body()
         || keys.has_any(&[Key::Timeout, Key::Deadline, Key::Breaker, Key::Priority, Key::Tenant])
         || keys.is(Key::Idempotent, false);
@@ -37,7 +37,14 @@ pub(crate) fn check(keys: &Keys, fallbacks: &[Fallback], function: &Function, er
     }
 }
 
-fn check_keys(keys: &Keys, errors: &mut Errors) {
+/// A replica's own limits take a `cost` too.
+fn may_pick_a_replica(function: &Function) -> bool {
+    let mut in_body = HashSet::new();
+    words(function.body.to_token_stream(), &mut in_body);
+    ["acquire", "pick", "pick_for"].iter().any(|word| in_body.contains(*word))
+}
+
+fn check_keys(keys: &Keys, function: &Function, errors: &mut Errors) {
     let literal = |key| keys.value(key).and_then(|value| Some((value.duration?, &value.expr)));
     for key in [Key::Timeout, Key::Deadline] {
         if let Some((_, expr)) = literal(key).filter(|(length, _)| length.is_zero()) {
@@ -72,6 +79,10 @@ fn check_keys(keys: &Keys, errors: &mut Errors) {
             Prerequisite::SecondAttempt if keys.has(Key::Hedge) => continue,
             Prerequisite::Retries | Prerequisite::SecondAttempt if !keys.retry() => {
                 format!("`{key}` does nothing without retries; add `retries = 3`, or remove it")
+            }
+            Prerequisite::Breaker if *key == Key::Cost && may_pick_a_replica(function) => continue,
+            Prerequisite::Breaker if *key == Key::Cost && !keys.has(Key::Breaker) => {
+                "`cost` does nothing without a breaker or a replica; add `breaker = \"name\"`, or call `acquire` in this body".into()
             }
             Prerequisite::Breaker if !keys.has(Key::Breaker) => format!(
                 "`{key}` does nothing without a breaker; add `breaker = \"name\"`, or remove it"

@@ -275,3 +275,14 @@ fn limits_are_read_as_people_write_them() {
     }
     assert!(read("adaptive = 'maybe'").unwrap_err().contains("write true or false"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_file_gives_a_replica_its_limits() {
+    let (_guard, hosts) = (isolate(), resilient::Replicas::new("models", [("east", ())]));
+    let file = "[breakers.\"models/east\"]\nmax_concurrent = 1";
+    let config: Config = toml::from_str(file).unwrap();
+    config.reload().unwrap();
+    let _held = hosts.pick().unwrap();
+    assert_eq!(hosts.pick().unwrap_err().kind(), resilient::ErrorKind::Busy);
+    assert!(config.unknown_names().is_empty());
+}

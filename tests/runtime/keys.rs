@@ -227,3 +227,18 @@ async fn a_list_over_several_keys_outlasts_a_blip_on_all_of_them() {
     let jobs = (0..24).map(async |job| policy.clone().key(job % 3).call(request).await);
     assert_eq!(futures_util::future::join_all(jobs).await.iter().flatten().count(), 24);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_key_s_own_settings_outlast_its_eviction_a_full_table_and_its_parent_s_configure() {
+    let (breaker, cap) = (hosts(2), BreakerConfig::new().max_cost(100, secs(60)));
+    breaker.for_key("capped").configure(cap.clone()).unwrap();
+    breaker.configure(BreakerConfig::new().max_keys(2)).unwrap();
+    assert_eq!(breaker.for_key("capped").config(), cap);
+    (0..9).for_each(|key| drop(breaker.for_key(key)));
+    let _in_use = ["a", "b"].map(|key| breaker.for_key(key));
+    assert_eq!(breaker.for_key("capped").stats().cost_left(), Some(100));
+
+    breaker.for_key("capped").configure(BreakerConfig::new()).unwrap();
+    breaker.configure(BreakerConfig::classic()).unwrap();
+    assert_eq!(breaker.for_key("capped").config(), BreakerConfig::classic());
+}

@@ -37,6 +37,8 @@ mod rates;
 mod recognizing;
 mod recovery;
 mod refusals;
+mod replica_limits;
+mod replica_replies;
 mod replicas;
 mod retries;
 mod settings;

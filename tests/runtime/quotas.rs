@@ -244,3 +244,29 @@ async fn ten_workers_wait_for_a_learnt_limit_on_tokens() {
     assert!(results.iter().flatten().count() >= 195);
     assert_eq!(results.into_iter().find_map(stopped), None);
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_throttle_in_a_quiet_spell_is_outgrown_within_two_minutes() {
+    let breaker = owned(BreakerConfig::new().learn_quota(true));
+    for result in [Ok(()), Ok(()), Err(Fault::Judged(Verdict::throttled()))] {
+        sleep(secs(20)).await;
+        drop(call(&breaker, ms(50), result).await);
+    }
+    let arrive = async |number: u64| {
+        sleep(ms(20 * number)).await;
+        call(&breaker, ms(50), Ok(())).await.is_ok()
+    };
+    let served = join_all((0..50 * 180).map(arrive)).await;
+    let last_refused = served.iter().rposition(|is_served| !is_served).unwrap_or(0);
+    println!("the last call to be refused came after {} s", last_refused / 50);
+    assert!(last_refused < 50 * 120);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_permit_s_cost_is_corrected_by_hand() {
+    let breaker = hundred();
+    let mut permit = breaker.acquire(resilient::Demand::new().cost(80)).await.unwrap();
+    permit.spent(30);
+    permit.record(Verdict::healthy());
+    assert_eq!(left(&breaker), 70);
+}

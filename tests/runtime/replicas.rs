@@ -1,20 +1,21 @@
 //! `Replicas`, beside retries, hedges, writes and streams. tests/outages.rs has how well it chooses.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
+use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use resilient::Replicas;
 
 use crate::prelude::*;
 
 /// Its choices are seeded, since the tests count them.
-fn named(names: &str) -> Replicas<char> {
+pub fn named(names: &str) -> Replicas<char> {
     fastrand::seed(1);
     Replicas::new("hosts", names.chars().map(|name| (name, name)))
 }
 
 /// One call. Gives the replicas that it asked, and its result.
-async fn ask(
+pub async fn ask(
     policy: &Policy,
     hosts: &Replicas<char>,
     answer: impl AsyncFn(char) -> Result<(), Fault>,
@@ -245,10 +246,146 @@ async fn every_pick_that_an_attempt_still_holds_hears_its_verdict() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_retry_on_another_replica_obeys_a_peer_s_delay_of_up_to_a_long_backoff() {
-    let (policy, clock) =
-        (Policy::new().retries(1).backoff(secs(20)).jitter(false), Attempts::default());
-    let later = Fault::Judged(Verdict::failure().retry_after(secs(15)));
-    let (asked, _) = ask(&policy, &named("ab"), async |_| Err(later.clone())).await;
-    assert_eq!((asked.len(), clock.elapsed_ms()), (2, 15_000));
+async fn a_worker_that_reconnects_keeps_reading_from_the_healthy_members() {
+    let (hosts, read) = (named("abc").standby([('s', 's')]), Policy::new().retries(1));
+    let asked = RefCell::new(String::new());
+    let answer = async |host| after(ms(5), if host == 'a' { Err(DOWN) } else { Ok(()) }).await;
+    let worker = || async {
+        asked.borrow_mut().clear();
+        for _ in 0..300 {
+            let (hosts, _) = ask(&read, &hosts, answer).await;
+            asked.borrow_mut().push_str(&hosts);
+        }
+        // The reads that are in flight when its connection breaks have not failed either.
+        let _dropped = started(join_all((0..9).map(|_| ask(&read, &hosts, answer)))).await;
+        Err::<(), _>(DOWN)
+    };
+    Policy::new().retries(1).call(worker).await.unwrap_err();
+    let count = |host| asked.borrow().matches(host).count();
+    // The standby takes the dead member's third.
+    assert!(count('b') + count('c') > 170 && count('a') < 5, "{asked:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pick_in_an_inherited_task_is_tried_and_teaches_the_set() {
+    let (hosts, policy) = (named("abc"), Policy::new().retries(1));
+    for key in 0..100 {
+        let attempt = || async {
+            let hosts = hosts.clone();
+            let task = async move {
+                after(ms(5), if *hosts.pick_for(key)? == 'a' { Err(DOWN) } else { Ok(()) }).await
+            };
+            tokio::spawn(deadline::inherit(task)).await.unwrap()
+        };
+        policy.call(attempt).await.unwrap();
+    }
+    assert_eq!(hosts.available(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn open_streams_do_not_send_every_read_to_one_member() {
+    for items in [0, 1] {
+        let (hosts, policy) = (named("abcd"), Policy::new());
+        let open = || async {
+            let host = hosts.pick()?;
+            Ok::<_, Fault>(stream::iter(0..items).chain(stream::pending()).map(move |_| Ok(*host)))
+        };
+        let _streams = started(join_all((0..3).map(|_| policy.stream(open).count()))).await;
+        let asked = traffic(&hosts, "").await;
+        assert!("abcd".chars().all(|host| asked.matches(host).count() > 400), "{asked}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_that_holds_a_quiet_stream_is_still_sampled() {
+    let (hosts, policy) = (named("ab"), Policy::new());
+    let open = || async {
+        let host = hosts.pick()?;
+        Ok::<_, Fault>(stream::pending::<()>().map(move |()| Ok(*host)))
+    };
+    let _streams = started(join_all((0..4).map(|_| policy.stream(open).count()))).await;
+    traffic(&hosts, "a").await;
+    assert_eq!(hosts.available(), 1);
+    for _ in 0..4 {
+        traffic(&hosts, "").await;
+    }
+    assert_eq!(hosts.available(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_that_breaks_every_stream_is_set_aside_until_one_ends_well() {
+    let (hosts, policy, is_broken) = (named("abc"), Policy::new(), Cell::new(true));
+    let open = || async {
+        let host = *hosts.pick()?;
+        let end = if host == 'a' && is_broken.get() { Err(DOWN) } else { Ok(()) };
+        Ok(stream::iter([Ok(()), end])
+            .then(move |item| async move { after(ms(50), item).await.map(|()| host) }))
+    };
+    let firsts = async |streams| {
+        let all = stream::iter(0..streams).map(|_| policy.stream(open).collect::<Vec<_>>());
+        all.buffered(4).map(|items| items[0].clone().unwrap()).collect::<String>().await
+    };
+    assert!(firsts(1_000).await.matches('a').count() < 10 && hosts.available() == 2);
+    is_broken.set(false);
+    firsts(2_000).await;
+    assert!(firsts(300).await.matches('a').count() > 60);
+}
+
+#[tokio::test(start_paused = true)]
+async fn samples_of_hung_members_keep_only_one_worker() {
+    for (names, hung) in [("abcd", "a"), ("abcdefgh", "abcd")] {
+        let (hosts, policy, clock) =
+            (named(names), Policy::new().timeout(secs(15)).retries(3), Attempts::default());
+        let answer =
+            async |host| after(ms(if hung.contains(host) { 99_000 } else { 50 }), Ok(())).await;
+        let worker = async |_| {
+            while clock.elapsed_ms() < 120_000 {
+                ask(&policy, &hosts, answer).await.1.unwrap();
+                clock.start();
+            }
+        };
+        join_all((0..20).map(worker)).await;
+        let later = clock.starts_ms().into_iter().filter(|at| *at >= 20_000).count();
+        assert!(later >= 100 * 20 * 18, "{names}: {later}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn few_writes_fail_as_samples() {
+    let one_write = Policy::new().retries(3).idempotent(false);
+    for policy in [Policy::new(), one_write, Policy::new().retries(3)] {
+        let (hosts, mut failed) = (named("abc"), 0);
+        let write = async |host| {
+            resilient::write(after(ms(5), if host == 'c' { Ok(()) } else { Err(DOWN) })).await
+        };
+        for _ in 0..3_600 {
+            failed += u32::from(ask(&policy, &hosts, write).await.1.is_err());
+            sleep(secs(1)).await;
+        }
+        assert!(failed < 18, "{failed} under {policy:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_set_that_is_empty_for_a_moment_is_waited_out() {
+    let hosts = named("");
+    let refill = async || {
+        hosts.set([('a', 'a'); 0]);
+        sleep(ms(50)).await;
+        hosts.set([('a', 'a')]);
+    };
+    let policy = Policy::new().retries(3);
+    assert_eq!(
+        tokio::join!(refill(), ask(&policy, &hosts, async |_| Ok(()))).1,
+        ("a".into(), Ok(()))
+    );
+    assert_eq!(*tokio::join!(refill(), hosts.acquire()).1.unwrap(), 'a');
+    assert_eq!(named("").acquire().await.unwrap_err().kind(), ErrorKind::Open);
+
+    #[resilient(retries = 3, fallback = Ok('f'))]
+    async fn with_fallback(hosts: &Replicas<char>) -> Result<char, Fault> {
+        Ok(*hosts.pick()?)
+    }
+    let clock = Attempts::default();
+    assert_eq!((with_fallback(&named("")).await, clock.elapsed_ms()), (Ok('f'), 0));
 }

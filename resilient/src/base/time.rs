@@ -16,10 +16,12 @@ pub(crate) fn nanos(duration: Duration) -> Nanos {
     duration.as_secs().saturating_mul(SECOND).saturating_add(duration.subsec_nanos().into())
 }
 
-/// humantime panics on a sum near `Duration::MAX`, which text with this few digits cannot reach.
+/// humantime panics on a sum near `Duration::MAX`, which text with this few whole digits cannot reach.
 #[allow(dead_code, reason = "only the file and `http` use it, and each is a feature")]
 pub(crate) fn is_safe_to_parse(text: &str) -> bool {
-    text.matches(|it: char| it.is_ascii_digit()).count() <= 11
+    let digits = |text: &str| text.bytes().filter(u8::is_ascii_digit).count();
+    let decimals = |after_point: &str| after_point.bytes().take_while(u8::is_ascii_digit).count();
+    digits(text) - text.split('.').skip(1).map(decimals).sum::<usize>() <= 11
 }
 
 static EPOCH: Lazy<Instant> = Lazy::new(|| std::time::Instant::now().into());

@@ -49,6 +49,8 @@ pub(crate) enum Purpose {
     Stream,
     /// For a server's own request. Its caller's patience is seldom known, and it may be a long poll.
     Serving,
+    /// For a replica. It waits at several at once, and leaves the others when one has room.
+    Replica,
     /// It never waits.
     Immediate,
     /// It never waits, and goes only if the breaker is closed and the dependency is not overloaded.
@@ -68,6 +70,7 @@ impl Applicant {
             Purpose::Stream if self.has_slot => (Need::TokenOnly, Wait::WhileItHasTime),
             Purpose::Stream => (Need::SlotToStayOpen, Wait::WhileItHasTime),
             Purpose::Serving => (Need::Slot, Wait::Briefly),
+            Purpose::Replica => (Need::Slot, Wait::ForAnyLimit),
             Purpose::Immediate => (Need::Slot, Wait::Never),
             Purpose::Hedge => (Need::SpareSlot, Wait::Never),
         };
@@ -193,6 +196,14 @@ impl Breaker {
         circuit.tally.begin(lane(slot));
         *permit = Some(RawPermit::new(self, pass, slot, applicant, now));
         Acquire::Granted
+    }
+}
+
+impl Drop for Queued<'_> {
+    fn drop(&mut self) {
+        if self.applicant.request.purpose == Purpose::Replica {
+            self.waiter.withdraw();
+        }
     }
 }
 

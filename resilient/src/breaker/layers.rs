@@ -72,11 +72,27 @@ pub(super) struct Layers {
     pub(super) modes: Modes,
     /// The file and the fleet don't reach a breaker that its user owns.
     pub(super) is_registered: bool,
+    /// `code` was given to this key, and not to the breaker that it came from.
+    is_code_of_key: bool,
     /// Its limits are on a server's own requests.
     is_inbound: bool,
 }
 
 impl Layers {
+    pub(super) fn give_to_key(&mut self, code: Arc<Layer>) {
+        (self.is_code_of_key, self.code) = (*code != Layer::EMPTY, code);
+    }
+
+    pub(super) fn code_of_key(&self) -> Option<Arc<Layer>> {
+        self.is_code_of_key.then(|| self.code.clone())
+    }
+
+    /// All of them, merged.
+    pub(super) fn shown(&self, environment: &Environment, name: &str) -> Layer {
+        let shown = self.file(environment).around(name, &self.code);
+        if self.is_inbound { shown.for_a_server() } else { shown }
+    }
+
     fn file(&self, environment: &Environment) -> Arc<FileLayers> {
         if self.is_registered { environment.file.read().clone() } else { Arc::default() }
     }
@@ -116,7 +132,8 @@ impl Breaker {
         Ok(Self::build(name, environment, layers, code.settings().into(), None))
     }
 
-    /// Replaces what code has set, for its keys too, and keeps the state. Calls already running obey it.
+    /// Replaces what code has set, and keeps the state. Calls already running obey it. So do its keys, but for
+    /// those that have been configured themselves.
     ///
     /// For a named breaker, a file's `[defaults]` fill in what `config` leaves out, and each key of the
     /// breaker's own entry in the file wins over `config`. The window keeps what fits in the new one,
@@ -129,7 +146,16 @@ impl Breaker {
         // The entry may be taken out of the file, and what is left must be valid too.
         code.over(&file.defaults).check().map_err(|error| error.of("breaker", self.name()))?;
         let keys = self.0.keys.write();
-        keys.all().iter().chain([self]).for_each(|it| it.0.layers.write().code = code.clone());
+        if self.0.keyed.is_some() {
+            self.0.layers.write().give_to_key(code);
+        } else {
+            for breaker in keys.all().iter().chain([self]) {
+                let mut layers = breaker.0.layers.write();
+                if !layers.is_code_of_key {
+                    layers.code = code.clone();
+                }
+            }
+        }
         drop((keys, changing));
         if self.0.layers.read().is_registered && self.0.keyed.is_none() {
             environment.configured.insert(self.name());
@@ -141,9 +167,7 @@ impl Breaker {
     /// Its settings, from every layer.
     pub fn config(&self) -> BreakerConfig {
         let layers = self.0.layers.read().clone();
-        let shown = layers.file(&self.0.environment).around(self.name(), &layers.code);
-        let shown = if layers.is_inbound { shown.for_a_server() } else { shown };
-        BreakerConfig { given: *layers.code, shown }
+        BreakerConfig { given: *layers.code, shown: layers.shown(&self.0.environment, self.name()) }
     }
 
     pub(crate) fn mark_as_inbound(&self) {
@@ -194,7 +218,10 @@ impl Breaker {
     #[cfg(feature = "serde")]
     pub(crate) fn check_under(&self, file: &FileLayers) -> Result<(), ConfigError> {
         let code = |breaker: &Self| breaker.0.layers.read().code.clone();
-        let mut all = Vec::from_iter(self.0.keys.read().all().iter().chain([self]).map(code));
+        let keys = self.0.keys.read();
+        let mut all = Vec::from_iter(keys.all().iter().chain([self]).map(code));
+        all.extend(keys.all_kept().cloned());
+        drop(keys);
         all.dedup();
         all.iter().try_for_each(|code| file.check(self.name(), code))
     }

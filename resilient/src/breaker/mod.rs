@@ -91,7 +91,7 @@ impl Breaker {
             awaits_first_use: AtomicBool::new(layers.is_registered && keyed.is_none()),
             layers: RwLock::new(layers),
             budget: OnceCell::new(),
-            keys: RwLock::new(Keys::new()),
+            keys: RwLock::new(Keys::default()),
             keyed,
             #[cfg(feature = "fleet")]
             injected_at: RwLock::default(),

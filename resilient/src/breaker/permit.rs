@@ -15,7 +15,7 @@ use crate::context::usage::Usage;
 use crate::limit::adaptive::round::{Reply, Sample};
 use crate::limit::adaptive::standstill::Starved;
 use crate::limit::latency::Origin;
-use crate::limit::request::{Departure, Held, Stage};
+use crate::limit::request::{Departure, Held, Stage, Throttle};
 use crate::limit::slots::Slot;
 use crate::outcome::attempt::AttemptOutcome;
 use crate::outcome::priority::Priority;
@@ -155,13 +155,22 @@ impl<'a> RawPermit<'a> {
         self.slot.is_some()
     }
 
-    /// Call it before `record`. Under a quota, a throttle applies to every caller.
-    pub(crate) fn note_verdict(&mut self, verdict: Verdict, now: Tick) {
+    /// Call it before `record`.
+    pub(crate) fn note_verdict(&mut self, verdict: Verdict) {
         // A stream that has given items has been served, whatever ends it.
         self.is_unspent = (verdict.not_applied || verdict.is_throttled()) && !self.is_open();
+    }
+
+    /// Call it before `record`. Under a quota, a throttle applies to every caller.
+    pub(crate) fn note_any_throttle(&self, verdict: Verdict, now: Tick) {
         if let Some(slot) = self.slot.filter(|_| verdict.is_throttled()) {
-            self.breaker.0.limiter.note_throttle(slot, verdict.delay_nanos(), now);
+            self.breaker.0.limiter.note_throttle(slot, Throttle::of(verdict), now);
         }
+    }
+
+    /// Time that its attempt spent waiting for another limit is no part of its latency.
+    pub(crate) fn skip(&mut self, wait: Nanos) {
+        self.started = self.started.after(wait);
     }
 
     /// `record`, for the usual case. An attempt that never suspended is taken to have lasted no time,
@@ -279,14 +288,16 @@ impl<'a> RawPermit<'a> {
             return;
         }
         let sample = self.sample(outcome, now);
-        let mut usage =
-            self.shared.as_ref().map_or_else(Usage::default, |it| it.update_usage(std::mem::take));
-        if next == Stage::Open && outcome == AttemptOutcome::Succeeded {
-            // A stream's count so far is no correction, since it goes on spending.
-            let so_far = usage.spent.take();
-            self.shared.iter().for_each(|it| it.update_usage(|usage| usage.spent = so_far));
-        }
-        usage.spent = usage.spent.or(self.is_unspent.then_some(0));
+        let mut usage = self.shared.as_ref().map_or_else(Usage::default, |shared| {
+            shared.update_usage(|usage| match (next, outcome) {
+                // A stream's count so far is no correction, since it goes on spending.
+                (Stage::Open, AttemptOutcome::Succeeded) => {
+                    Usage { remaining: std::mem::take(&mut usage.remaining), ..Usage::default() }
+                }
+                _ => std::mem::take(usage),
+            })
+        });
+        usage.spent = usage.cost().or(self.is_unspent.then_some(0));
         let departure = Departure {
             usage,
             has_succeeded: outcome == AttemptOutcome::Succeeded,

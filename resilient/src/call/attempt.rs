@@ -8,6 +8,7 @@ use crate::base::time::Tick;
 use crate::base::timer::Timer;
 use crate::breaker::acquire::Purpose;
 use crate::breaker::permit::RawPermit;
+use crate::context::picks::Reply;
 use crate::context::{self, Context};
 use crate::outcome::attempt::AttemptOutcome;
 
@@ -109,7 +110,7 @@ impl Attempt<'_> {
     /// Returns whether the attempt that it is nested in was told of a failure.
     pub(super) fn record(&mut self, outcome: AttemptOutcome, now: Tick) -> bool {
         self.link_nested();
-        self.context.end_picks(outcome);
+        self.context.end_picks(Reply::of(outcome));
         self.context.end_span();
         match &mut self.permit {
             Some(it) if self.purpose == Purpose::Stream && it.has_slot() => {
@@ -126,7 +127,8 @@ impl Drop for Attempt<'_> {
     fn drop(&mut self) {
         if self.context.has_details() {
             self.link_nested();
-            self.context.end_picks(AttemptOutcome::CutShort);
+            self.context.end_picks(Reply::of(AttemptOutcome::CutShort));
+            self.context.hand_up_picks();
             self.context.hand_up_spent();
         }
     }
@@ -164,6 +166,7 @@ impl<F: Future> Future for Run<'_, '_, F> {
         if call.attempt.has_suspended && call.follow_caller() {
             call.attempt.move_limit(call.until(call.attempt.started));
         }
+        call.skip_any_wait();
         let until = if call.setup.plan.has_own_limit() {
             call.attempt.context.deadline
         } else {

@@ -9,7 +9,7 @@ use super::attempt::Attempt;
 use super::judge::{Judgement, Seen};
 use super::settle::Step;
 use super::{Call, Output, log};
-use crate::base::time::{Tick, nanos};
+use crate::base::time::{Limit, Tick, nanos};
 use crate::base::timer::Timer;
 use crate::breaker::Breaker;
 use crate::breaker::acquire::{Acquire, Purpose};
@@ -44,6 +44,7 @@ struct Race<'c, 'a, F> {
 
 impl<F: Future> Race<'_, '_, F> {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Option<F::Output>> {
+        self.call.skip_any_wait();
         let until = self.call.expiry(self.call.attempt.started);
         self.call.attempt.poll(self.body.future.as_mut(), until, &mut self.body.timer, cx)
     }
@@ -117,7 +118,7 @@ impl<'a> Call<'a> {
         mut is_too_late: impl FnMut(&mut Context<'_>) -> bool,
     ) -> Step<T, E> {
         let hedge = self.setup.tuned_hedge.as_deref().copied().unwrap_or(hedge);
-        let mut due = self.hedge_due(hedge, self.attempt.started);
+        let mut delay = self.hedge_delay(hedge);
         let first = Body::start(&mut self.attempt, &mut body);
         let mut race = Race { call: self, body: first, other: None };
         let (mut timer, mut was_hedged) = (Timer::default(), false);
@@ -143,8 +144,8 @@ impl<'a> Call<'a> {
                     race.outrun();
                 }
                 let Poll::Ready(output) = polled else {
-                    std::task::ready!(timer.poll_until(due, cx));
-                    due = Tick::NEVER;
+                    std::task::ready!(timer.poll_until(delay.from(race.call.attempt.started), cx));
+                    delay = Limit::NONE;
                     let hedge = if is_too_late(cx) { None } else { race.call.begin_hedge(hedge) };
                     if let Some(mut attempt) = hedge {
                         let body = Body::start(&mut attempt, &mut body);
@@ -163,15 +164,15 @@ impl<'a> Call<'a> {
         .await
     }
 
-    fn hedge_due(&self, hedge: Hedge, started: Tick) -> Tick {
-        let recent = |percent| self.breaker?.latency()?.hedge_delay(percent, started);
+    fn hedge_delay(&self, hedge: Hedge) -> Limit {
+        let recent = |percent| self.breaker?.latency()?.hedge_delay(percent, self.attempt.started);
         let delay = match hedge {
             Hedge::After(delay) => Some(nanos(delay)),
             Hedge::P90 => recent(90),
             Hedge::P95 => recent(95),
             Hedge::P99 => recent(99),
         };
-        delay.map_or(Tick::NEVER, |delay| started.after(delay))
+        delay.map_or(Limit::NONE, Limit::of)
     }
 
     fn begin_hedge(&mut self, hedge: Hedge) -> Option<Attempt<'a>> {
@@ -200,7 +201,7 @@ impl<'a> Call<'a> {
             return None;
         }
         let mut attempt = Attempt::new(self.attempt.context.for_hedge(), now);
-        attempt.permit = permit;
+        (attempt.permit, attempt.context.call_deadline) = (permit, self.deadline);
         attempt.begin(self.breaker, now, self.until(now));
         #[cfg(feature = "chaos")]
         {

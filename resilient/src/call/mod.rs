@@ -24,6 +24,7 @@ pub(crate) mod keep;
 pub(crate) mod name;
 pub(crate) mod permit;
 pub(crate) mod plan;
+mod replicas;
 mod retry;
 pub(crate) mod settle;
 pub(crate) mod setup;
@@ -103,7 +104,10 @@ impl<'a> Call<'a> {
         let (callers, inherited) = context::inherited();
         let (own, scope) =
             (setup.own_deadline(), Scope::Attempt(setup.plan.visibility_of_writes()));
-        let context = Context::new(scope, Tick::NEVER, setup.plan.caller(inherited));
+        let mut context = Context::new(scope, Tick::NEVER, setup.plan.caller(inherited));
+        if setup.plan.has_cost {
+            context.set_cost(setup.plan.cost);
+        }
         Self {
             setup,
             breaker: setup.breaker.as_deref(),

@@ -13,6 +13,7 @@ use crate::breaker::circuit::probes::Ask;
 use crate::breaker::permit::RawPermit;
 use crate::context;
 use crate::context::feedback::{Feedback, When};
+use crate::context::usage::Usage;
 use crate::limit::latency::Origin;
 use crate::outcome::attempt::AttemptOutcome;
 use crate::outcome::caller::Tenant;
@@ -100,13 +101,32 @@ impl Permit {
         }
     }
 
+    /// Says what the attempt has really cost, in place of its [`Demand::cost`]. The last word stands.
+    pub fn spent(&mut self, cost: u64) {
+        self.update_usage(|usage| usage.spent = Some(cost));
+    }
+
+    pub(crate) fn update_usage(&mut self, update: impl FnOnce(&mut Usage)) {
+        if let Some(raw) = &mut self.raw {
+            raw.shared.get_or_insert_default().update_usage(update);
+        }
+    }
+
     /// Ends the attempt. Its latency is the time since the permit was acquired.
     ///
     /// After [`answered`](Self::answered), only a failure is counted.
-    pub fn record(mut self, verdict: Verdict) {
-        let (Some(raw), now) = (&mut self.raw, Tick::now()) else { return };
-        raw.note_verdict(verdict, now);
-        raw.record(judge(Seen::Error(verdict), self.limit, self.started, now).attempt, now);
+    pub fn record(self, verdict: Verdict) {
+        let now = Tick::now();
+        let outcome = judge(Seen::Error(verdict), self.limit, self.started, now).attempt;
+        self.record_as(outcome, verdict, now);
+    }
+
+    pub(crate) fn record_as(mut self, outcome: AttemptOutcome, verdict: Verdict, now: Tick) {
+        if let Some(raw) = &mut self.raw {
+            raw.note_verdict(verdict);
+            raw.note_any_throttle(verdict, now);
+            raw.record(outcome, now);
+        }
     }
 }
 
@@ -145,7 +165,8 @@ impl Breaker {
                 Feedback { out_of_time: When::JustNow, ..Feedback::default() }.send();
                 return Err(Error::new(Stop::CallersDeadline, Some(self.shared_name())));
             }
-            Ok(Permit::new(self.wait_for_permit(request).await?, Tick::now()))
+            let permit = self.wait_for_permit(request).await.map_err(|it| self.refuse(it))?;
+            Ok(Permit::new(permit, Tick::now()))
         }
     }
 
@@ -175,22 +196,39 @@ impl Breaker {
     /// For a server's own request. Its result tells the limiter, and can't open the circuit.
     pub(crate) async fn acquire_to_serve(&self) -> Result<Permit, Error> {
         let request = Demand::new().request(Purpose::Serving, Origin::default());
+        self.limits_alone(request).await.map_err(|refusal| self.refuse(refusal))
+    }
+
+    /// For a replica, whose health is its set's to judge. With no `deadline` it is ready at its first poll. It does
+    /// not count a refusal, since another replica may have room.
+    pub(crate) async fn acquire_for_replica(
+        self,
+        cost: u64,
+        deadline: Option<Tick>,
+        location: &'static Location<'static>,
+    ) -> Result<Permit, Refusal> {
+        self.note_use(location);
+        let purpose = if deadline.is_some() { Purpose::Replica } else { Purpose::Immediate };
+        let request = Demand::new().cost(cost).request(purpose, Origin::of(location));
+        self.limits_alone(Request { deadline: deadline.unwrap_or(Tick::NEVER), ..request }).await
+    }
+
+    async fn limits_alone(&self, request: Request) -> Result<Permit, Refusal> {
         let mut permit = self.wait_for_permit(request).await?;
         permit.spare_the_circuit();
         Ok(Permit::new(permit, Tick::now()))
     }
 
-    async fn wait_for_permit(&self, request: Request) -> Result<RawPermit<'_>, Error> {
+    async fn wait_for_permit(&self, request: Request) -> Result<RawPermit<'_>, Refusal> {
         let mut granted = None;
-        let permit = match self.apply(request, || 0, Tick::now(), &mut granted) {
+        match self.apply(request, || 0, Tick::now(), &mut granted) {
             Acquire::Granted => granted.ok_or(Refusal::StoppedWaiting),
             Acquire::Refused(refusal) => Err(refusal),
             Acquire::Queued(mut queued) => poll_fn(|cx| queued.poll(cx)).await,
-        };
-        permit.map_err(|refusal| self.refuse(refusal))
+        }
     }
 
-    fn refuse(&self, refusal: Refusal) -> Error {
+    pub(crate) fn refuse(&self, refusal: Refusal) -> Error {
         self.count_refusal(refusal, Tick::now());
         // This error is `not_applied`, and must not be taken for an earlier write's.
         Feedback::of_refusal().send();

@@ -17,6 +17,7 @@ pub struct Plan {
     pub(crate) deadline: Limit,
     pub(crate) retries: Retries,
     pub(crate) cost: u64,
+    pub(crate) has_cost: bool,
     priority: Option<Priority>,
     tenant: Tenant,
     is_hedged: bool,
@@ -46,6 +47,7 @@ impl Plan {
         deadline: Limit::NONE,
         retries: Retries::NONE,
         cost: 1,
+        has_cost: false,
         priority: None,
         tenant: Tenant::NONE,
         is_hedged: false,
@@ -114,7 +116,7 @@ impl Plan {
 
     #[inline]
     pub fn cost(mut self, cost: u64) -> Self {
-        self.cost = cost;
+        (self.cost, self.has_cost) = (cost, true);
         self
     }
 

@@ -4,6 +4,7 @@ use super::judge::{Judgement, Seen, judge};
 use super::{Call, Output, Stage};
 use crate::base::time::Tick;
 use crate::context::feedback::{Effect, When};
+use crate::context::picks::Reply;
 use crate::context::{self, history};
 use crate::outcome::attempt::AttemptOutcome;
 use crate::outcome::call::{CallOutcome, OutcomeKind};
@@ -112,7 +113,7 @@ impl Call<'_> {
             self.pay_back();
             self.feedback = self.feedback.with(self.attempt.context.feedback()).handled();
             self.attempt.link_nested();
-            self.attempt.context.end_picks(AttemptOutcome::Succeeded);
+            self.attempt.context.end_picks(Reply::of(AttemptOutcome::Succeeded));
             self.attempt.context.end_span();
             // First, since nested calls on the same budget may have failed.
             self.attempt.context.hand_up_spent();
@@ -141,10 +142,27 @@ impl Call<'_> {
             _ => (seen, Tick::now()),
         };
         let mut judgement = judge(seen, limit, started, now);
+        let said = judgement.verdict;
+        if std::mem::take(&mut self.attempt.has_lasted) {
+            judgement = judgement.excused();
+        }
+        let is_error = !matches!(seen, Seen::Value(_));
+        let advice = self.attempt.context.end_picks(Reply {
+            outcome: judgement.attempt,
+            verdict: said,
+            is_error,
+        });
         if let Some(permit) = &mut self.attempt.permit {
-            permit.note_verdict(judgement.verdict, now);
+            permit.note_verdict(said);
+            // What a replica says is about that replica, so it pauses no other caller.
+            if advice.is_none() {
+                permit.note_any_throttle(said, now);
+            }
             // Only a plain task can bring a refusal from a call that has not reported.
-            permit.was_starved = judgement.verdict.is_refusal && !nested.has_failed_call;
+            permit.was_starved = said.is_refusal && !nested.has_failed_call;
+        }
+        if let Some(advice) = advice {
+            judgement.verdict = self.follow_advice(advice, judgement.verdict, now);
         }
         let come_back_at = std::mem::take(&mut self.come_back_at);
         let peer_gave_up = std::mem::take(&mut self.has_peer_given_up);
@@ -152,9 +170,6 @@ impl Call<'_> {
             judgement.verdict.not_before =
                 judgement.verdict.not_before.max(come_back_at.since(now));
             judgement.verdict.peer_gave_up |= peer_gave_up;
-        }
-        if std::mem::take(&mut self.attempt.has_lasted) {
-            judgement = judgement.excused();
         }
         let Judgement { verdict, outcome, .. } = judgement;
         self.has_failed_its_parent = self.attempt.record(judgement.attempt, now);

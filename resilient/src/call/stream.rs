@@ -74,6 +74,7 @@ impl<'a> Call<'a> {
         };
         let (opening, mut kept) = (self.setup, KeepErrors::default());
         self.attempt.purpose = Purpose::Stream;
+        self.attempt.context.mark_as_stream();
         self.may_wait::<(), _, _>(&kept);
         while extras.next_attempt::<(), _>(self, &mut kept).await {
             let mut flow =
@@ -114,6 +115,7 @@ impl<'a> Call<'a> {
         let (mut future, mut timer) = (pin!(Some(future)), Timer::default());
         poll_fn(|cx| {
             self.follow_caller();
+            self.skip_any_wait();
             let started = self.attempt.started;
             self.attempt.move_limit(self.until(started));
             // A peer that was sent the timeout, or the caller's deadline, would end the whole stream then.
@@ -137,7 +139,7 @@ impl<'a> Call<'a> {
         (self.retried, self.cost_so_far, self.setup) = (0, Cost::Free, flowing);
         (self.deadline, self.is_own_deadline) = (flowing.own_deadline(), true);
         self.pay_back();
-        self.attempt.context.report_to_picks(AttemptOutcome::Succeeded);
+        self.attempt.context.report_first_item();
         self.record_success_and_stay_open();
     }
 

@@ -209,6 +209,9 @@ impl<'a> Call<'a> {
     fn begin(&mut self, now: Tick) -> Next {
         let (until, breaker) = (self.until(now), self.breaker);
         self.attempt.begin(breaker, now, until);
+        let can_retry = self.can_retry();
+        (self.attempt.context.call_deadline, self.attempt.context.can_retry) =
+            (self.deadline, can_retry);
         #[cfg(feature = "chaos")]
         {
             self.attempt.injection = self.injection(now);

@@ -25,8 +25,9 @@ use pin_project_lite::pin_project;
 
 use super::feedback::{Feedback, When};
 use super::history::History;
+use super::picks::SharedPicks;
 use super::spawned::Listeners;
-use super::{Context, Scope, parent, poll_in_time};
+use super::{Context, Scope, asker, parent, poll_in_time};
 use crate::base::time::{Nanos, Tick, nanos};
 use crate::base::timer::Timer;
 use crate::outcome::error::{Error, Stop};
@@ -54,7 +55,7 @@ pub fn remaining() -> Option<Duration> {
 /// Carries the current call's context into a future that will run elsewhere, as with `tokio::spawn`.
 ///
 /// The deadline, the priority, the tenant and the breaker's slot go down to the calls in it, and their
-/// [writes](macro@crate::resilient#idempotent) come back up. The future is not dropped at the deadline,
+/// [writes](macro@crate::resilient#idempotent) and [picks](crate::Replicas::pick) come back up. The future is not dropped at the deadline,
 /// but the calls in it obey it.
 ///
 /// While the future is running it could still write. So until it has ended, the attempt that made it is not
@@ -73,7 +74,8 @@ pub fn inherit<F: Future>(future: F) -> impl Future<Output = F::Output> {
     let (mut context, (deadline, caller)) = (Context::observer(), super::inherited());
     let details = context.details();
     (details.parents, details.listeners) = (parent::all(), Listeners::here());
-    details.history = History::inherited();
+    (details.history, details.picks) = (History::inherited(), SharedPicks::here());
+    context.can_retry = asker::can_retry();
     context.set_caller(caller);
     Carry { future: Some(future), deadline: Some(deadline), context }
 }

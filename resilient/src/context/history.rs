@@ -2,9 +2,9 @@
 
 use std::hash::{BuildHasher, RandomState};
 
+use super::asker::Picking;
 use super::deletes::Deletes;
 use super::keys::{KeyedRequest, SentKeys};
-use super::picks::Tried;
 use super::writes::{Kind, Visibility, Write};
 use super::{Context, Scope, with_details, with_thread};
 
@@ -44,21 +44,25 @@ pub(super) struct History {
     call_id_use: IdUse,
     keys: SentKeys,
     deletes: Deletes,
-    pub(super) tried: Tried,
+    pub(super) picking: Picking,
     /// The `earlier_attempts` of the last hedge beside it, which the next attempt counts on from.
     last_hedge: u32,
 }
 
 impl History {
-    /// For a future that runs elsewhere: the retries that its callers have used up.
+    /// For a future that runs elsewhere: the retries that its callers have used up, and what its picks go by.
     pub(super) fn inherited() -> Self {
         let mut spent_earlier = Vec::new();
         each_history(|it| it.spent_earlier.iter().for_each(|it| keep(&mut spent_earlier, *it)));
-        Self { spent_earlier, ..Self::default() }
+        Self { spent_earlier, picking: Picking::here(), ..Self::default() }
     }
 
     pub(super) fn earlier_attempts(&self) -> u32 {
         self.identity.earlier_attempts
+    }
+
+    pub(super) fn is_hedge(&self) -> bool {
+        self.identity.is_hedge
     }
 
     pub(super) fn pass_up(&mut self, visibility: Visibility) {
@@ -75,12 +79,11 @@ impl History {
 
 impl Context {
     pub(crate) fn note_retry(&mut self, must_repeat_keys: bool) {
-        let History {
-            spent_now, spent_earlier, identity, keys, deletes, last_hedge, tried, ..
-        } = &mut self.details().history;
+        self.forget_picks();
+        let History { spent_now, spent_earlier, identity, keys, deletes, last_hedge, .. } =
+            &mut self.details().history;
         keys.next_attempt(must_repeat_keys);
         deletes.next_attempt();
-        tried.next_attempt();
         spent_now.drain(..).for_each(|retrier| keep(spent_earlier, retrier));
         identity.earlier_attempts = identity.earlier_attempts.max(*last_hedge).saturating_add(1);
         identity.is_hedge = false;
@@ -89,9 +92,11 @@ impl Context {
     /// The context of an attempt that runs beside this one.
     pub(crate) fn for_hedge(&mut self) -> Self {
         let mut hedge = Self::new(self.scope, self.deadline, self.caller());
+        let in_use = self.members_in_use();
         let history = &mut self.details().history;
         history.identity.call_id.get_or_insert_with(new_call_id);
         hedge.details().history = history.clone();
+        hedge.details().history.picking.tried.take_from(in_use);
         // The hedge of a retry is held to the same keys as that retry.
         hedge.note_retry(history.keys.are_binding);
         let identity = &mut hedge.details().history.identity;
@@ -105,8 +110,8 @@ impl Context {
 
     /// Takes in the history of an attempt that ran beside this one.
     pub(crate) fn merge(&mut self, other: &mut Self) {
-        let History { spent_now: spent, tried, .. } = &mut self.details().history;
-        tried.merge(&other.details().history.tried);
+        self.merge_picks(other);
+        let spent = &mut self.details().history.spent_now;
         other.details().history.spent_now.drain(..).for_each(|retrier| keep(spent, retrier));
     }
 

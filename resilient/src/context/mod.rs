@@ -3,6 +3,7 @@
 //! A future that has a `Context` puts it on its thread's stack while it polls or drops what is inside
 //! it, and takes it back afterwards. So the context belongs to the future, and not to a thread or a task.
 
+pub(crate) mod asker;
 pub(crate) mod attempt;
 pub mod deadline;
 mod deletes;
@@ -26,7 +27,7 @@ use std::task::{self, Poll, ready};
 
 use self::history::History;
 use self::parent::Parent;
-use self::picks::Pick;
+use self::picks::SharedPicks;
 use self::report::Report;
 use self::span::AttemptSpan;
 use self::spawned::Listeners;
@@ -43,6 +44,8 @@ const MAX_SPARES: usize = 256;
 #[derive(Debug)]
 pub(crate) struct Context {
     pub(crate) deadline: Tick,
+    /// For an attempt, its deadline without its `timeout`.
+    pub(crate) call_deadline: Tick,
     details: Pooled,
     /// The id of the breaker whose permit the attempt holds, or zero.
     pub(crate) breaker: u64,
@@ -50,6 +53,8 @@ pub(crate) struct Context {
     priority: Priority,
     tenant: Tenant,
     scope: Scope,
+    /// Whether another attempt is likely to follow, if this one fails.
+    pub(crate) can_retry: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -70,7 +75,8 @@ struct Details {
     parents: Vec<Arc<Parent>>,
     /// In an inherited context, the callers that it reports to.
     listeners: Listeners,
-    picks: Vec<Arc<dyn Pick>>,
+    /// In an inherited context, those of the attempt that it came from.
+    picks: Option<SharedPicks>,
     span: Option<AttemptSpan>,
 }
 
@@ -94,12 +100,14 @@ impl Drop for Pooled {
             let mut parents = std::mem::take(&mut details.parents);
             let parent = parents.pop().filter(|parent| Arc::strong_count(parent) == 1);
             parents.clear();
+            let picks = details.picks.take().and_then(SharedPicks::emptied);
             *details = Details { parents, ..Details::default() };
             with_thread(|Thread { spares, is_exiting, .. }| {
                 if spares.details.len() < MAX_SPARES && !*is_exiting {
                     free_at_exit();
                     spares.details.push(details);
                     spares.parents.extend(parent.filter(|_| spares.parents.len() < MAX_SPARES));
+                    spares.picks.extend(picks.filter(|_| spares.picks.len() < MAX_SPARES));
                 }
             });
         }
@@ -114,6 +122,7 @@ struct Spares {
     #[expect(clippy::vec_box, reason = "it is the boxes that are reused")]
     details: Vec<Box<Details>>,
     parents: Vec<Arc<Parent>>,
+    picks: Vec<SharedPicks>,
 }
 
 struct Thread {
@@ -129,7 +138,7 @@ struct FreeAtExit;
 thread_local! {
     /// It has no destructor, so that a call still works in another thread-local's.
     static THREAD: RefCell<ManuallyDrop<Thread>> = const {
-        let spares = Spares { details: Vec::new(), parents: Vec::new() };
+        let spares = Spares { details: Vec::new(), parents: Vec::new(), picks: Vec::new() };
         RefCell::new(ManuallyDrop::new(Thread { stack: Stack::EMPTY, passed: Tick(0), spares, is_exiting: false }))
     };
     static FREE_AT_EXIT: FreeAtExit = const { FreeAtExit };
@@ -193,7 +202,17 @@ pub(crate) fn with_caller<R>(caller: Caller, code: impl FnOnce() -> R) -> R {
 impl Context {
     #[inline]
     pub(crate) fn new(scope: Scope, deadline: Tick, Caller { priority, tenant }: Caller) -> Self {
-        Self { deadline, priority, tenant, scope, breaker: 0, details: Pooled(None) }
+        let (call_deadline, details) = (deadline, Pooled(None));
+        Self {
+            deadline,
+            call_deadline,
+            priority,
+            tenant,
+            scope,
+            breaker: 0,
+            can_retry: false,
+            details,
+        }
     }
 
     #[inline]

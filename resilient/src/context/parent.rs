@@ -14,6 +14,8 @@ pub(crate) struct Parent {
     breaker: u64,
     /// The half-open generation, if the attempt is a probe.
     pub(crate) probe: Option<u64>,
+    /// Whether its attempt was given a `cost`.
+    pub(super) has_cost: bool,
     has_ended: AtomicBool,
     /// Whether a nested call has had to wait for a slot or a token.
     has_waited: AtomicBool,
@@ -131,7 +133,8 @@ impl Context {
 
     fn share_permit(&mut self, probe: Option<u64>, spares: &mut Spares) {
         if self.breaker != 0 && self.parents().is_empty() {
-            let new = Parent { breaker: self.breaker, probe, ..Parent::default() };
+            let has_cost = self.details_from(spares).history.picking.cost.is_some();
+            let new = Parent { breaker: self.breaker, probe, has_cost, ..Parent::default() };
             let mut parent = spares.parents.pop().unwrap_or_default();
             match Arc::get_mut(&mut parent) {
                 Some(unshared) => *unshared = new,

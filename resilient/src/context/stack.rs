@@ -32,6 +32,7 @@ impl Stack {
     pub(super) fn push(&mut self, context: &mut Context) {
         let entry = &mut self.entries[self.depth];
         (entry.deadline, entry.breaker) = (context.deadline, context.breaker);
+        (entry.call_deadline, entry.can_retry) = (context.call_deadline, context.can_retry);
         (entry.priority, entry.tenant, entry.scope) =
             (context.priority, context.tenant, context.scope);
         std::mem::swap(&mut entry.details, &mut context.details);

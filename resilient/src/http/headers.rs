@@ -1,7 +1,8 @@
 //! The headers that carry deadlines, priorities and "do not retry". Their values come from strangers.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use http::header::DATE;
 use http::{HeaderMap, HeaderValue};
 
 use crate::context;
@@ -69,6 +70,19 @@ pub(super) fn texts<'a>(
 pub(super) fn number(text: &str) -> Option<u64> {
     let is_digits = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
     is_digits.then(|| text.parse().unwrap_or(u64::MAX))
+}
+
+/// A decimal number of units, with no sign or exponent.
+pub(super) fn decimal_time(text: &str, seconds_in_unit: f64) -> Option<Duration> {
+    let is_decimal = text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    let units = text.parse::<f64>().ok().filter(|_| is_decimal)?;
+    Duration::try_from_secs_f64(units * seconds_in_unit).ok()
+}
+
+/// A date in a response is on the server's clock, which may be far from ours.
+pub(super) fn servers_time(headers: &HeaderMap) -> SystemTime {
+    let date = texts(headers, DATE.as_str()).find_map(|it| httpdate::parse_http_date(it).ok());
+    date.unwrap_or_else(SystemTime::now)
 }
 
 /// Rounded up, and at least one: zero would mean "no limit" or "at once".

@@ -36,12 +36,12 @@ use self::limits::Limits;
 use self::queue::{PATIENCE, Position};
 use self::quota::Quotas;
 use self::quota::sharing::Sharing;
-use self::request::{Decision, Departure, Held, Left, Request, Uncounted};
+use self::request::{Decision, Departure, Held, Left, Request, Throttle, Uncounted};
 use self::scheduler::ticket::{Hold, Ticket};
 use self::scheduler::{LONGEST_LOAN, Scheduler};
 use self::slots::Slot;
 use crate::base::sync::{AtomicU64, Mutex};
-use crate::base::time::{Nanos, Tick};
+use crate::base::time::Tick;
 use crate::context::parent::Parent;
 use crate::outcome::error::Refusal;
 
@@ -236,8 +236,8 @@ impl Limiter {
         self.scheduler.lock().as_mut().is_some_and(|it| it.slots.renew_loan(slot, lapses))
     }
 
-    pub(crate) fn note_throttle(&self, slot: Slot, delay: Nanos, now: Tick) {
-        let note = |quotas: &mut Box<Quotas>| quotas.note_throttle(slot, delay, now);
+    pub(crate) fn note_throttle(&self, slot: Slot, throttle: Throttle, now: Tick) {
+        let note = |quotas: &mut Box<Quotas>| quotas.note_throttle(slot, throttle, now);
         self.change(now, |scheduler| (scheduler.quotas.iter_mut().for_each(note), None));
     }
 

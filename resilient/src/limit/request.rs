@@ -13,6 +13,7 @@ use crate::context::usage::Usage;
 use crate::outcome::caller::Tenant;
 use crate::outcome::error::Refusal;
 use crate::outcome::priority::Priority;
+use crate::outcome::verdict::Verdict;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Request {
@@ -56,6 +57,8 @@ pub(crate) enum Wait {
     /// Under a quota it waits only a moment, since nobody knows how long its caller will.
     Briefly,
     WhileItHasTime,
+    /// Also at `max_concurrent`, as for a quota.
+    ForAnyLimit,
 }
 
 impl Request {
@@ -114,6 +117,20 @@ pub(crate) struct Departure {
     pub(crate) starved: Starved,
     /// Never `Running`.
     pub(crate) stage: Stage,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Throttle {
+    /// Zero if the peer gave none.
+    pub(crate) delay: Nanos,
+    /// The delay is only the reset of the peer's quota.
+    pub(crate) is_until_reset: bool,
+}
+
+impl Throttle {
+    pub(crate) fn of(verdict: Verdict) -> Self {
+        Self { delay: verdict.delay_nanos(), is_until_reset: verdict.is_until_reset }
+    }
 }
 
 /// How far a permit has come.

@@ -110,9 +110,11 @@ fn rate(per_second: f64) -> String {
 }
 
 fn replica(stats: &ReplicaStats) -> Vec<String> {
-    let health = match (stats.is_failing(), stats.is_slow()) {
-        (true, _) => "failing",
-        (_, true) => "slow",
+    let health = match stats {
+        _ if stats.is_rejecting() => "rejecting",
+        _ if stats.is_failing() => "failing",
+        _ if stats.is_resting() => "resting",
+        _ if stats.is_slow() => "slow",
         _ => "ok",
     };
     vec![

@@ -57,6 +57,10 @@ pub(crate) enum Refusal {
     ForcedOpen,
     /// A set of replicas is empty.
     NoReplicas,
+    /// Every replica that is well has asked for a pause.
+    Resting {
+        wait: Nanos,
+    },
     Full {
         max_concurrent: u64,
     },
@@ -82,6 +86,7 @@ impl Refusal {
     pub(crate) fn lasts(self) -> Option<Nanos> {
         match self {
             Self::Open { cooldown_left: wait }
+            | Self::Resting { wait }
             | Self::NoToken { wait }
             | Self::NoQuota { wait } => Some(wait),
             Self::ForcedOpen
@@ -181,8 +186,12 @@ impl fmt::Display for Error {
             Stop::Refused(Refusal::StoppedWaiting) if self.breaker.is_none() => {
                 write!(f, "the call stopped waiting")
             }
-            Stop::Refused(Refusal::NoReplicas) => {
-                write!(f, "the set of replicas {:?} is empty", self.breaker().unwrap_or_default())
+            Stop::Refused(refusal @ (Refusal::NoReplicas | Refusal::Resting { .. })) => {
+                write!(
+                    f,
+                    "the set of replicas {:?} is {refusal}",
+                    self.breaker().unwrap_or_default()
+                )
             }
             Stop::Refused(refusal) => {
                 write!(f, "breaker {:?} is {refusal}", self.breaker().unwrap_or_default())
@@ -197,6 +206,13 @@ impl fmt::Display for Refusal {
             Self::StoppedWaiting => write!(f, "busy, and the call stopped waiting"),
             Self::ForcedOpen => write!(f, "forced open"),
             Self::NoReplicas => write!(f, "empty"),
+            Self::Resting { wait } => {
+                write!(
+                    f,
+                    "busy: its members have asked for a pause, which ends in {:.1?}",
+                    time(wait)
+                )
+            }
             Self::Open { cooldown_left: 0 } => write!(f, "open while its probes run"),
             Self::Open { cooldown_left } => {
                 write!(f, "open for another {:.1?}", time(cooldown_left))

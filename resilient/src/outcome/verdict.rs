@@ -48,6 +48,8 @@ pub struct Verdict {
     pub(crate) not_before: Nanos,
     pub(crate) not_applied: bool,
     pub(crate) is_throttle: bool,
+    /// The peer gave no delay, so `not_before` is its quota's reset. Some of the quota may be back sooner.
+    pub(crate) is_until_reset: bool,
     /// The peer says that it has retried already, as a nested call that gave up would.
     pub(crate) peer_gave_up: bool,
     /// The peer ran out of time, which may be the time that we told it it had.
@@ -66,6 +68,7 @@ impl Verdict {
             not_before: 0,
             not_applied: false,
             is_throttle: false,
+            is_until_reset: false,
             peer_gave_up: false,
             peer_expired: false,
             is_on_a_write: false,
@@ -149,7 +152,7 @@ impl Verdict {
 
     /// Worth another attempt, but not before `wait`. A wait above `max_retry_after` ends the call.
     pub fn retry_after(self, wait: Duration) -> Self {
-        Self { not_before: nanos(wait), ..self.retry() }
+        Self { not_before: nanos(wait), is_until_reset: false, ..self.retry() }
     }
 
     /// The operation certainly had no effect, so even a write may be retried.

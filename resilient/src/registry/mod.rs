@@ -11,6 +11,9 @@ mod unknown;
 
 use std::any::Any;
 use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use once_cell::sync::Lazy;
@@ -60,6 +63,8 @@ impl Breaker {
 pub(crate) struct Registry {
     pub(crate) environment: Arc<Environment>,
     breakers: RwLock<BTreeMap<Box<str>, Breaker>>,
+    /// How many there are. None is ever removed.
+    breakers_made: AtomicUsize,
     pub(crate) functions: Functions,
     pub(crate) unfinished: unfinished::Unfinished,
     /// `Any`, since their type belongs to a module above this one.
@@ -105,7 +110,23 @@ impl Registry {
             };
             Breaker::registered(name, self.environment.clone())
         };
-        self.breakers.write().entry(name.into()).or_insert_with(new).clone()
+        let mut breakers = self.breakers.write();
+        let breaker = breakers.entry(name.into()).or_insert_with(new).clone();
+        self.breakers_made.store(breakers.len(), Relaxed);
+        breaker
+    }
+
+    pub(crate) fn breakers_made(&self) -> usize {
+        self.breakers_made.load(Relaxed)
+    }
+
+    /// Those whose names start with `prefix`, by the rest of the name.
+    pub(crate) fn breakers_under(&self, prefix: &str) -> BTreeMap<String, Breaker> {
+        let breakers = self.breakers.read();
+        let from_there = breakers.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+        from_there
+            .map_while(|(name, it)| Some((name.strip_prefix(prefix)?.into(), it.clone())))
+            .collect()
     }
 
     /// If the change turns details on, each function's next failure is a warning, however lately it had one.

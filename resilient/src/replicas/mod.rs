@@ -1,25 +1,30 @@
-//! Sends each attempt to a replica that will answer. `pool` decides, and this file shares it between threads.
+//! Sends each attempt to a replica that will answer. `pool` decides, and `search` finds one that has room.
 
+mod breaks;
 mod health;
 mod lease;
+mod members;
+mod names;
 mod pool;
+mod rejections;
+mod rest;
+mod sampling;
+mod search;
 pub(crate) mod stats;
 
-use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::ops::Deref;
+use std::panic::Location;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 
-use self::lease::{Lease, Set};
-use self::pool::{Pool, Wish, mix};
-use crate::base::sync::{Mutex, RwLock};
+use self::lease::Lease;
+use self::members::{Members, Named};
+use self::names::{label, plain_name, stable_hash};
+use self::search::Search;
 use crate::base::time::Tick;
-use crate::context::feedback::Feedback;
-use crate::context::picks;
-use crate::outcome::error::{Error, Name, Refusal, Stop};
-use crate::registry;
+use crate::breaker::settings::BreakerConfig;
+use crate::outcome::config_error::ConfigError;
+use crate::outcome::error::Error;
 
 /// Several hosts that can each answer a call. Clones are cheap, and share everything.
 ///
@@ -36,18 +41,9 @@ use crate::registry;
 /// ```
 ///
 /// The attempt around a pick reports its latency and its verdict to that replica. A retry or a hedge goes to
-/// one that the call has not tried, with no backoff. One that keeps failing, or is far slower than the
-/// others, gets only a sample now and then.
-pub struct Replicas<T> {
-    set: Arc<Set>,
-    /// In the pool's order. It is locked before the pool.
-    members: Arc<RwLock<Vec<Arc<Named<T>>>>>,
-}
-
-struct Named<T> {
-    name: String,
-    value: T,
-}
+/// one that the call has not tried, with no backoff. One that throttles rests. One that keeps failing, gives far more
+/// errors than the others or is far slower gets only a sample now and then.
+pub struct Replicas<T>(Arc<Members<T>>);
 
 /// A replica that was picked, which derefs to its value. It counts as load until it is dropped and its attempt has ended.
 pub struct Replica<T> {
@@ -61,10 +57,7 @@ impl<T> Replicas<T> {
         name: impl Into<String>,
         members: impl IntoIterator<Item = (impl Display, T)>,
     ) -> Self {
-        let pool = Mutex::new(Pool::new(fastrand::Rng::with_seed(fastrand::u64(..)), Tick::now()));
-        let set = Arc::new(Set { name: Arc::new(name.into()), pool });
-        registry::current().add_replica_set(&set);
-        let replicas = Self { set, members: Arc::default() };
+        let replicas = Self(Arc::new(Members::new(name.into())));
         replicas.set(members);
         replicas
     }
@@ -83,95 +76,84 @@ impl<T> Replicas<T> {
     }
 
     fn replace(&self, new: impl IntoIterator<Item = (impl Display, T)>, is_standby: bool) {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let mut new: BTreeMap<_, _> =
-            new.into_iter().map(|(name, value)| (name.to_string(), value)).collect();
-        // Declared before the locks, so that the user's values are dropped after them.
-        let old;
-        let (mut members, mut stays) = (self.members.write(), Vec::new());
-        let mut pool = self.set.pool.lock();
-        old = std::mem::take(&mut *members);
-        for (member, known) in old.iter().zip(&pool.members) {
-            let next = if known.is_standby == is_standby {
-                new.remove_entry(&member.name).map(|(name, value)| Arc::new(Named { name, value }))
-            } else {
-                Some(member.clone())
-            };
-            stays.push(next.is_some());
-            members.extend(next);
-        }
-        let joining = Vec::from_iter(new.keys().map(|name| {
-            let id = NEXT_ID.fetch_add(1, Relaxed);
-            (id, stable_hash(name), stats::label(name, id))
-        }));
-        members.extend(new.into_iter().map(|(name, value)| Arc::new(Named { name, value })));
-        pool.change(&stays, joining, is_standby, Tick::now());
+        let by_name = new.into_iter().map(|(name, value)| (name.to_string(), value));
+        self.0.replace(by_name.collect(), is_standby);
+    }
+
+    /// Gives one member limits of its own: `max_concurrent`, `max_rate`, `max_cost` or `learn_quota`.
+    ///
+    /// They are those of the [breaker](crate::breaker()) named `set/member`, so a file can give them too, and they last
+    /// for as long as the process. The member need not have joined yet. That breaker opens only if it is forced open.
+    ///
+    /// ```
+    /// # use resilient::{BreakerConfig, Replicas};
+    /// # let minute = std::time::Duration::from_secs(60);
+    /// let models = Replicas::new("models", [("east", "https://east.internal"), ("west", "https://west.internal")]);
+    /// models.configure("east", BreakerConfig::new().max_cost(60_000, minute))?;
+    /// # Ok::<(), resilient::ConfigError>(())
+    /// ```
+    ///
+    /// Of a name such as `https://host`, the host is used. A name with a path or a password is an error, since a
+    /// breaker's name is logged.
+    pub fn configure(
+        &self,
+        member: impl Display,
+        config: BreakerConfig,
+    ) -> Result<(), ConfigError> {
+        let (set, member) = (&self.0.set, member.to_string());
+        let name = plain_name(&member);
+        let range = "a plain name or a host, with no path, query or password";
+        ConfigError::unless(name.is_some(), "member", label(&member, 0), range)
+            .map_err(|error| error.of("set of replicas", &set.name))?;
+        set.registry
+            .breaker(&format!("{}/{}", set.name, name.unwrap_or_default()))
+            .configure(config)
     }
 
     /// The replica that should answer soonest, by its latency and the attempts that it has in flight.
     ///
-    /// If all are failing it gives the least bad. Only an empty set is an error, of the kind
-    /// [`Open`](crate::ErrorKind::Open). Outside an attempt, a pick only counts as load.
+    /// If all are failing it gives the least bad. The error is [`Open`](crate::ErrorKind::Open) for an empty set, and
+    /// [`Busy`](crate::ErrorKind::Busy) if no member has room under its [limits](Self::configure), or all have asked for a
+    /// pause. A call that has retries then waits, and picks again. Outside an attempt, a pick only counts as load.
+    #[track_caller]
     pub fn pick(&self) -> Result<Replica<T>, Error> {
-        self.pick_with(None)
+        Search::new(&self.0, None, Location::caller()).pick()
+    }
+
+    /// Like [`pick`](Self::pick), but it waits for the first member with room under its [limits](Self::configure).
+    ///
+    /// It reserves the attempt's [`cost`](macro@crate::resilient#cost-tenant) there, which [`spent`](crate::spent)
+    /// corrects. It waits as a call does for a breaker's quota, by priority and tenant, and the attempt's `timeout` does not
+    /// run meanwhile. It also waits for up to 10 s if all members have asked for a pause, and for 1 s if there are none.
+    #[track_caller]
+    pub fn acquire(&self) -> impl Future<Output = Result<Replica<T>, Error>> {
+        let location = Location::caller();
+        async move { Search::new(&self.0, None, location).acquire().await }
     }
 
     /// The same replica for the same key, in every process whose members have the same names. The key goes
     /// elsewhere while that replica is bad, or has half as much again as the mean load.
+    #[track_caller]
     pub fn pick_for(&self, key: impl Display) -> Result<Replica<T>, Error> {
-        self.pick_with(Some(stable_hash(&key.to_string())))
+        Search::new(&self.0, Some(stable_hash(&key.to_string())), Location::caller()).pick()
     }
 
     /// How many members and standbys are not known to be failing, for a readiness check. After 10 s with no pick
     /// it counts them all, so that a process that was taken out of service gets the traffic to find out.
     pub fn available(&self) -> usize {
-        self.set.pool.lock().available(Tick::now())
+        self.0.set.pool.lock().available(Tick::now())
     }
-
-    fn pick_with(&self, key: Option<u64>) -> Result<Replica<T>, Error> {
-        let (tried, now) = (picks::tried(), Tick::now());
-        let members = self.members.read();
-        let mut pool = self.set.pool.lock();
-        let Some(index) = pool.pick(Wish { key, tried: tried.as_deref() }, now) else {
-            // This error is `not_applied`, and must not be taken for an earlier write's.
-            Feedback::of_refusal().send();
-            return Err(Error::new(
-                Stop::Refused(Refusal::NoReplicas),
-                Some(Name::Shared(self.set.name.clone())),
-            ));
-        };
-        let (id, member) = (pool.members[index].id, members[index].clone());
-        let has_another =
-            tried.map(|tried| pool.members.iter().any(|it| it.id != id && !tried.contains(&it.id)));
-        drop((pool, members));
-        let lease = Arc::new(Lease {
-            set: self.set.clone(),
-            id,
-            index,
-            started: now,
-            has_answered: false.into(),
-        });
-        if let Some(has_another) = has_another {
-            picks::add(lease.clone(), id, has_another);
-        }
-        Ok(Replica { member, _lease: lease })
-    }
-}
-
-/// Unlike std's hashers, it is the same in every process and every release.
-fn stable_hash(text: &str) -> u64 {
-    text.bytes().fold(1, |hash, byte| mix(hash ^ u64::from(byte)))
 }
 
 impl<T> Clone for Replicas<T> {
     fn clone(&self) -> Self {
-        Self { set: self.set.clone(), members: self.members.clone() }
+        Self(self.0.clone())
     }
 }
 
 impl<T> fmt::Debug for Replicas<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Replicas").field("name", &self.set.name).finish_non_exhaustive()
+        f.debug_struct("Replicas").field("name", &self.0.set.name).finish_non_exhaustive()
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use super::health::Kind;
 use super::lease::Set;
+use crate::base::time::Tick;
 use crate::registry::Registry;
 
 /// One replica at one moment, from [`Snapshot::replicas`](crate::Snapshot::replicas).
@@ -13,6 +15,8 @@ pub struct ReplicaStats {
     name: String,
     is_standby: bool,
     is_failing: bool,
+    is_rejecting: bool,
+    is_resting: bool,
     is_slow: bool,
     in_flight: u32,
     latency_seconds: Option<f64>,
@@ -34,9 +38,19 @@ impl ReplicaStats {
         self.is_standby
     }
 
-    /// Whether it gets only samples, because it keeps failing.
+    /// Whether it gets only samples, because it keeps failing, breaking its streams, or rejecting calls.
     pub fn is_failing(&self) -> bool {
         self.is_failing
+    }
+
+    /// Whether it is failing because far more of its replies than of the others' are errors such as a 401 or a 404.
+    pub fn is_rejecting(&self) -> bool {
+        self.is_rejecting
+    }
+
+    /// Whether it is passed over, because it has throttled a call or has asked for a delay.
+    pub fn is_resting(&self) -> bool {
+        self.is_resting
     }
 
     /// Whether it is passed over, because it is far slower than the others.
@@ -55,7 +69,7 @@ impl ReplicaStats {
     }
 
     pub(crate) fn all_in(registry: &Registry) -> Vec<Self> {
-        let mut all = Vec::new();
+        let (mut all, now) = (Vec::new(), Tick::now());
         for set in registry.replica_sets::<Set>() {
             let pool = set.pool.lock();
             all.extend(pool.members.iter().map(|member| Self {
@@ -63,25 +77,14 @@ impl ReplicaStats {
                 name: member.label.clone(),
                 is_standby: member.is_standby,
                 is_failing: member.health.is_failing(),
+                is_rejecting: member.health.rejections.are_a_habit(),
+                is_resting: member.health.rest.is_on(now),
                 is_slow: pool.is_slow(member),
-                in_flight: member.health.in_flight,
+                in_flight: member.health.load(Kind::Stream),
                 latency_seconds: member.health.latency().map(|nanos| nanos / 1e9),
             }));
         }
         all.sort_by(|a, b| (&a.set, &a.name).cmp(&(&b.set, &b.name)));
         all
     }
-}
-
-/// A name without the parts of a URL or a connection string that may be secret.
-pub(super) fn label(name: &str, id: u64) -> String {
-    let after_scheme = name.split_once("://").map(|(_, rest)| rest);
-    let after_user = after_scheme.unwrap_or(name).rsplit('@').next().unwrap_or_default();
-    let is_end = |letter| letter == '?' || (after_scheme.is_some() && "/#;".contains(letter));
-    let host = after_user.split(is_end).next().unwrap_or_default();
-    // In `password=a@b`, what follows the `@` is no host.
-    let is_pairs = after_scheme
-        .map_or(name.split('?').next(), |_| Some(host))
-        .is_some_and(|it| it.contains('='));
-    if is_pairs || host.is_empty() { format!("#{id}") } else { host.into() }
 }

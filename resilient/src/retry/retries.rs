@@ -161,7 +161,7 @@ impl Retries {
         Backoff { first: self.backoff.first.max(THROTTLE_BACKOFF), jitter: false, ..self.backoff }
     }
 
-    fn longest_delay(&self) -> Nanos {
+    pub(crate) fn longest_delay(&self) -> Nanos {
         let by_default =
             self.backoff.cap().max(if self.persist { LONGEST_PERSISTENT_DELAY } else { 0 });
         self.max_delay.get().unwrap_or(by_default)

@@ -7,6 +7,7 @@ pub mod overloads;
 pub mod plain;
 pub mod quota;
 mod record;
+pub mod replica_worlds;
 pub mod replicas;
 mod scenarios;
 mod targets;

@@ -23,6 +23,8 @@ pub struct Case {
     pub per: f64,
     /// The quota is multiplied by each of these in turn, for an equal part of the run.
     pub changes: &'static [f64],
+    /// The calls, as a multiple of the largest quota.
+    pub load: f64,
     pub lasts: f64,
     pub latency: f64,
     /// Calls take 200 to 20,000 tokens, and their estimates are up to three times too high. Otherwise each takes 1.
@@ -35,6 +37,7 @@ impl Case {
         quota: 200_000.0,
         per: 60.0,
         changes: &[1.0],
+        load: 2.0,
         lasts: 1_800.0,
         latency: 2.0,
         has_tokens: true,
@@ -44,6 +47,7 @@ impl Case {
         quota: 20.0,
         per: 1.0,
         changes: &[1.0, 0.5, 1.0, 2.0],
+        load: 2.0,
         lasts: 480.0,
         latency: 0.1,
         has_tokens: false,
@@ -75,8 +79,11 @@ pub struct Work {
 #[derive(Clone, Copy, Debug)]
 pub struct Reply {
     pub is_throttled: bool,
+    pub limit: u64,
     pub left: u64,
     pub resets_in: Duration,
+    /// Since the start.
+    pub at: Duration,
 }
 
 #[derive(Debug, Classify)]
@@ -110,6 +117,10 @@ pub struct Provider {
 }
 
 impl Provider {
+    pub fn new(case: Case) -> Self {
+        Self { case, start: Instant::now(), books: Mutex::default() }
+    }
+
     pub async fn ask(&self, work: Work) -> Reply {
         let Case { counting, per, latency, lasts, .. } = self.case;
         let (now, tokens) = (self.start.elapsed().as_secs_f64(), work.tokens as f64);
@@ -130,12 +141,19 @@ impl Provider {
                 books.drained = (used, now);
                 books.used += if now < lasts { tokens } else { 0.0 };
             }
-            let resets_in =
-                if counting == Counting::Fixed { per - now % per } else { used / quota * per };
+            let resets_in = match counting {
+                Counting::Fixed => per - now % per,
+                Counting::Sliding => {
+                    books.served.front().map_or(0.0, |(oldest, _)| oldest + per - now)
+                }
+                Counting::Bucket => used / quota * per,
+            };
             Reply {
                 is_throttled,
+                limit: quota as u64,
+                at: Duration::from_secs_f64(now),
                 left: (quota - used) as u64,
-                resets_in: Duration::from_secs_f64(resets_in),
+                resets_in: Duration::from_secs_f64(resets_in.max(0.0)),
             }
         };
         sleep(Duration::from_secs_f64(if reply.is_throttled { 0.02 } else { latency })).await;
@@ -158,14 +176,14 @@ pub struct Shares {
     pub of_attempts_throttled: f64,
 }
 
-/// Calls arrive at random, for twice the largest quota.
+/// Calls arrive at random.
 pub async fn run<F: Future<Output = ()> + Send + 'static>(
     case: Case,
     seed: u64,
     call: impl Fn(Arc<Provider>, Work) -> F,
 ) -> Shares {
     let mut rng = Rng::with_seed(seed);
-    let provider = Arc::new(Provider { case, start: Instant::now(), books: Mutex::default() });
+    let provider = Arc::new(Provider::new(case));
     // Tokens are spread evenly on a log scale, whose mean is this.
     let mean = if case.has_tokens { 19_800.0 / 100f64.ln() } else { 1.0 };
     let largest = case.changes.iter().copied().fold(0.0, f64::max) * case.quota;
@@ -177,7 +195,7 @@ pub async fn run<F: Future<Output = ()> + Send + 'static>(
             if case.has_tokens { (size as u64, (size * excess) as u64) } else { (1, 1) };
         calls.spawn(call(provider.clone(), Work { tokens, estimate }));
         while calls.try_join_next().transpose().unwrap().is_some() {}
-        due -= (1.0 - rng.f64()).ln() * mean * case.per / (2.0 * largest);
+        due -= (1.0 - rng.f64()).ln() * mean * case.per / (case.load * largest);
     }
     let allowed =
         case.changes.iter().sum::<f64>() / case.changes.len() as f64 * case.quota * case.lasts

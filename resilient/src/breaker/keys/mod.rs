@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use self::table::{Evictable, KeyId, KeyText};
 use super::circuit::machine::Machine;
+use super::settings::Layer;
 use super::state::Mode;
 use super::{Breaker, Keyed, Shared};
 use crate::base::time::{Nanos, SECOND, Tick};
@@ -24,7 +25,7 @@ impl Breaker {
     /// already. Of a key longer than 128 bytes, only the start and a hash are kept.
     ///
     /// A key that is forced open is always kept, and an open one for at least its longest cooldown. Settings
-    /// given to one key last until it is evicted, or this breaker is configured.
+    /// given to one key outlast its eviction, and a `configure` of this breaker. An empty config ends that.
     #[track_caller]
     pub fn for_key(&self, key: impl Display) -> Self {
         self.note_use(Location::caller());
@@ -55,11 +56,20 @@ impl Breaker {
             return known;
         }
         let (settings, _) = circuit.settings();
-        if !keys.make_room(settings.max_keys as usize, now) {
+        let own = keys.kept(key).cloned();
+        // A key with limits of its own must not escape them.
+        if !keys.make_room(settings.max_keys as usize, now) && own.is_none() {
             return self.clone();
         }
         let keyed = Keyed { key: String::from_utf8_lossy(text).into(), named_meter: meter.clone() };
-        let layers = layers.read().clone();
+        let mut layers = layers.read().clone();
+        let settings = match own {
+            Some(code) => {
+                layers.give_to_key(code);
+                layers.shown(environment, self.name()).settings().into()
+            }
+            None => settings,
+        };
         let new = Self::build(name.clone(), environment.clone(), layers, settings, Some(keyed));
         keys.insert(key, new.clone(), now);
         new
@@ -74,6 +84,12 @@ impl Breaker {
 }
 
 impl Evictable for Breaker {
+    type Kept = Arc<Layer>;
+
+    fn kept(&self) -> Option<Arc<Layer>> {
+        self.0.layers.read().code_of_key()
+    }
+
     fn may_go(&self, unused_for: Nanos, now: Tick) -> bool {
         let is_forgotten = || {
             let (settings, mode) = self.0.circuit.settings();

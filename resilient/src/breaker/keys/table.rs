@@ -97,6 +97,10 @@ impl Write for KeyText {
 
 /// What eviction asks of a key's breaker.
 pub(crate) trait Evictable: Clone {
+    /// What outlasts it.
+    type Kept;
+
+    fn kept(&self) -> Option<Self::Kept>;
     fn may_go(&self, unused_for: Nanos, now: Tick) -> bool;
 }
 
@@ -115,18 +119,32 @@ impl<T: Evictable> Entry<T> {
     }
 }
 
-#[derive(Debug)]
-pub(crate) struct Keys<T> {
+pub(crate) struct Keys<T: Evictable> {
     entries: HashMap<KeyId, Entry<T>, BuildHasherDefault<AsItIs>>,
-    /// The order in which eviction visits them.
+    /// Most breakers never have a key.
+    eviction: Option<Box<Eviction<T::Kept>>>,
+}
+
+struct Eviction<K> {
+    /// The order in which it visits the keys.
     queue: VecDeque<KeyId>,
+    /// Of keys that were evicted.
+    kept: HashMap<KeyId, K, BuildHasherDefault<AsItIs>>,
+}
+
+impl<K> Eviction<K> {
+    fn boxed() -> Box<Self> {
+        Box::new(Self { queue: VecDeque::new(), kept: HashMap::default() })
+    }
+}
+
+impl<T: Evictable> Default for Keys<T> {
+    fn default() -> Self {
+        Self { entries: HashMap::default(), eviction: None }
+    }
 }
 
 impl<T: Evictable> Keys<T> {
-    pub(crate) fn new() -> Self {
-        Self { entries: HashMap::default(), queue: VecDeque::new() }
-    }
-
     #[inline]
     pub(crate) fn get(&self, key: KeyId, now: Tick) -> Option<T> {
         let entry = self.entries.get(&key)?;
@@ -143,38 +161,51 @@ impl<T: Evictable> Keys<T> {
         self.entries.values().map(|entry| entry.breaker.clone()).collect()
     }
 
+    pub(crate) fn kept(&self, key: KeyId) -> Option<&T::Kept> {
+        self.eviction.as_ref()?.kept.get(&key)
+    }
+
+    #[cfg(feature = "serde")]
+    pub(crate) fn all_kept(&self) -> impl Iterator<Item = &T::Kept> {
+        self.eviction.iter().flat_map(|it| it.kept.values())
+    }
+
     pub(crate) fn insert(&mut self, key: KeyId, breaker: T, now: Tick) {
-        self.queue.push_back(key);
+        let Eviction { queue, kept } = &mut **self.eviction.get_or_insert_with(Eviction::boxed);
+        kept.remove(&key);
+        queue.push_back(key);
         self.entries
             .insert(key, Entry { breaker, used_again: false.into(), last_used: now.0.into() });
     }
 
     /// Whether there is now room for one more.
     pub(crate) fn make_room(&mut self, max: usize, now: Tick) -> bool {
-        if self.queue.len() >= max {
+        if self.entries.len() >= max {
             self.evict_one(now);
         }
-        self.queue.len() < max
+        self.entries.len() < max
     }
 
     pub(crate) fn shrink_to(&mut self, max: usize, now: Tick) {
-        let mut excess = self.queue.len().saturating_sub(max);
-        self.queue.retain(|key| {
-            let evict = excess > 0 && self.entries[key].may_go(now);
-            if evict {
-                excess -= 1;
-                self.entries.remove(key);
+        let Some(Eviction { queue, kept }) = self.eviction.as_deref_mut() else { return };
+        queue.retain(|key| {
+            let evicts = self.entries.len() > max && self.entries[key].may_go(now);
+            if evicts {
+                kept.extend(
+                    self.entries.remove(key).and_then(|it| Some((*key, it.breaker.kept()?))),
+                );
             }
-            !evict
+            !evicts
         });
     }
 
     /// Prefers a key that has not been used since the last visit, so that a flood of new keys does
     /// not wipe the counts of the busy ones.
     fn evict_one(&mut self, now: Tick) {
+        let Some(Eviction { queue, kept }) = self.eviction.as_deref_mut() else { return };
         let mut victim = None;
         let mut visited = 0;
-        for key in self.queue.iter().take(MAX_SEARCH) {
+        for key in queue.iter().take(MAX_SEARCH) {
             let entry = &self.entries[key];
             visited += 1;
             if entry.may_go(now) {
@@ -184,9 +215,9 @@ impl<T: Evictable> Keys<T> {
                 }
             }
         }
-        self.queue.rotate_left(victim.unwrap_or(visited));
-        if let Some(key) = victim.and_then(|_| self.queue.pop_back()) {
-            self.entries.remove(&key);
+        queue.rotate_left(victim.unwrap_or(visited));
+        if let Some(key) = victim.and_then(|_| queue.pop_back()) {
+            kept.extend(self.entries.remove(&key).and_then(|it| Some((key, it.breaker.kept()?))));
         }
     }
 }
@@ -199,6 +230,12 @@ mod tests {
     struct GoesAfterTenSeconds;
 
     impl Evictable for GoesAfterTenSeconds {
+        type Kept = ();
+
+        fn kept(&self) -> Option<()> {
+            None
+        }
+
         fn may_go(&self, unused_for: Nanos, _: Tick) -> bool {
             unused_for >= 10 * SECOND
         }
@@ -211,7 +248,7 @@ mod tests {
 
     #[test]
     fn each_use_keeps_a_key_for_longer() {
-        let mut keys = Keys::new();
+        let mut keys = Keys::default();
         keys.insert(KeyId(1), GoesAfterTenSeconds, Tick(0));
         for second in [1, 5] {
             keys.get(KeyId(1), Tick(second * SECOND)).unwrap();

@@ -247,10 +247,10 @@ settings! {
         ///
         /// | Peer | Headers |
         /// |---|---|
-        /// | the IETF's draft | `RateLimit`, with `r` and `t` |
-        /// | GitHub | `x-ratelimit-remaining`, `x-ratelimit-reset` |
-        /// | OpenAI | the same two, ending in `-requests` and in `-tokens` |
-        /// | Anthropic | `anthropic-ratelimit-requests-remaining` and `-reset`, and the same for `tokens` |
+        /// | the IETF's drafts, GitLab | `RateLimit`; `RateLimit-Remaining` and `RateLimit-Reset` |
+        /// | GitHub, Discord, OpenRouter | `x-ratelimit-remaining` and `x-ratelimit-reset` |
+        /// | OpenAI, Azure OpenAI | the same two, ending in `-requests` and in `-tokens` |
+        /// | Anthropic | `anthropic-ratelimit-requests-remaining` and `-reset`, and the same for `tokens`, `input-tokens` and `output-tokens` |
         Flag learn_quota(learn: bool) => learn,
     }
     max_wait: Option<Duration> {

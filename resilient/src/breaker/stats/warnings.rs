@@ -21,7 +21,7 @@ fn place_in_limits(refusal: Refusal) -> u8 {
         Refusal::Overloaded { .. } => 3,
         Refusal::NoToken { .. } => 4,
         Refusal::NoQuota { .. } | Refusal::TooCostly { .. } => 5,
-        Refusal::NoReplicas | Refusal::StoppedWaiting => NO_LIMIT,
+        Refusal::NoReplicas | Refusal::Resting { .. } | Refusal::StoppedWaiting => NO_LIMIT,
     }
 }
 

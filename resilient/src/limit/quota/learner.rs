@@ -12,8 +12,9 @@ const CUT: f64 = 0.85;
 /// The climb back takes at least so many successes, and so many seconds.
 const CLIMB_SUCCESSES: f64 = 50.0;
 const CLIMB_SECONDS: f64 = 10.0;
-/// By then the rate has risen a thousandfold.
+/// By then the rate has risen a thousandfold, or a millionfold if it was only a guess.
 const LONGEST_CLIMB: f64 = 4.5;
+const LONGEST_CLIMB_FROM_A_GUESS: f64 = 5.4;
 
 /// The rate is forgotten once it has held nobody back for this long.
 const QUIET_SPELL: Nanos = 120 * SECOND;
@@ -43,6 +44,8 @@ struct Learnt {
     ceiling: f64,
     climb: f64,
     climb_seconds: f64,
+    /// The ceiling is only what was being sent, which in a quiet spell is far below the quota.
+    is_guess: bool,
     /// Attempts up to this one were sent before the last throttle was heard, and are no news.
     heard_at: Slot,
     /// The next pause, or zero if an attempt has succeeded since the last throttle.
@@ -112,8 +115,12 @@ impl Learner {
         // A rate that holds nobody back has not been tried.
         if had_waited {
             let seconds = cost as f64 / it.pacer.per_second();
-            it.climb = (it.climb + (seconds / it.climb_seconds).min(1.0 / CLIMB_SUCCESSES))
-                .min(LONGEST_CLIMB);
+            let step = seconds / it.climb_seconds;
+            it.climb = if it.is_guess {
+                (it.climb + step).min(LONGEST_CLIMB_FROM_A_GUESS)
+            } else {
+                (it.climb + step.min(1.0 / CLIMB_SUCCESSES)).min(LONGEST_CLIMB)
+            };
             it.pacer.change(it.ceiling * CUT.powf((1.0 - it.climb).powi(3)), now);
         }
     }
@@ -142,6 +149,9 @@ impl Learner {
             ceiling,
             climb: 0.0,
             climb_seconds: before.map_or(CLIMB_SECONDS, |it| it.climb_seconds),
+            is_guess: before.is_none_or(|it| {
+                it.is_guess && (it.climb == 0.0 || it.pacer.per_second() > 2.0 * sent)
+            }),
             heard_at,
             pause: FIRST_PAUSE,
             last_needed: now,

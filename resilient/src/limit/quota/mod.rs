@@ -7,18 +7,18 @@ mod learner;
 mod pacer;
 mod rate;
 pub(crate) mod sharing;
+mod unknown;
 mod window;
 
 use std::collections::BTreeMap;
 
-use self::balance::Balance;
-use self::learner::Learner;
 use self::pacer::Pacer;
 use self::rate::{LONGEST_PAUSE, Quota, Rate};
 use self::sharing::{PASS_TIME, Passes, Sharing};
+use self::unknown::Unknown;
 use self::window::Window;
 use super::limits::Limits;
-use super::request::{Departure, Stage};
+use super::request::{Departure, Stage, Throttle};
 use super::slots::Slot;
 use crate::base::time::{Nanos, SECOND, Tick, nanos};
 use crate::outcome::error::Refusal;
@@ -51,9 +51,6 @@ struct Reservation {
     cost: u64,
     /// Its entry in the window.
     entry: Tick,
-    has_waited: bool,
-    /// What had been taken by then, itself included: attempts, and cost.
-    taken: [u128; 2],
 }
 
 #[derive(Debug, Default)]
@@ -68,13 +65,11 @@ pub(super) struct Quotas {
     /// The whole fleet's cost in a second, and this process's share of it. No member sees another's
     /// window, so each spends its share evenly.
     shared_cost: Option<(f64, Pacer)>,
-    learner: Option<Learner>,
-    /// In attempts, and in cost.
-    balances: [Option<Balance>; 2],
+    unknown: Option<Box<Unknown>>,
     paused_until: Tick,
     reservations: BTreeMap<Slot, Reservation>,
     reserved: u128,
-    taken: [u128; 2],
+    attempts: u64,
     usual_cost: f64,
     /// The arrival and the cost of the last call to wait at the front of the queue.
     first: (u64, u64),
@@ -112,8 +107,7 @@ impl Quotas {
             None => None,
         };
 
-        self.learner = limits.learn_quota.then(|| self.learner.take().unwrap_or_default());
-        self.balances = self.balances.map(|balance| balance.filter(|_| limits.learn_quota));
+        self.unknown = limits.learn_quota.then(|| self.unknown.take().unwrap_or_default());
     }
 
     #[cfg(feature = "fleet")]
@@ -157,8 +151,7 @@ impl Quotas {
     }
 
     pub(super) fn forget_what_was_learnt(&mut self) {
-        self.learner.iter_mut().for_each(|learner| *learner = Learner::default());
-        self.balances = [None; 2];
+        self.unknown.iter_mut().for_each(|unknown| **unknown = Unknown::default());
     }
 
     /// For an attempt that has `ahead` others before it.
@@ -205,14 +198,8 @@ impl Quotas {
             let at = pacer.turn(cost_ahead, now);
             turn = turn.after(at, now, no_quota(at));
         }
-        let learnt =
-            self.learner.as_ref().and_then(|it| it.pacer(now)).map(|it| it.turn(cost_ahead, now));
-        let said = self
-            .balances
-            .iter()
-            .zip([1, cost])
-            .filter_map(|(it, cost)| Some(it.as_ref()?.room_at(cost, now)));
-        let at = said.chain(learnt).fold(self.paused_until, Tick::max);
+        let learnt = self.unknown.as_ref().map_or(now, |it| it.turn(cost, cost_ahead, now));
+        let at = learnt.max(self.paused_until);
         turn = turn.after(at, at, no_quota(at));
         // One that is refused behind the first is told when there will be room for both.
         let room = |window: &Window| {
@@ -220,6 +207,13 @@ impl Quotas {
         };
         let later = self.window.as_ref().filter(|_| ahead > 0).map(room).filter(|at| *at > turn.at);
         Turn { refusal: later.map_or(turn.refusal, no_quota), ..turn }
+    }
+
+    /// How long a peer has said that an attempt must wait, under `learn_quota`.
+    pub(super) fn closed_for(&self, cost: u64, now: Tick) -> Nanos {
+        self.unknown
+            .as_ref()
+            .map_or(0, |it| it.room_at(cost, now).max(self.paused_until).since(now))
     }
 
     /// Notes what the first in the queue is waiting to fit in.
@@ -253,7 +247,7 @@ impl Quotas {
     pub(super) fn weight(&self, cost: u64) -> u64 {
         match &self.window {
             Some(window) => cost.clamp(1, window.max_cost),
-            None if self.learner.is_some() => cost.clamp(1, u32::MAX.into()),
+            None if self.unknown.is_some() => cost.clamp(1, u32::MAX.into()),
             None => 1,
         }
     }
@@ -265,21 +259,17 @@ impl Quotas {
             rate.take(wanted, now);
         }
         self.passes.spend(cost);
-        if self.window.is_none() && self.learner.is_none() {
+        if self.window.is_none() && self.unknown.is_none() {
             return;
         }
         let entry = self.window.as_mut().map_or(Tick(0), |window| window.add(cost, now));
         self.shared_cost.iter_mut().for_each(|(_, pacer)| pacer.take(cost, now));
-        self.learner.iter_mut().for_each(|learner| learner.take(slot, cost, wanted, now));
-        for (index, amount) in [1, cost].into_iter().enumerate() {
-            self.balances[index] = self.balances[index].and_then(|it| it.take(slot, amount, now));
-            self.taken[index] += u128::from(amount);
-        }
+        self.unknown.iter_mut().for_each(|unknown| unknown.take(slot, cost, wanted, now));
+        self.attempts += 1;
         self.usual_cost +=
-            (self.weight(cost) as f64 - self.usual_cost) / self.taken[0].min(16) as f64;
+            (self.weight(cost) as f64 - self.usual_cost) / self.attempts.min(16) as f64;
         self.reserved += u128::from(cost);
-        self.reservations
-            .insert(slot, Reservation { cost, entry, has_waited: wanted < now, taken: self.taken });
+        self.reservations.insert(slot, Reservation { cost, entry });
     }
 
     /// Gives the change in the attempt's weight.
@@ -292,25 +282,14 @@ impl Quotas {
             self.rate = Some(before);
         }
         let Some(reservation) = self.reservations.remove(&slot) else { return 0 };
-        let Reservation { cost: estimate, has_waited, taken, .. } = reservation;
+        let estimate = reservation.cost;
         let cost = if is_unused { 0 } else { departure.usage.spent.unwrap_or(estimate) };
-        self.correct(slot, reservation, cost, now);
+        self.correct(reservation, cost, now);
         self.reserved -= u128::from(estimate);
         self.passes.note_spent(cost, estimate);
-        if let Some(learner) = &mut self.learner {
-            if departure.has_succeeded {
-                learner.note_success(slot, cost, has_waited, now);
-            }
-            let in_flight = [self.reservations.len() as u128, self.reserved];
-            for (index, said) in departure.usage.remaining.into_iter().enumerate() {
-                // Those that have ended since will have had replies of their own.
-                let since = (self.taken[index] - taken[index]).min(in_flight[index]);
-                let (balance, since) =
-                    (&mut self.balances[index], since.try_into().unwrap_or(u64::MAX));
-                *balance = said.map_or(*balance, |said| {
-                    Balance::after_reply(*balance, slot, said, since, now)
-                });
-            }
+        if let Some(unknown) = &mut self.unknown {
+            let pause = unknown.settle(slot, cost, departure, self.usual_cost, now);
+            self.pause(pause, now);
         }
         if departure.stage == Stage::Open {
             self.reserved += u128::from(cost);
@@ -320,7 +299,7 @@ impl Quotas {
     }
 
     /// An excess counts from now, since the peer may have counted it as it was made.
-    fn correct(&mut self, slot: Slot, reservation: Reservation, cost: u64, now: Tick) {
+    fn correct(&mut self, reservation: Reservation, cost: u64, now: Tick) {
         let (excess, refund) =
             (cost.saturating_sub(reservation.cost), reservation.cost.saturating_sub(cost));
         if let Some(window) = &mut self.window {
@@ -333,16 +312,16 @@ impl Quotas {
                 pacer.refund(refund);
             }
         }
-        let change = i128::from(excess) - i128::from(refund);
-        self.learner.iter_mut().for_each(|learner| learner.correct(change, now));
-        self.balances[1].iter_mut().for_each(|balance| balance.correct(slot, change));
     }
 
-    /// `delay` is zero if the peer gave none.
-    pub(super) fn note_throttle(&mut self, slot: Slot, delay: Nanos, now: Tick) {
-        let guess =
-            self.learner.as_mut().map_or(0, |it| it.note_throttle(slot, self.usual_cost, now));
-        let length = if delay > 0 { delay.min(LONGEST_PAUSE) } else { guess };
+    pub(super) fn note_throttle(&mut self, slot: Slot, throttle: Throttle, now: Tick) {
+        if !self.unknown.as_mut().is_some_and(|it| it.note_throttle(slot, throttle)) {
+            self.pause(throttle.delay, now);
+        }
+    }
+
+    fn pause(&mut self, length: Nanos, now: Tick) {
+        let length = length.min(LONGEST_PAUSE);
         if length > 0 {
             (self.paused_until, self.rate_before) =
                 (self.paused_until.max(now.after(length)), None);
@@ -364,7 +343,7 @@ impl Quotas {
     }
 
     pub(super) fn learnt_rate(&self, now: Tick) -> Option<f64> {
-        self.learner.as_ref()?.pacer(now).map(Pacer::per_second)
+        self.unknown.as_ref()?.rate(now)
     }
 
     /// Whether new quotas would allow no more than these.
@@ -372,8 +351,7 @@ impl Quotas {
         self.rate.is_none_or(|rate| rate.is_at_rest(now))
             && self.window.as_ref().is_none_or(|window| window.left(now) == window.max_cost)
             && self.shared_cost.is_none_or(|(_, pacer)| pacer.turn(0.0, now) <= now)
-            && self.learnt_rate(now).is_none()
-            && self.balances.iter().flatten().all(|balance| balance.is_at_rest(now))
+            && self.unknown.as_ref().is_none_or(|unknown| unknown.is_at_rest(now))
             && self.paused_until <= now
     }
 }

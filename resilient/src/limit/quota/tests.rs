@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::*;
-use crate::context::usage::{Remaining, Usage};
+use crate::context::usage::{Refill, Remaining, Usage};
 use crate::limit::fixtures::{Config, at_ms, departure, slots};
 
 const SECONDS_10: Duration = Duration::from_secs(10);
@@ -81,7 +81,10 @@ fn a_header_is_lowered_by_what_was_sent_since_and_by_corrections_until_a_reset()
     [(before, 100), (replied, 7), (after, 30)]
         .into_iter()
         .for_each(|(slot, cost)| take(&mut quotas, slot, cost));
-    let remaining = [None, Some(Remaining { left: 80, resets: at_ms(9_000) })];
+    let remaining = [
+        None,
+        Some(Remaining { left: 80, limit: None, lasts: 9 * SECOND, refill: Refill::AtReset }),
+    ];
     settle(&mut quotas, replied, Usage { remaining, ..Usage::default() });
     let fits = |quotas: &Quotas, left: u64| {
         [left, left + 1].map(|cost| quotas.turn(cost, 0, at_ms(0)).at == at_ms(0))

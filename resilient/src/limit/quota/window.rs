@@ -56,6 +56,11 @@ impl Window {
         u128::from(self.max_cost).saturating_sub(live.map(|(_, cost)| cost).sum()) as u64
     }
 
+    /// As of the last `add`.
+    pub(super) fn total(&self) -> u64 {
+        self.total.try_into().unwrap_or(u64::MAX)
+    }
+
     /// When `cost` will fit, if `refunds` come back meanwhile. It must be at most `max_cost`.
     pub(super) fn room_at(&self, cost: u64, refunds: u128, now: Tick) -> Tick {
         let room = u128::from(self.max_cost) + refunds;

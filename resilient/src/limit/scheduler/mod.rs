@@ -146,6 +146,7 @@ impl Scheduler {
                 && request.wait != Wait::Never
                 && self.is_overloaded(priority, now)
                 && self.adaptive.as_mut().is_some_and(|it| it.lets_by(now)));
+        let closed_for = self.quotas.as_ref().map_or(0, |it| it.closed_for(request.cost, now));
         Ticket {
             request,
             hold,
@@ -155,6 +156,7 @@ impl Scheduler {
             speaks_for: self.backlog.speaks_for(standing),
             is_light,
             has_been_first: false,
+            closed_for,
             weight_before: self.arrivals.cost,
         }
     }
@@ -190,7 +192,9 @@ impl Scheduler {
             Hold::Quota
         } else if self.limit().is_some() && !self.max_concurrent.is_some_and(is_full) {
             Hold::Adaptive
-        } else if self.quotas.is_some() && self.queue.ahead_of_new(position) > 0 {
+        } else if request.wait == Wait::ForAnyLimit
+            || (self.quotas.is_some() && self.queue.ahead_of_new(position) > 0)
+        {
             Hold::Quota
         } else {
             Hold::MaxConcurrent

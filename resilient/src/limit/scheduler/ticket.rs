@@ -1,6 +1,6 @@
 //! A request that the scheduler has seen.
 
-use crate::base::time::Tick;
+use crate::base::time::{Nanos, Tick};
 use crate::limit::backlog::Standing;
 use crate::limit::queue::Position;
 use crate::limit::request::Request;
@@ -26,6 +26,8 @@ pub(crate) struct Ticket {
     /// Another tenant had far more calls here when it came.
     pub(super) is_light: bool,
     pub(super) has_been_first: bool,
+    /// How long a learnt quota was closed for, when it came.
+    pub(super) closed_for: Nanos,
     /// The weight of all the calls that had come, with it.
     pub(super) weight_before: u64,
 }

@@ -10,6 +10,11 @@ use crate::limit::request::Wait;
 
 /// Without `max_wait`: in a quota's queue that goes on growing, and for a light tenant at `max_concurrent`.
 const USUAL_WAIT: Nanos = 5 * SECOND;
+/// Had it been sent and throttled, a call would by default have waited 10 s for the quota's reset. A reset that was
+/// heard earlier seems up to 2 s further off, by rounding and by the reply's way here.
+const WAIT_FOR_A_RESET: Nanos = 12 * SECOND;
+/// After a reset, one attempt goes ahead to ask what is left.
+const WAIT_FOR_A_SCOUT: Nanos = 2 * SECOND;
 const BRIEF_WAIT: Nanos = 200 * MILLISECOND;
 
 impl Scheduler {
@@ -51,6 +56,12 @@ impl Scheduler {
             Hold::Quota if ticket.request.wait == Wait::Briefly => BRIEF_WAIT,
             Hold::Quota if !self.callers.are_a_crowd() && self.keeps_serving(ticket, now) => {
                 Nanos::MAX
+            }
+            Hold::Quota
+                if (USUAL_WAIT - WAIT_FOR_A_SCOUT..=WAIT_FOR_A_RESET)
+                    .contains(&ticket.closed_for) =>
+            {
+                ticket.closed_for + WAIT_FOR_A_SCOUT
             }
             Hold::Quota if ticket.is_light || ticket.has_been_first => USUAL_WAIT + longest_fit,
             // It could not reach the front in time. Only a refusal at once shows whether its caller is a loop.

@@ -1,62 +1,53 @@
 use super::*;
+use crate::base::time::MILLISECOND;
 use crate::limit::fixtures::{at_ms, slots};
 
+/// Of a limit of 100.
 fn reply(
-    so_far: Option<Balance>,
+    balance: &mut Balance,
     slot: Slot,
+    refill: Refill,
     left: u64,
-    resets_ms: u64,
-    now_ms: u64,
-) -> Option<Balance> {
-    Balance::after_reply(
-        so_far,
-        slot,
-        Remaining { left, resets: at_ms(resets_ms) },
-        0,
-        at_ms(now_ms),
-    )
+    [sent_ms, now_ms, resets_ms]: [u64; 3],
+) {
+    let said =
+        Remaining { left, limit: Some(100), lasts: (resets_ms - now_ms) * MILLISECOND, refill };
+    let reply =
+        Reply { said, slot, sent: at_ms(sent_ms), cost: 1, draw: Draw::default(), taken_since: 0 };
+    balance.note_reply(reply, at_ms(now_ms));
 }
 
 #[test]
-fn a_reply_lowers_a_balance_and_raises_it_only_after_its_reset() {
+fn a_reply_raises_a_balance_only_if_its_request_was_sent_after_the_last_one_came() {
     let [first, second] = slots();
-    let known = reply(None, first, 40, 8_000, 0);
-    for (left, resets_ms, now_ms, then) in [
-        (30, 9_000, 0, (30, 9_000)),
-        (40, 9_000, 0, (40, 9_000)),
-        (50, 9_000, 7_999, (40, 8_000)),
-        (50, 9_000, 8_000, (50, 9_000)),
-        (0, 1_000, 1_000, (40, 8_000)),
-    ] {
-        let it = reply(known, second, left, resets_ms, now_ms).unwrap();
-        assert_eq!((it.left, it.resets), (then.0, at_ms(then.1)), "{left} at {now_ms}");
+    for (left, sent_ms, then) in [(30, 0, 30), (50, 0, 40), (50, 10, 50)] {
+        let mut balance = Balance::default();
+        reply(&mut balance, first, Refill::AtReset, 40, [0, 10, 8_000]);
+        reply(&mut balance, second, Refill::AtReset, left, [sent_ms, 20, 8_000]);
+        let room = [then, then + 1].map(|cost| balance.room_at(cost, at_ms(20)));
+        assert_eq!(room, [at_ms(20), at_ms(8_000)], "{left}, sent at {sent_ms}");
     }
-    assert!(reply(None, first, 0, 1_000, 1_000).is_none());
-    assert_eq!([7_999, 8_000].map(|ms| known.unwrap().is_at_rest(at_ms(ms))), [false, true]);
 }
 
 #[test]
-fn after_a_reset_a_quarter_may_go_once_until_a_reply_to_one_of_those_says_more() {
-    let [old, older_still_running, new, newer] = slots();
-    let known = reply(reply(None, old, 8, 8_000, 0), old, 40, 12_000, 0).unwrap();
-    assert_eq!(known.take(old, 3, at_ms(7_999)).unwrap().left, 5);
-    let guess = known.take(new, 1, at_ms(8_000)).unwrap();
-    assert_eq!(
-        [9, 10].map(|cost| guess.room_at(cost, at_ms(8_000))),
-        [at_ms(8_000), at_ms(11_000)]
-    );
-    let left_after = |slot| reply(Some(guess), slot, 30, 20_000, 8_000).unwrap().left;
-    assert_eq!([older_still_running, new, newer].map(left_after), [9, 30, 30]);
-    assert!(guess.take(newer, 1, at_ms(11_000)).is_none());
+fn a_bucket_refills_in_step_with_time_until_a_throttle_disproves_that() {
+    let ([first, second], mut balance) = (slots(), Balance::default());
+    reply(&mut balance, first, Refill::Evenly, 0, [0, 0, 10_000]);
+    assert_eq!(balance.room_at(20, at_ms(0)).since(at_ms(0)).div_ceil(MILLISECOND), 2_000);
+    let draw = balance.take(second, 20, at_ms(2_001));
+    balance.note_throttle(draw, 0, at_ms(2_001));
+    assert_eq!(balance.room_at(20, at_ms(2_001)), at_ms(10_000));
+    assert_eq!([9_999, 10_000].map(|ms| balance.is_at_rest(at_ms(ms))), [false, true]);
 }
 
 #[test]
 fn only_an_attempt_that_the_reply_did_not_count_corrects_it() {
     let [before, replied, after] = slots();
-    let corrected = |slot| {
-        let mut balance = reply(None, replied, 40, 8_000, 0).unwrap();
-        balance.correct(slot, 15);
-        balance.left
+    let has_room_for_26 = |slot| {
+        let mut balance = Balance::default();
+        reply(&mut balance, replied, Refill::AtReset, 40, [0, 0, 8_000]);
+        balance.correct(slot, Draw::default(), 15, at_ms(0));
+        balance.room_at(26, at_ms(0)) == at_ms(0)
     };
-    assert_eq!([before, replied, after].map(corrected), [40, 40, 25]);
+    assert_eq!([before, replied, after].map(has_room_for_26), [true, true, false]);
 }

@@ -82,11 +82,14 @@ fn it_climbs_along_a_cubic_only_while_it_holds_calls_back() {
 }
 
 #[test]
-fn a_slow_rate_takes_fifty_successes_to_climb_back() {
+fn a_slow_rate_that_was_throttled_twice_takes_fifty_successes_to_climb_back() {
     let mut client = Client::default();
     client.throttle(0);
+    client.succeed(1_000, true);
+    client.throttle(1_000);
+    let ceiling = client.rate().unwrap() / CUT;
     (0..25).for_each(|_| client.succeed(1_000, true));
-    assert_near(client.rate().unwrap(), 2.0 * 0.980);
+    assert_near(client.rate().unwrap(), ceiling * 0.980);
 }
 
 #[test]

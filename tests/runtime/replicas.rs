@@ -55,6 +55,15 @@ async fn retries_go_to_untried_replicas_at_once_and_then_back_off() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn replicas_that_answer_within_a_millisecond_share_one_caller_s_calls() {
+    let (policy, hosts, mut asked) = (Policy::new(), named("abc"), String::new());
+    for _ in 0..900 {
+        asked += &ask(&policy, &hosts, async |_| Ok(())).await.0;
+    }
+    assert!("abc".chars().all(|name| asked.matches(name).count() > 200), "{asked}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_hedge_and_a_caller_s_retry_go_to_another_replica() {
     for _ in 0..20 {
         let hosts = named("ab");

@@ -3,7 +3,7 @@
 use super::breaks::Breaks;
 use super::rejections::Rejections;
 use super::rest::Rest;
-use crate::base::time::{Nanos, SECOND, Tick};
+use crate::base::time::{MILLISECOND, Nanos, SECOND, Tick};
 use crate::context::picks::Reply;
 use crate::outcome::attempt::AttemptOutcome;
 
@@ -15,6 +15,9 @@ const TOO_SLOW: f64 = 8.0;
 const FAILURE: f64 = 4.0;
 /// What one answer counts for in its latency.
 const WEIGHT: f64 = 0.4;
+
+/// Below this, differences in latency are the timer's and the scheduler's.
+pub(super) const LEAST_LATENCY: f64 = MILLISECOND as f64;
 
 /// However few the picks, a latency is forgotten after this long.
 const FADES_IN: Nanos = 30 * SECOND;
@@ -147,7 +150,7 @@ impl Health {
         let faded = ((pick - self.last_pick) as f64 * fading)
             .max(now.since(self.picked) as f64 * (1.0 / FADES_IN as f64));
         let trust = if self.latency == 0.0 { 0.0 } else { (1.0 - faded).max(0.0) };
-        let latency = trust * self.latency + (1.0 - trust) * 0.8 * usual;
+        let latency = trust * self.latency.max(LEAST_LATENCY) + (1.0 - trust) * 0.8 * usual;
         latency.max(self.silence(kind, now)) * (f64::from(self.load(kind)) + 1.0)
     }
 

@@ -11,14 +11,11 @@ use std::collections::VecDeque;
 use fastrand::Rng;
 
 pub(super) use self::choice::{Choice, Wish, mix};
-use super::health::{Health, Kind, News};
+use super::health::{Health, Kind, LEAST_LATENCY, News};
 use super::rejections::Counts;
 use super::sampling::{QUIET, Sampling, next_sample};
-use crate::base::time::{MILLISECOND, Tick};
+use crate::base::time::Tick;
 use crate::context::picks::Reply;
-
-/// Below this, differences in latency are the timer's and the scheduler's.
-const LEAST_LATENCY: f64 = MILLISECOND as f64;
 
 #[derive(Debug)]
 pub(super) struct Member {

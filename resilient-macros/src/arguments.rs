@@ -23,6 +23,7 @@ use syn::{
     Token, Type, parse_quote,
 };
 
+use crate::coalesce;
 use crate::function::{bare, name_span};
 use crate::receiver::stand_in;
 
@@ -37,6 +38,8 @@ pub(crate) struct Needs<'a> {
     pub(crate) borrowed: &'a [Ident],
     /// With retries, the `&mut` arguments that may be found as an earlier attempt left them.
     pub(crate) reused: Option<&'a [Ident]>,
+    /// Under `coalesce`, the arguments that are no part of its key.
+    pub(crate) skipped: Option<&'a [Ident]>,
     /// The body has `{self}` in the text of a macro that may or may not format it.
     pub(crate) has_self_in_text: bool,
     /// Every word in the attribute's expressions.
@@ -54,6 +57,8 @@ pub(crate) struct Arguments {
     pub(crate) give: TokenStream,
     /// Runs first inside it.
     pub(crate) take: TokenStream,
+    /// Adds each argument to the key of `coalesce`.
+    pub(crate) key: TokenStream,
     pub(crate) receiver: Option<Ident>,
     pub(crate) renames_self: bool,
     /// The attempt's block borrows `self` where it is, and so can't be `move`.
@@ -87,7 +92,11 @@ impl Needs<'_> {
     }
 
     fn is_mentioned(&self, name: &Ident) -> bool {
-        self.mentioned.contains(&name.to_string())
+        self.mentioned.contains(&name.to_string()) || self.is_in_key(name)
+    }
+
+    fn is_in_key(&self, name: &Ident) -> bool {
+        self.skipped.is_some_and(|skipped| !skipped.contains(name))
     }
 
     fn copy(&self, name: &Ident, how: How, blame: Span) -> TokenStream {
@@ -148,6 +157,7 @@ impl Arguments {
         let ty = receiver_type(receiver);
         let how = needs.how(&name, Some(&ty));
         self.receiver = Some(name.clone());
+        self.add_to_key(&[], &name, Some(&ty), needs);
         if how == How::Move && bound.is_none() {
             // Names it whole, so that the block does not capture only the fields that it uses.
             return self.take.extend(quote!(let _ = &#name;));
@@ -191,6 +201,9 @@ impl Arguments {
         let shape = Shape::of(&mut pattern);
         let is_plain = plain_name(&pattern).is_some();
         let is_mentioned = shape.names.iter().any(|name| needs.is_mentioned(&name.ident));
+        for PatIdent { ident, .. } in &shape.names {
+            self.add_to_key(&cfgs, ident, is_plain.then_some(&argument.ty), needs);
+        }
 
         // A pattern stays where it is if it can, and each name in it is an argument in its own right.
         let must_be_whole = needs.passed_on
@@ -264,6 +277,19 @@ impl Arguments {
         } else {
             self.take.extend(quote!(#(#attrs)* let #pattern = #given;));
             self.count_as_used(&cfgs, name, needs);
+        }
+    }
+
+    fn add_to_key(
+        &mut self,
+        cfgs: &[&Attribute],
+        name: &Ident,
+        ty: Option<&Type>,
+        needs: &Needs<'_>,
+    ) {
+        if needs.is_in_key(name) {
+            let add = coalesce::add_to_key(name, ty, needs.private);
+            self.key.extend(quote!(#(#cfgs)* #add));
         }
     }
 

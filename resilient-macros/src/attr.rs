@@ -27,6 +27,9 @@ const SYNONYMS: &[(&str, Key)] = &[
     ("multiplier", Key::BackoffFactor),
     ("weight", Key::Cost),
     ("forever", Key::Persist),
+    ("single_flight", Key::Coalesce),
+    ("singleflight", Key::Coalesce),
+    ("dedup", Key::Coalesce),
 ];
 
 const BREAKER_SETTINGS: &[&str] = &[
@@ -62,6 +65,8 @@ pub(crate) struct Keys {
     pub(crate) given: Vec<Given>,
     pub(crate) borrowed: Vec<Ident>,
     pub(crate) reused: Vec<Ident>,
+    /// The arguments that `coalesce` leaves out of its key. `None` without that key, or after a mistake in it.
+    pub(crate) skipped: Option<Vec<Ident>>,
 }
 
 impl Keys {
@@ -94,6 +99,10 @@ impl Keys {
         if let Key::Borrow | Key::Reuse = key {
             let list = if key == Key::Borrow { &mut self.borrowed } else { &mut self.reused };
             list.extend(parse_names(&ident, input)?);
+            return Ok(());
+        }
+        if key == Key::Coalesce {
+            self.skipped = Some(parse_skipped(&ident, input)?);
             return Ok(());
         }
         if input.parse::<Option<Token![=]>>()?.is_none() || at_end_of_item(input) {
@@ -174,6 +183,26 @@ fn parse_names(key: &Ident, input: ParseStream<'_>) -> syn::Result<Punctuated<Id
     match input.parse::<proc_macro2::Group>().and_then(|list| names.parse2(list.stream())) {
         Ok(names) if !names.is_empty() => Ok(names),
         _ => refuse(key, format!("`{key}` takes the names of arguments, as in `{key}(request)`")),
+    }
+}
+
+/// What follows `coalesce`.
+fn parse_skipped(key: &Ident, input: ParseStream<'_>) -> syn::Result<Vec<Ident>> {
+    if at_end_of_item(input) {
+        return Ok(Vec::new());
+    }
+    let skip = |list: ParseStream<'_>| {
+        let word = Ident::parse_any(list)?;
+        let names = parse_names(&word, list)?;
+        list.parse::<Option<Token![,]>>()?;
+        Ok((word == "skip").then_some(names))
+    };
+    match input.parse::<proc_macro2::Group>().and_then(|list| skip.parse2(list.stream())) {
+        Ok(Some(names)) => Ok(names.into_iter().collect()),
+        _ => refuse(
+            key,
+            "write `coalesce` to compare every argument, or leave some out, as in `coalesce(skip(pool))`",
+        ),
     }
 }
 

@@ -70,6 +70,7 @@ keys! {
     RetryUntil:  "retry_until",  Code,     "shutdown.cancelled()", Retries, Own;
     OnRetry:     "on_retry",     Code,     "|cause, wait| ..",    Retries, Own;
     Hedge:       "hedge",        Hedge,    "\"50ms\"",            Nothing, Own;
+    Coalesce:    "coalesce",     Code,     "",                    Nothing, Own;
     Priority:    "priority",     Priority, "Priority::Low",       Nothing, Plan;
     Cost:        "cost",         Count,    "tokens",              Breaker, Plan;
     Tenant:      "tenant",       Anything, "team",                Nothing, Plan;

@@ -5,12 +5,14 @@
 mod arguments;
 mod attr;
 mod classify;
+mod coalesce;
 mod ending;
 mod errors;
 mod expand;
 mod fallback;
 mod function;
 mod key;
+mod lifetimes;
 mod receiver;
 mod valid;
 mod value;

@@ -5,22 +5,31 @@ use std::collections::HashSet;
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::ToTokens;
 use syn::visit_mut::{self, VisitMut};
-use syn::{FnArg, Lifetime, ParenthesizedGenericArguments, Type, TypeReference};
+use syn::{FnArg, ParenthesizedGenericArguments, Type, TypeReference};
 
 use crate::arguments::{Shape, receiver_type, words};
 use crate::attr::{Given, Keys};
+use crate::coalesce;
 use crate::ending::Ending;
 use crate::errors::{Errors, nearest};
 use crate::fallback::{Answer, Fallback, needs_arguments_again};
 use crate::function::{Function, bare, last_segment};
 use crate::key::{Key, Prerequisite};
+use crate::lifetimes::Lifetimes;
 use crate::receiver::has_self_in_text;
 use crate::value::Value;
 
 pub(crate) fn check(keys: &Keys, fallbacks: &[Fallback], function: &Function, errors: &mut Errors) {
     check_keys(keys, function, errors);
     let does_something = keys.repeat_the_body()
-        || keys.has_any(&[Key::Timeout, Key::Deadline, Key::Breaker, Key::Priority, Key::Tenant])
+        || keys.has_any(&[
+            Key::Timeout,
+            Key::Deadline,
+            Key::Breaker,
+            Key::Priority,
+            Key::Tenant,
+            Key::Coalesce,
+        ])
         || keys.is(Key::Idempotent, false);
     if errors.is_empty() && !does_something && fallbacks.is_empty() {
         let message = "`#[resilient]` has nothing to do; add a key, as in `#[resilient(timeout = \"1s\", retries = 3, breaker = \"orders\")]`";
@@ -28,12 +37,14 @@ pub(crate) fn check(keys: &Keys, fallbacks: &[Fallback], function: &Function, er
     }
     check_fallbacks(keys, fallbacks, errors);
     check_named_arguments(keys, function, errors);
-    check_hedged_arguments(keys, function, errors);
+    check_mut_arguments(keys, function, errors);
+    coalesce::check_arguments(keys, &named_arguments(function), errors);
     if needs_arguments_again(keys, fallbacks) {
         check_self_in_text(function, errors);
     }
     if let Some(output) = check_function(function, errors) {
         check_lending(keys, fallbacks, function, &output, errors);
+        coalesce::check_output(keys, &output, errors);
     }
 }
 
@@ -72,7 +83,9 @@ fn check_keys(keys: &Keys, function: &Function, errors: &mut Errors) {
     }
 
     let is_sound = |given: &&Given| {
-        given.value.is_some() || (given.key == Key::Reuse && !keys.reused.is_empty())
+        given.value.is_some()
+            || (given.key == Key::Reuse && !keys.reused.is_empty())
+            || (given.key == Key::Coalesce && keys.skipped.is_some())
     };
     for Given { key, ident, .. } in keys.given.iter().filter(is_sound) {
         let problem = match key.spec().needs {
@@ -94,6 +107,9 @@ fn check_keys(keys: &Keys, function: &Function, errors: &mut Errors) {
             _ if *key == Key::RetryNested && keys.persist() => "`persist` always retries past a nested call; remove `retry_nested`".into(),
             _ if *key == Key::Hedge && keys.is(Key::Idempotent, false) => {
                 "a hedge runs the body twice at once, which `idempotent = false` forbids; remove `hedge`".into()
+            }
+            _ if *key == Key::Coalesce && keys.is(Key::Idempotent, false) => {
+                "`coalesce` makes one run for several callers, which would lose writes under `idempotent = false`; remove `coalesce`".into()
             }
             _ if *key == Key::Hedge && keys.value(*key).and_then(Value::percentile).is_some() && !keys.has(Key::Breaker) => {
                 "a percentile follows a breaker's latency; add `breaker = \"name\"`, or give a time such as \"50ms\"".into()
@@ -152,7 +168,7 @@ pub(crate) fn borrowed_arguments(keys: &Keys, function: &Function) -> Vec<Ident>
     arguments.filter(is_borrowed).map(|(name, _)| name).collect()
 }
 
-fn check_hedged_arguments(keys: &Keys, function: &Function, errors: &mut Errors) {
+fn check_mut_arguments(keys: &Keys, function: &Function, errors: &mut Errors) {
     /// A `&mut` among the parameters of a function type is lent anew for each call of that function.
     struct FindsMut(bool);
 
@@ -177,10 +193,13 @@ fn check_hedged_arguments(keys: &Keys, function: &Function, errors: &mut Errors)
         finds.visit_type_mut(&mut ty.clone());
         finds.0
     };
-    let shared =
-        named_arguments(function).into_iter().find(|(_, ty)| keys.has(Key::Hedge) && has_mut(ty));
-    if let Some((name, _)) = shared {
+    let Some((name, _)) = named_arguments(function).into_iter().find(|(_, ty)| has_mut(ty)) else {
+        return;
+    };
+    if keys.has(Key::Hedge) {
         errors.at(&name, format!("two attempts at once can't share the `&mut` in `{name}`; take a `&`, or remove `hedge`"));
+    } else if keys.skipped.is_some() {
+        errors.at(&name, format!("a call that shares another's run would get no change to the `&mut` in `{name}`; take a `&`, or remove `coalesce`"));
     }
 }
 
@@ -198,22 +217,24 @@ fn check_self_in_text(function: &Function, errors: &mut Errors) {
     }
 }
 
-/// The names in `borrow(..)` and `reuse(..)`.
+/// The names in `borrow(..)`, `reuse(..)` and `skip(..)`.
 fn check_named_arguments(keys: &Keys, function: &Function, errors: &mut Errors) {
     let arguments = named_arguments(function);
     let names: Vec<String> = arguments.iter().map(|(name, _)| name.to_string()).collect();
     let names: Vec<&str> = names.iter().map(String::as_str).collect();
-    for (key, listed, wanted) in
-        [(Key::Borrow, &keys.borrowed, "an owned"), (Key::Reuse, &keys.reused, "a `&mut`")]
-    {
+    for (key, listed, wanted) in [
+        ("borrow", &keys.borrowed[..], "an owned"),
+        ("reuse", &keys.reused, "a `&mut`"),
+        ("skip", keys.skipped.as_deref().unwrap_or_default(), "an"),
+    ] {
         for (index, name) in listed.iter().enumerate() {
             let argument = arguments.iter().find(|(argument, _)| argument == name);
             let problem = match argument.map(|(_, ty)| bare(ty)) {
                 _ if listed[..index].contains(name) => format!("is in `{key}` twice; remove one"),
-                Some(Type::Reference(_)) if key == Key::Borrow => {
+                Some(Type::Reference(_)) if key == "borrow" => {
                     "is a reference already; remove it from `borrow`".into()
                 }
-                Some(Type::Reference(TypeReference { mutability: None, .. })) => {
+                Some(Type::Reference(TypeReference { mutability: None, .. })) if key == "reuse" => {
                     "is not a `&mut`; remove it from `reuse`".into()
                 }
                 Some(_) => continue,
@@ -287,8 +308,7 @@ fn check_lending(
     output: &Type,
     errors: &mut Errors,
 ) {
-    let mut lent = Lifetimes::default();
-    lent.visit_type_mut(&mut output.clone());
+    let lent = Lifetimes::of(output);
     let mut in_fallbacks = HashSet::new();
     words(
         fallbacks.iter().map(|fallback| fallback.tokens.clone()).collect::<TokenStream>(),
@@ -316,34 +336,4 @@ fn check_lending(
             return errors.at(output.to_token_stream(), message);
         }
     }
-}
-
-#[derive(Default)]
-struct Lifetimes {
-    named: Vec<Ident>,
-    elided: bool,
-}
-
-impl VisitMut for Lifetimes {
-    fn visit_lifetime_mut(&mut self, lifetime: &mut Lifetime) {
-        match lifetime.ident.to_string().as_str() {
-            "_" => self.elided = true,
-            "static" => {}
-            _ => self.named.push(lifetime.ident.clone()),
-        }
-    }
-
-    fn visit_type_reference_mut(&mut self, reference: &mut TypeReference) {
-        self.elided |= reference.lifetime.is_none();
-        visit_mut::visit_type_reference_mut(self, reference);
-    }
-
-    // `Fn(&T)` and `fn(&T)` have lifetimes of their own.
-    fn visit_parenthesized_generic_arguments_mut(
-        &mut self,
-        _: &mut syn::ParenthesizedGenericArguments,
-    ) {
-    }
-
-    fn visit_type_fn_ptr_mut(&mut self, _: &mut syn::TypeFnPtr) {}
 }

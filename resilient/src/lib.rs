@@ -32,6 +32,7 @@
 //! |---|---|
 //! | protect a function, or give it a fallback | [`#[resilient]`](macro@resilient) |
 //! | protect any async block | [`Policy`] |
+//! | let equal calls share one run | [`coalesce`](macro@resilient#coalesce) |
 //! | keep a write from being repeated | [`write()`], [`idempotent`](macro@resilient#idempotent) |
 //! | let a job that has written finish, also at shutdown | [`finishing()`], [`drain()`] |
 //! | say which errors count | [`Classify`], [`Verdict`], [`recognize()`] |
@@ -87,6 +88,8 @@ mod retry;
 mod breaker;
 
 mod registry;
+
+mod coalesce;
 
 mod call;
 

@@ -1,6 +1,7 @@
 //! The attribute on every kind of function.
 
 mod classifying;
+mod coalescing;
 mod fallbacks;
 mod lints;
 mod signatures;

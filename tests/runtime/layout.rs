@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 /// Each may import only from those before it.
-const ORDER: [&str; 22] = [
+const ORDER: [&str; 23] = [
     "base",
     "outcome",
     "context",
@@ -11,6 +11,7 @@ const ORDER: [&str; 22] = [
     "retry",
     "breaker",
     "registry",
+    "coalesce",
     "call",
     "fallback",
     "finishing",

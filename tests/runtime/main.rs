@@ -7,6 +7,7 @@ mod budget;
 mod cancellation;
 #[cfg(feature = "hooks")]
 mod chaos;
+mod coalesce;
 mod concurrency;
 mod deadlines;
 mod delays;

@@ -128,12 +128,17 @@ impl Expansion<'_> {
             }
         });
         let begin_reads = self.begin_stale_reads();
-        let is_too_late = if self.keys.has(Key::RetryUntil) {
+        let is_too_late = self.has_until_come();
+        quote!(__call.hedged(__hedge, || { #begin_reads #give async move #block }, #judge, #is_too_late).await)
+    }
+
+    /// A closure that says whether `retry_until` has fired.
+    pub(super) fn has_until_come(&self) -> TokenStream {
+        if self.keys.has(Key::RetryUntil) {
             quote!(|__cx| __until.as_mut().has_come(__cx))
         } else {
             quote!(|_| false)
-        };
-        quote!(__call.hedged(__hedge, || { #begin_reads #give async move #block }, #judge, #is_too_late).await)
+        }
     }
 
     /// The block of one attempt. It has the user's braces, since coverage counts only the code that

@@ -21,6 +21,7 @@
 mod attempts;
 mod call;
 mod callbacks;
+mod coalesced;
 mod fallbacks;
 
 use std::collections::HashSet;
@@ -63,6 +64,7 @@ pub(crate) fn function(
         instrumented: function.attrs.iter().any(|attr| is_named(attr, "instrument")),
         borrowed: &keys.borrowed,
         reused: keys.retry().then_some(&keys.reused),
+        skipped: keys.skipped.as_deref(),
         has_self_in_text: has_self_in_text(function.body.to_token_stream()),
         mentioned,
         lends: keys.has_any(&[Key::RetryUntil, Key::Hedge]),
@@ -147,6 +149,7 @@ impl Expansion<'_> {
         let map_err = self.map_err(&mut evaluated_first);
         let call = self.new_call();
         let attempts = self.attempts(body, &judge, &mut evaluated_first);
+        let attempts = self.coalesced(attempts);
         let answered = self.with_fallbacks(&attempts, &map_err, &mut evaluated_first);
         quote! {
             #prelude

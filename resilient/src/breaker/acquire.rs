@@ -12,6 +12,7 @@ use crate::base::guard::OnDrop;
 use crate::base::time::{Limit, Nanos, Tick};
 use crate::base::timer::Timer;
 use crate::context::parent::{self, Parent};
+use crate::context::runs::HeldUp;
 use crate::limit::latency::Origin;
 use crate::limit::request::{self, Decision, Held, Need, Wait};
 use crate::limit::{Arrival, Waiter};
@@ -104,6 +105,7 @@ pub(crate) struct Queued<'a> {
     applicant: Applicant,
     waiter: Waiter<'a>,
     timer: Timer,
+    _held_up: HeldUp,
 }
 
 impl Breaker {
@@ -187,6 +189,7 @@ impl Breaker {
                 let timer = Timer::default();
                 return Acquire::Queued(Box::new(Queued {
                     breaker: self,
+                    _held_up: HeldUp::by_breaker(self.0.id, applicant.parent.is_some()),
                     applicant,
                     waiter,
                     timer,
@@ -214,7 +217,7 @@ impl<'a> Queued<'a> {
 
     /// Once it is ready, drop it.
     pub(crate) fn poll(&mut self, cx: &Context<'_>) -> Poll<Result<RawPermit<'a>, Refusal>> {
-        let Self { breaker, applicant, waiter, timer } = self;
+        let Self { breaker, applicant, waiter, timer, .. } = self;
         let (breaker, circuit) = (*breaker, &breaker.0.circuit);
         loop {
             let now = Tick::now();

@@ -5,7 +5,7 @@ use crate::base::time::{Nanos, Tick};
 use crate::breaker::Breaker;
 use crate::breaker::stats::meter::Event;
 use crate::context::feedback::{Effect, Feedback, Source, When};
-use crate::context::{self, history};
+use crate::context::{self, freshness, history};
 use crate::outcome::call::{CallOutcome, OutcomeKind};
 use crate::outcome::cause::Cause;
 use crate::outcome::error::{Error, Stop};
@@ -219,6 +219,10 @@ impl Drop for Call<'_> {
     fn drop(&mut self) {
         if self.stage != Stage::Succeeded {
             self.report();
+        }
+        // Either way, that key says that the body may change something.
+        if self.setup.plan.retries.idempotent.is_some() {
+            freshness::note_end_of_write();
         }
     }
 }

@@ -28,6 +28,7 @@ mod replicas;
 mod retry;
 pub(crate) mod settle;
 pub(crate) mod setup;
+pub(crate) mod share;
 pub(crate) mod site;
 #[cfg(feature = "stream")]
 pub(crate) mod stream;
@@ -94,6 +95,7 @@ pub struct Call<'a> {
     has_peer_given_up: bool,
     /// Whether its last failure was a throttle, or came with a delay.
     was_told_to_wait: bool,
+    had_no_time_to_retry: bool,
     /// What it will report.
     feedback: Feedback,
 }
@@ -127,6 +129,7 @@ impl<'a> Call<'a> {
             come_back_at: Tick(0),
             has_peer_given_up: false,
             was_told_to_wait: false,
+            had_no_time_to_retry: false,
             feedback: Feedback::default(),
         }
     }
@@ -135,6 +138,12 @@ impl<'a> Call<'a> {
     #[inline]
     fn is_first(&self) -> bool {
         self.retried == 0 && !self.is_held()
+    }
+
+    /// With retries alone, the function has no way to return an error of ours.
+    #[inline]
+    fn can_be_stopped(&self) -> bool {
+        self.setup.plan.has_own_limit() || self.breaker.is_some()
     }
 
     /// When an attempt that starts then must end.

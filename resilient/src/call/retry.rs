@@ -81,6 +81,7 @@ impl Call<'_> {
                 if halt == Halt::MayHaveBeenApplied {
                     self.warn_of_write(HeldBack::Retry);
                 }
+                self.had_no_time_to_retry = halt == Halt::Deadline;
                 // A free retry is no part of what the callers around this one must not multiply.
                 self.end((cost == Cost::Paid).then_some(halt));
                 return false;

@@ -19,6 +19,11 @@ impl<F: Future> Until<F> {
         Self { future: Some(future.into_future()) }
     }
 
+    /// As far as `has_come` has seen.
+    pub fn has_fired(&self) -> bool {
+        self.future.is_none()
+    }
+
     pub fn has_come(self: Pin<&mut Self>, cx: &mut Context<'_>) -> bool {
         let mut future = self.project().future;
         if future.as_mut().as_pin_mut().is_some_and(|future| future.poll(cx).is_ready()) {

@@ -15,6 +15,8 @@ use crate::breaker::Breaker;
 use crate::breaker::acquire::{Acquire, Purpose, Queued, Request};
 use crate::breaker::circuit::probes::Ask;
 use crate::breaker::permit::RawPermit;
+use crate::context::parent;
+use crate::context::runs::HeldUp;
 use crate::limit::latency::Origin;
 use crate::limit::request::Held;
 use crate::outcome::call::CallOutcome;
@@ -112,6 +114,7 @@ impl<'a> Call<'a> {
                         return false;
                     }
                     Turn::Decided(Next::WaitUntil(until)) => {
+                        let _held_up = self.held_up();
                         sleep_until(until).await;
                         self.follow_caller();
                         self.ask_again(Tick::now().max(until))
@@ -127,6 +130,13 @@ impl<'a> Call<'a> {
                 }
             }
         })
+    }
+
+    /// A backoff would be the same for any caller, but a denial may not be.
+    fn held_up(&self) -> Option<HeldUp> {
+        let is_denied = self.is_first() || self.is_held();
+        let id = self.breaker.filter(|_| is_denied)?.id();
+        Some(HeldUp::by_breaker(id, parent::on(id).is_some()))
     }
 
     fn ask_again(&mut self, now: Tick) -> Turn<'a> {
@@ -151,8 +161,7 @@ impl<'a> Call<'a> {
 
     #[inline(always)] // See `Breaker::apply`.
     fn ask(&mut self, now: Tick, ask: Ask) -> Turn<'a> {
-        // With retries alone, the function has no way to return an error of ours.
-        if now >= self.deadline && (self.setup.plan.has_own_limit() || self.breaker.is_some()) {
+        if now >= self.deadline && self.can_be_stopped() {
             if !self.is_held() {
                 self.outcome = CallOutcome::Stopped(self.time_limit(now).stop);
             }

@@ -24,10 +24,11 @@ use std::time::Duration;
 use pin_project_lite::pin_project;
 
 use super::feedback::{Feedback, When};
+use super::freshness::Task;
 use super::history::History;
 use super::picks::SharedPicks;
 use super::spawned::Listeners;
-use super::{Context, Scope, asker, parent, poll_in_time};
+use super::{Context, Scope, asker, parent, poll_in_time, runs};
 use crate::base::time::{Nanos, Tick, nanos};
 use crate::base::timer::Timer;
 use crate::outcome::error::{Error, Stop};
@@ -75,6 +76,7 @@ pub fn inherit<F: Future>(future: F) -> impl Future<Output = F::Output> {
     let details = context.details();
     (details.parents, details.listeners) = (parent::all(), Listeners::here());
     (details.history, details.picks) = (History::inherited(), SharedPicks::here());
+    (details.runs, details.tasks) = (runs::around(), Task::all_here());
     context.can_retry = asker::can_retry();
     context.set_caller(caller);
     Carry { future: Some(future), deadline: Some(deadline), context }
@@ -82,8 +84,8 @@ pub fn inherit<F: Future>(future: F) -> impl Future<Output = F::Output> {
 
 /// Runs a future free of the current deadline, as clean-up work needs.
 ///
-/// Work that callers share, through a `OnceCell` or a single flight, needs it too. Otherwise it gets
-/// its first caller's deadline, and a fallback's answer to that may be cached for good.
+/// Work that fills a cache, such as a `OnceCell`, needs it too. Otherwise it gets its first caller's
+/// deadline, and a fallback's answer to that may be cached for good.
 ///
 /// It is still dropped along with whatever awaits it. Spawn work that must outlive its caller.
 pub fn detach<F: Future>(future: F) -> impl Future<Output = F::Output> {

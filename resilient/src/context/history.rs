@@ -4,6 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use super::asker::Picking;
 use super::deletes::Deletes;
+use super::freshness::{RunsMet, note_end_of_write};
 use super::keys::{KeyedRequest, SentKeys};
 use super::writes::{Kind, Visibility, Write};
 use super::{Context, Scope, with_details, with_thread};
@@ -45,6 +46,7 @@ pub(super) struct History {
     keys: SentKeys,
     deletes: Deletes,
     pub(super) picking: Picking,
+    pub(super) runs_met: RunsMet,
     /// The `earlier_attempts` of the last hedge beside it, which the next attempt counts on from.
     last_hedge: u32,
 }
@@ -54,7 +56,12 @@ impl History {
     pub(super) fn inherited() -> Self {
         let mut spent_earlier = Vec::new();
         each_history(|it| it.spent_earlier.iter().for_each(|it| keep(&mut spent_earlier, *it)));
-        Self { spent_earlier, picking: Picking::here(), ..Self::default() }
+        Self {
+            spent_earlier,
+            picking: Picking::here(),
+            runs_met: RunsMet::inherited(),
+            ..Self::default()
+        }
     }
 
     pub(super) fn earlier_attempts(&self) -> u32 {
@@ -70,6 +77,10 @@ impl History {
             self.call_id_use = IdUse::Reported;
             Write::begin(Kind::Plain);
         }
+        // The write that the id is for may have ended in any poll.
+        if self.call_id_use == IdUse::Reported {
+            note_end_of_write();
+        }
         // Keys go up with their writes, to the call that may repeat them.
         if visibility == Visibility::Unchanged {
             std::mem::take(&mut self.keys).into_requests().for_each(remember);
@@ -80,6 +91,7 @@ impl History {
 impl Context {
     pub(crate) fn note_retry(&mut self, must_repeat_keys: bool) {
         self.forget_picks();
+        self.details().history.runs_met.next_attempt();
         let History { spent_now, spent_earlier, identity, keys, deletes, last_hedge, .. } =
             &mut self.details().history;
         keys.next_attempt(must_repeat_keys);

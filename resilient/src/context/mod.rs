@@ -8,11 +8,13 @@ pub(crate) mod attempt;
 pub mod deadline;
 mod deletes;
 pub(crate) mod feedback;
+pub(crate) mod freshness;
 pub(crate) mod history;
 pub(crate) mod keys;
 pub(crate) mod parent;
 pub(crate) mod picks;
 pub(crate) mod report;
+pub(crate) mod runs;
 pub(crate) mod span;
 mod spawned;
 mod stack;
@@ -25,10 +27,12 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::task::{self, Poll, ready};
 
+use self::freshness::Task;
 use self::history::History;
 use self::parent::Parent;
 use self::picks::SharedPicks;
 use self::report::Report;
+use self::runs::Run;
 use self::span::AttemptSpan;
 use self::spawned::Listeners;
 use self::stack::Stack;
@@ -77,6 +81,10 @@ struct Details {
     listeners: Listeners,
     /// In an inherited context, those of the attempt that it came from.
     picks: Option<SharedPicks>,
+    /// The shared run that it observes. In an inherited context, every one around it.
+    runs: Vec<Arc<Run>>,
+    /// In an inherited context, the tasks whose writes count as its own, and the reverse.
+    tasks: Vec<Task>,
     span: Option<AttemptSpan>,
 }
 
@@ -299,6 +307,11 @@ impl Drop for Leave<'_> {
             self.0.take_back(details);
         }
     }
+}
+
+/// The time, or a later one that an enclosing timer has seen pass.
+pub(crate) fn now() -> Tick {
+    Tick::now().max(with_thread(|thread| thread.passed))
 }
 
 /// Polls a body, until it is ready or `until` has come.

@@ -7,6 +7,7 @@ use pin_project_lite::pin_project;
 
 use super::Context;
 use super::feedback::{Effect, When};
+use super::freshness::EndOfWrite;
 use super::writes::{Failure, Kind, Write};
 use crate::outcome::recognize::by_type;
 
@@ -41,7 +42,7 @@ use crate::outcome::recognize::by_type;
 pub fn write<T, E: 'static>(
     future: impl Future<Output = Result<T, E>>,
 ) -> impl Future<Output = Result<T, E>> {
-    Writing { future, write: None, nested: Context::observer() }
+    Writing { future, write: None, end: None, nested: Context::observer() }
 }
 
 pin_project! {
@@ -49,6 +50,7 @@ pin_project! {
         #[pin]
         future: F,
         write: Option<Write>,
+        end: Option<EndOfWrite>,
         nested: Context,
     }
 }
@@ -59,7 +61,9 @@ impl<T, E: 'static, F: Future<Output = Result<T, E>>> Future for Writing<F> {
     fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let write = *this.write.get_or_insert_with(|| Write::begin(Kind::Plain));
+        this.end.get_or_insert_with(|| EndOfWrite);
         let result = ready!(this.nested.observe(|| this.future.poll(cx)));
+        *this.end = None;
         let nested = this.nested.feedback();
         if nested.ran_short != When::Never {
             // The step may have changed something before its nested call, so that call's last word stands.
@@ -81,9 +85,9 @@ impl<T, E: 'static, F: Future<Output = Result<T, E>>> Future for Writing<F> {
 /// `write` judges only an error, by its type. Here the attempt's verdict is about this request, whether its result is
 /// `Ok` or not. So use it only as the last step of an attempt of [`Request::send`](crate::extend::Request::send).
 pub async fn exchange<F: Future>(is_idempotent: bool, send: impl FnOnce() -> F) -> F::Output {
-    let write = (!is_idempotent).then(|| Write::begin(Kind::Plain));
+    let write = (!is_idempotent).then(|| (Write::begin(Kind::Plain), EndOfWrite));
     let result = send().await;
-    if let Some(write) = write {
+    if let Some((write, _end)) = write {
         write.fail(Failure::Step);
     }
     result

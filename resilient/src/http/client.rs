@@ -10,6 +10,7 @@ use once_cell::sync::Lazy;
 use super::headers::{self, NOT_APPLIED};
 use super::{quota, status};
 use crate::context::feedback::{Feedback, When};
+use crate::context::freshness::EndOfWrite;
 use crate::context::keys::{KeyedRequest, Precedent};
 use crate::context::writes::{Failure, Kind, Write};
 use crate::context::{history, span, usage};
@@ -37,6 +38,7 @@ pub struct Sending {
     is_repeat: bool,
     /// For a DELETE: whether an earlier attempt may have applied it.
     delete: Option<bool>,
+    _end: Option<EndOfWrite>,
 }
 
 /// A retry came to the same method and path with another `Idempotency-Key`, or on another host.
@@ -76,7 +78,7 @@ impl Sending {
         headers::send_time_left(headers);
         span::note_http_request();
         if method.is_safe() {
-            return Ok(Self { write: None, url: 0, is_repeat: false, delete: None });
+            return Ok(Self { write: None, url: 0, is_repeat: false, delete: None, _end: None });
         }
         let key =
             headers.get("idempotency-key").filter(|key| !key.as_bytes().trim_ascii().is_empty());
@@ -92,7 +94,7 @@ impl Sending {
         };
         let url = hash_of(url);
         let delete = (method == Method::DELETE).then(|| history::note_delete(url));
-        Ok(Self { write: Some(Write::begin(kind)), url, is_repeat, delete })
+        Ok(Self { write: Some(Write::begin(kind)), url, is_repeat, delete, _end: Some(EndOfWrite) })
     }
 
     /// Whether this response only says that an earlier attempt's DELETE has worked. `url` is the response's.

@@ -52,6 +52,8 @@ counts! {
         retries: Retried,
         /// Hedges.
         hedges: Hedged,
+        /// Calls that took an equal call's result under `coalesce`, and so made no attempt.
+        shared: Shared,
         /// Calls that went to a fallback.
         fallbacks: FellBack,
     }

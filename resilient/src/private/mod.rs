@@ -3,6 +3,7 @@
 #![allow(missing_docs)]
 
 mod argument;
+mod coalesce;
 mod conversion;
 mod judge;
 mod keeper;
@@ -14,6 +15,7 @@ mod text;
 mod used_up;
 
 pub use argument::{Argument, CloneArgument, Repeatable, clone_argument};
+pub use coalesce::{CloneKeyPart, ClonesErrors, KeepsErrors, KeyPart};
 pub use conversion::{Conversion, Converts, DoesNotConvert};
 pub use judge::{
     ByClassify, ByDefault, ByDeref, ByLesson, BySources, Delegate, Judge, record_if, retry_if,
@@ -51,6 +53,7 @@ pub use crate::call::name::Naming;
 pub use crate::call::plan::Plan;
 pub use crate::call::settle::Step;
 pub use crate::call::setup::Setup;
+pub use crate::call::share::Share;
 #[cfg(feature = "serde")]
 pub use crate::call::site::Listed;
 pub use crate::call::site::Site;

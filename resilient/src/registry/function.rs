@@ -33,6 +33,7 @@ pub(crate) enum CallEvent {
     AttemptTimedOut,
     Retried,
     Hedged,
+    Shared,
     FellBack,
 }
 

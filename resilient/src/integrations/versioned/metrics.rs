@@ -32,7 +32,7 @@ use crate::{Snapshot, State, breaker, extend, snapshot};
 /// | `resilient_budget_available_retries` | `budget` | retries that may still be wasted |
 /// | `resilient_budget_retries_total`, `resilient_budget_denied_total` | `budget` | retries granted, and denied |
 /// | `resilient_function_calls_total` | `function`, `ending` | calls, by the endings of [`FunctionStats`](crate::FunctionStats) |
-/// | `resilient_function_events_total` | `function`, `event` | `attempt_timeouts`, `retries`, `hedges` and `fallbacks` |
+/// | `resilient_function_events_total` | `function`, `event` | `attempt_timeouts`, `retries`, `hedges`, `shared` and `fallbacks` |
 pub fn publish() {
     let snapshot = snapshot();
     for (name, stats) in snapshot.breakers() {

@@ -1,0 +1,10 @@
+use resilient::resilient;
+
+#[resilient(coalesce = true)]
+async fn product(id: u64) -> std::io::Result<u64> {
+    Ok(id)
+}
+
+fn main() {
+    drop(product(1));
+}

@@ -5,6 +5,8 @@
 mod batch;
 #[cfg(all(feature = "pools", unix))]
 mod checkout;
+#[cfg(all(feature = "pools", unix))]
+mod coalesce;
 #[cfg(feature = "operate")]
 mod config;
 mod events;

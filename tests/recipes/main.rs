@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use resilient::{BreakerConfig, Classify, Policy, deadline, resilient};
+use resilient::{BreakerConfig, Classify, Policy, resilient};
 use resilient_workspace::{ms, secs};
 use tokio::time::{Instant, sleep};
 
@@ -293,24 +293,28 @@ mod stream {
 }
 
 mod shared_load {
-    use tokio::sync::OnceCell;
+    use resilient_workspace::{Attempts, isolate};
 
     recipe!("Share one load among callers");
 
-    async fn fetch() -> io::Result<u32> {
-        sleep(ms(500)).await;
-        Ok(7)
-    }
+    #[derive(Default)]
+    struct Db(Attempts);
 
-    #[resilient(timeout = "50ms")]
-    async fn hurried() -> io::Result<u32> {
-        limit().await
+    impl Db {
+        async fn limit_of(&self, _: &str) -> io::Result<u32> {
+            self.0.start();
+            sleep(ms(500)).await;
+            Ok(7)
+        }
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_caller_in_a_hurry_does_not_spoil_it_for_the_rest() {
-        let (hurried, patient) = tokio::join!(hurried(), limit());
-        assert_eq!((hurried.is_err(), patient.unwrap()), (true, 7));
+        let (_guard, db) = (isolate(), Db::default());
+        let hurried = resilient::deadline::within(ms(50), limit(&db, "free"));
+        let (hurried, one, other) = tokio::join!(hurried, limit(&db, "free"), limit(&db, "free"));
+        assert_eq!([hurried.unwrap(), one, other].map(Result::unwrap), [0, 7, 7]);
+        assert_eq!(db.0.starts_ms(), [0, 50]);
     }
 }
 

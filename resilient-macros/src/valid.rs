@@ -199,7 +199,7 @@ fn check_mut_arguments(keys: &Keys, function: &Function, errors: &mut Errors) {
     if keys.has(Key::Hedge) {
         errors.at(&name, format!("two attempts at once can't share the `&mut` in `{name}`; take a `&`, or remove `hedge`"));
     } else if keys.skipped.is_some() {
-        errors.at(&name, format!("a call that shares another's run would get no change to the `&mut` in `{name}`; take a `&`, or remove `coalesce`"));
+        errors.at(&name, format!("a call that shares another's run would get no change to the `&mut` in `{name}`; take a `&`, such as a pool in place of a connection, or remove `coalesce`"));
     }
 }
 

@@ -16,7 +16,7 @@ use crate::breaker::acquire::{Acquire, Purpose, Queued, Request};
 use crate::breaker::circuit::probes::Ask;
 use crate::breaker::permit::RawPermit;
 use crate::context::parent;
-use crate::context::runs::HeldUp;
+use crate::context::runs::{HeldUp, Obstacle};
 use crate::limit::latency::Origin;
 use crate::limit::request::Held;
 use crate::outcome::call::CallOutcome;
@@ -114,7 +114,7 @@ impl<'a> Call<'a> {
                         return false;
                     }
                     Turn::Decided(Next::WaitUntil(until)) => {
-                        let _held_up = self.held_up();
+                        let _held_up = self.held_up(until);
                         sleep_until(until).await;
                         self.follow_caller();
                         self.ask_again(Tick::now().max(until))
@@ -132,11 +132,12 @@ impl<'a> Call<'a> {
         })
     }
 
-    /// A backoff would be the same for any caller, but a denial may not be.
-    fn held_up(&self) -> Option<HeldUp> {
+    fn held_up(&self, until: Tick) -> HeldUp {
         let is_denied = self.is_first() || self.is_held();
-        let id = self.breaker.filter(|_| is_denied)?.id();
-        Some(HeldUp::by_breaker(id, parent::on(id).is_some()))
+        match self.breaker.filter(|_| is_denied).map(Breaker::id) {
+            Some(id) => HeldUp::by_breaker(id, parent::on(id).is_some()),
+            None => HeldUp::by(&[Obstacle::Backoff { until }]),
+        }
     }
 
     fn ask_again(&mut self, now: Tick) -> Turn<'a> {

@@ -46,6 +46,8 @@ struct Runner {
     id: u64,
     member: Member,
     run: Arc<Run>,
+    /// `None` until it has learnt that it runs.
+    began: Option<Tick>,
     /// When a waiter woke it, if it has not been polled since.
     woken_at: Option<Tick>,
 }
@@ -76,10 +78,8 @@ impl State {
         Some(member)
     }
 
-    fn add_runner(&mut self, id: u64, member: Member) -> Arc<Run> {
-        let run = Arc::<Run>::default();
-        self.runners.push(Runner { id, member, run: run.clone(), woken_at: None });
-        run
+    fn add_runner(&mut self, id: u64, member: Member) {
+        self.runners.push(Runner { id, member, run: Arc::default(), began: None, woken_at: None });
     }
 
     /// Makes a waiter the runner, and gives its waker.
@@ -99,7 +99,8 @@ impl State {
     }
 
     fn turn_of(&mut self, id: u64, looker: &Looker<'_>, to_wake: &mut Vec<Waker>) -> Turn {
-        if let Some(runner) = self.runners.iter().find(|runner| runner.id == id) {
+        if let Some(runner) = self.runners.iter_mut().find(|runner| runner.id == id) {
+            runner.began = Some(looker.now);
             return Turn::Run(runner.run.clone());
         }
         if let Some(ending) = &self.ending {
@@ -116,11 +117,7 @@ impl State {
                 // That run is waiting for this very call.
                 return Turn::GoAlone;
             }
-            let is_parked = runner.woken_at.is_some_and(|at| looker.now.since(at) >= PARKED_AFTER);
-            let theirs = &runner.member.standing;
-            if is_parked
-                || !waiter.standing.can_wait_for(theirs, &obstacles, count, looker.is_nested_in)
-            {
+            if !runner.serves(waiter, &obstacles, count, looker) {
                 continue;
             }
             if looker.is_in_doubt && runner.woken_at.is_none() {
@@ -130,10 +127,30 @@ impl State {
             waiter.listen(looker.waker);
             return Turn::Wait(obstacles);
         }
-        match self.remove_waiter(id).filter(|_| count < MOST_RUNNERS) {
-            Some(member) => Turn::Run(self.add_runner(id, member)),
-            None => Turn::GoAlone,
-        }
+        let Some(member) = self.remove_waiter(id).filter(|_| count < MOST_RUNNERS) else {
+            return Turn::GoAlone;
+        };
+        self.add_runner(id, member);
+        self.turn_of(id, looker, to_wake)
+    }
+}
+
+impl Runner {
+    fn serves(
+        &self,
+        waiter: &Member,
+        obstacles: &[Obstacle],
+        runners: usize,
+        looker: &Looker<'_>,
+    ) -> bool {
+        let (own, theirs, now) = (&self.member.standing, &waiter.standing, looker.now);
+        let is_parked = self.woken_at.is_some_and(|at| now.since(at) >= PARKED_AFTER);
+        let has_just_come = waiter.waker.is_none();
+        let is_too_late =
+            has_just_come && theirs.comes_too_late(own, obstacles, self.began.unwrap_or(now), now);
+        !is_parked
+            && !is_too_late
+            && theirs.can_wait_for(own, obstacles, runners, looker.is_nested_in)
     }
 }
 

@@ -1,4 +1,4 @@
-//! The flights in progress.
+//! The flights that a call may enter: at most one for each key.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -27,17 +27,22 @@ impl Table {
         Self((0..SHARDS).map(|_| Shard::default()).collect())
     }
 
-    /// A seat in the newest flight of this key, or else as the runner of a new one.
+    /// A seat in this key's flight, or else as the runner of a new one.
     pub(crate) fn enter(&self, key: &Key, standing: Standing) -> Seat<'_> {
         let mut flights = self.shard(key);
-        let new_enough = flights.range((key.hash, standing.too_old + 1)..=(key.hash, u64::MAX));
-        let newest = new_enough.map(|(_, flight)| flight).rfind(|flight| flight.key == *key);
-        newest.and_then(|flight| Seat::of_waiter(self, flight, standing)).unwrap_or_else(|| {
-            let number = freshness::number_for_a_run();
-            let seat = Seat::in_new_flight(self, key.clone(), number, standing);
-            flights.insert((key.hash, number), seat.flight.clone());
-            seat
-        })
+        let mut with_its_hash = flights.range((key.hash, 0)..=(key.hash, u64::MAX));
+        if let Some((&place, flight)) = with_its_hash.find(|(_, flight)| flight.key == *key) {
+            let new_enough = Some(flight).filter(|flight| flight.number > standing.too_old);
+            if let Some(seat) = new_enough.and_then(|it| Seat::of_waiter(self, it, standing)) {
+                return seat;
+            }
+            // If it stayed, a caller could get the new flight's value, and then this one's older value.
+            flights.remove(&place);
+        }
+        let number = freshness::number_for_a_run();
+        let seat = Seat::in_new_flight(self, key.clone(), number, standing);
+        flights.insert((key.hash, number), seat.flight.clone());
+        seat
     }
 
     pub(super) fn remove(&self, flight: &Flight) {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{Context, with_thread};
 use crate::base::sync::Mutex;
+use crate::base::time::Tick;
 
 #[derive(Debug, Default)]
 pub(crate) struct Run(Mutex<Told>);
@@ -21,6 +22,8 @@ struct Told {
 pub(crate) enum Obstacle {
     /// A limit, or an open breaker. A call that is nested in a permit of `lender`, which is a breaker's id, could get past.
     Breaker { lender: Option<u64> },
+    /// The wait before a retry.
+    Backoff { until: Tick },
     /// Another run, by its address.
     Run(usize),
 }

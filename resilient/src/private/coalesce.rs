@@ -47,8 +47,8 @@ impl<T: ?Sized> CloneKeyPart<T> for KeyPart<'_, T> {
 #[diagnostic::on_unimplemented(
     message = "`coalesce` compares every argument, but can't compare `{Self}`",
     label = "this needs `Clone`, `Eq` and `Hash`, and `Send` and `Sync`",
-    note = "if it can change the answer, derive those, or pass an id that has them",
-    note = "if it can't, as with a pool or a client, leave it out: `coalesce(skip(its_name))`"
+    note = "derive those (or add them as bounds, with `'static`, if it is generic), or implement `Eq` and `Hash` by an id in it",
+    note = "only if any of its values gives the same answer, as with a program's one pool, name the argument in `coalesce(skip(..))`"
 )]
 pub trait Comparable {
     fn to_key(&self) -> Key;
@@ -64,7 +64,7 @@ impl<T: ToOwned<Owned: Hash + Eq + Send + Sync + 'static> + ?Sized> Comparable f
 #[diagnostic::on_unimplemented(
     message = "`coalesce` gives each caller a clone of the value, but can't share `{Self}`",
     label = "its value needs `Clone`, and `Send` and `Sync`",
-    note = "derive `Clone`, or return it in an `Arc`"
+    note = "derive `Clone` (or add `Clone + Send + Sync + 'static`, if it is generic), or return it in an `Arc`"
 )]
 pub trait Shareable: Sized {
     fn copier() -> Copier<Self>;

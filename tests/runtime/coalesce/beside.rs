@@ -176,3 +176,54 @@ async fn a_shared_value_is_stored_and_a_shared_failure_serves_it_stale() {
     }
     assert_eq!(db.queries(), 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_hung_run_does_not_keep_its_key_from_later_callers() {
+    #[resilient(coalesce(skip(db)))]
+    async fn endless(db: Db) -> Result<u32, Fault> {
+        unlucky(&db).await
+    }
+
+    for (limit, comes) in [(ms(500), 1_100), (secs(600), 10_100)] {
+        let (_guard, db) = (isolate(), Db::default());
+        tokio::spawn(endless(db.clone()));
+        let later = async || deadline::within(limit, endless(db.clone())).await.unwrap();
+        assert_eq!(
+            join_all((0..9).map(|_| at(comes, later()))).await,
+            vec![(Ok(2), comes + 100); 9]
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_high_runner_that_leaves_hands_over_although_a_low_one_is_queued() {
+    let (db, breaker) = (Db::default(), one_slot());
+    let call = |priority, id| limited(&db, &breaker, priority, 0, id);
+    let crowd = join_all((100..110).chain([7]).map(|id| call(Priority::Low, id)));
+    let leaves = at(1, timeout(ms(95), call(Priority::High, 7)));
+    assert_eq!(tokio::join!(crowd, leaves, at(2, call(Priority::High, 7))).2, (Ok(7), 200));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_follows_its_callers_deadline_as_a_running_body_would() {
+    #[resilient(coalesce(skip(db)))]
+    async fn cannot_be_stopped(db: &Db) -> Result<u32, std::convert::Infallible> {
+        Ok(db.query().await)
+    }
+
+    let (_guard, db) = (isolate(), Db::default());
+    let _runner = started(cannot_be_stopped(&db)).await;
+    assert!(deadline::within(ms(50), cannot_be_stopped(&db)).await.is_err());
+
+    let mut waiter = Box::pin(at(0, read(&db, 7)));
+    let callers = async {
+        assert!(
+            deadline::within(ms(50), async { futures_util::poll!(&mut waiter) })
+                .await
+                .unwrap()
+                .is_pending()
+        );
+        deadline::within(ms(500), waiter).await.unwrap()
+    };
+    assert_eq!(tokio::join!(read(&db, 7), callers).1, (Ok(2), 100));
+}

@@ -162,3 +162,32 @@ async fn each_caller_has_its_own_retry_until() {
     let all = join_all([150, 50, 9_000].map(|stop| at(0, connect(&db, stop)))).await;
     assert_eq!(all, [(Err(DOWN), 150), (Err(DOWN), 50), (Ok(5), 250)]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn newcomers_do_not_wait_out_a_backoff_that_they_have_no_time_for() {
+    #[resilient(retries = 1, backoff = "2s", jitter = false, timeout = timeout, coalesce(skip(db)))]
+    async fn blip(db: &Db, timeout: Option<Duration>) -> Result<u32, Fault> {
+        Some(db.query().await).filter(|number| *number > 1).ok_or(DOWN)
+    }
+
+    for (timeout, limit) in [(None, ms(500)), (Some(ms(500)), secs(60))] {
+        let (_guard, db) = (isolate(), Db::default());
+        let newcomer = async || deadline::within(limit, blip(&db, timeout)).await.unwrap();
+        let newcomers = join_all((0..9).map(|_| at(200, newcomer())));
+        assert_eq!(tokio::join!(blip(&db, timeout), newcomers).1, vec![(Ok(2), 300); 9]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_late_in_a_short_deadline_or_at_a_lower_priority_is_not_shared() {
+    use resilient::Priority::{High, Low};
+
+    #[resilient(deadline = ms(limit), priority = priority, coalesce(skip(db, limit, priority)))]
+    async fn shed(db: &Db, limit: u64, priority: resilient::Priority) -> Result<u32, Fault> {
+        Some(db.query().await).filter(|number| number % 2 == 0).ok_or(DOWN)
+    }
+
+    let db = Db::default();
+    assert_eq!(tokio::join!(shed(&db, 110, Low), shed(&db, 900, Low)), (Err(DOWN), Ok(2)));
+    assert_eq!(tokio::join!(shed(&db, 900, Low), shed(&db, 900, High)), (Err(DOWN), Ok(4)));
+}

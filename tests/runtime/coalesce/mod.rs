@@ -145,7 +145,8 @@ async fn the_waiter_with_the_most_time_takes_over() {
 #[tokio::test(start_paused = true)]
 async fn a_stream_of_callers_who_leave_does_not_starve_one_who_stays() {
     let (_guard, db) = (isolate(), Db::default());
-    let hasty = join_all((0..300).map(|nth| at(nth * 10, timeout(ms(60), read(&db, 7)))));
+    let hasty =
+        join_all((0..300).map(|nth| at(nth * 10, async { timeout(ms(60), read(&db, 7)).await })));
     let (_, (result, end)) = tokio::join!(hasty, at(5, read(&db, 7)));
     assert!(result.is_ok() && end < 300, "{end}");
 }

@@ -103,6 +103,22 @@ async fn a_put_is_such_a_write() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_caller_does_not_get_an_older_value_after_a_newer_one() {
+    #[resilient(coalesce(skip(db)))]
+    async fn slow_at_first(db: Db) -> Result<u32, Fault> {
+        let number = db.begin();
+        after(ms(if number == 1 { 900 } else { 10 }), Ok(())).await.map(|()| number)
+    }
+
+    let db = Db::default();
+    tokio::spawn(slow_at_first(db.clone()));
+    let writer = db.clone();
+    tokio::spawn(async { resilient::write(step()).await.and(slow_at_first(writer).await) });
+    sleep(ms(25)).await;
+    assert_eq!([slow_at_first(db.clone()).await, slow_at_first(db).await], [Ok(2), Ok(3)]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_task_that_inherits_reads_what_its_caller_has_written() {
     let writer = async |db: &Db| {
         resilient::write(step()).await?;

@@ -201,7 +201,9 @@ async fn a_high_runner_that_leaves_hands_over_although_a_low_one_is_queued() {
     let call = |priority, id| limited(&db, &breaker, priority, 0, id);
     let crowd = join_all((100..110).chain([7]).map(|id| call(Priority::Low, id)));
     let leaves = at(1, timeout(ms(95), call(Priority::High, 7)));
-    assert_eq!(tokio::join!(crowd, leaves, at(2, call(Priority::High, 7))).2, (Ok(7), 200));
+    // It is polled only when it is woken, as in a task of its own.
+    let mut stays = stream::FuturesUnordered::from_iter([at(2, call(Priority::High, 7))]);
+    assert_eq!(tokio::join!(crowd, leaves, stays.next()).2, Some((Ok(7), 200)));
 }
 
 #[tokio::test(start_paused = true)]

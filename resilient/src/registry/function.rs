@@ -92,6 +92,10 @@ impl Function {
         self.name.map_or("Policy", String::as_str)
     }
 
+    pub(crate) fn address(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
     #[inline]
     pub(crate) fn count(&self, event: CallEvent) {
         self.counts.increment(event as usize);

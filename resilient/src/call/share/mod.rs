@@ -25,7 +25,6 @@ use crate::breaker::Breaker;
 use crate::coalesce::ending::{Ending, Stored};
 use crate::coalesce::key::{Key, Origin};
 use crate::coalesce::standing::Standing;
-use crate::registry::function::Function;
 
 /// How a value of one type gets from a runner to its waiters.
 #[doc(hidden)]
@@ -119,9 +118,11 @@ impl<T, E> Share<T, E> {
 
 impl Call<'_> {
     fn origin(&self, code: TypeId) -> Origin {
-        let record: &Function = &self.setup.function;
-        let record = std::ptr::from_ref(record).addr();
-        Origin { code, record, breaker: self.breaker.map(Breaker::id) }
+        Origin {
+            code,
+            record: self.setup.function.address(),
+            breaker: self.breaker.map(Breaker::id),
+        }
     }
 
     fn standing(&self, too_old: u64) -> Standing {

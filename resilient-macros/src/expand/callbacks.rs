@@ -1,13 +1,10 @@
 //! The functions that the executor is handed: to judge a result, to describe it, and to convert our error.
 
-use std::collections::HashSet;
-
 use proc_macro2::TokenStream;
-use quote::{ToTokens, format_ident, quote, quote_spanned};
+use quote::{format_ident, quote, quote_spanned};
 use syn::Expr;
 
-use super::{Expansion, at};
-use crate::arguments::words;
+use super::{Expansion, at, is_still_to_be_inferred};
 use crate::ending::Ending;
 use crate::function::{name_span, written_error_type};
 use crate::key::Key;
@@ -102,10 +99,7 @@ impl Expansion<'_> {
     /// Calls a method of `Converts` if the error is `From<Error>`, and else of `DoesNotConvert`.
     fn if_possible(&self, method: &TokenStream) -> TokenStream {
         let Self { private, output, .. } = self;
-        let mut written = HashSet::new();
-        words(output.to_token_stream(), &mut written);
-        // A type that is still to be inferred would be held to the bound.
-        let output = if written.contains("_") { quote!(()) } else { quote!(#output) };
+        let output = if is_still_to_be_inferred(output) { quote!(()) } else { quote!(#output) };
         quote!({
             use #private::{Converts as _, DoesNotConvert as _};
             (&&#private::Conversion::<#output>::OF).#method

@@ -1,12 +1,9 @@
 //! Under `coalesce`, the attempts are made only if no equal call answers for this one.
 
-use std::collections::HashSet;
-
 use proc_macro2::TokenStream;
-use quote::{ToTokens, quote, quote_spanned};
+use quote::{quote, quote_spanned};
 
-use super::{Expansion, at};
-use crate::arguments::words;
+use super::{Expansion, at, is_still_to_be_inferred};
 use crate::function::{name_span, written_error_type};
 use crate::key::Key;
 
@@ -42,10 +39,7 @@ impl Expansion<'_> {
 
     /// What copies an error, if its type can be cloned.
     fn errors(&self) -> TokenStream {
-        let mut written = HashSet::new();
-        words(written_error_type(&self.output).to_token_stream(), &mut written);
-        // A type that is still to be inferred would be held to the bound.
-        if written.contains("_") {
+        if is_still_to_be_inferred(written_error_type(&self.output)) {
             return quote!(::core::option::Option::None);
         }
         let private = &self.private;

@@ -43,6 +43,13 @@ fn at(span: Span) -> Span {
     Span::call_site().located_at(span)
 }
 
+/// Whether a type has a `_` in it. Asked whether it meets a bound, such a type would be held to that bound.
+fn is_still_to_be_inferred(ty: impl ToTokens) -> bool {
+    let mut written = HashSet::new();
+    words(ty.to_token_stream(), &mut written);
+    written.contains("_")
+}
+
 /// The function must have passed `valid::check`.
 pub(crate) fn function(
     keys: &Keys,

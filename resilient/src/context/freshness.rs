@@ -7,7 +7,8 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use super::{Context, Scope, Thread, with_thread};
+use super::history::{each_attempts_history, each_history};
+use super::with_thread;
 use crate::base::sync::RwLock;
 
 /// The number of the newest run, or zero in a program that shares none.
@@ -106,17 +107,13 @@ impl RunsMet {
 
 /// A call made here takes part in this run.
 pub(crate) fn note_run(number: u64) {
-    with_thread(|Thread { stack, spares, .. }| {
-        for attempt in stack.iter_mut().filter(|it| matches!(it.scope, Scope::Attempt(_))) {
-            let met = &mut attempt.details_from(spares).history.runs_met;
-            met.so_far = met.so_far.max(number);
-        }
-    });
+    each_attempts_history(|it| it.runs_met.so_far = it.runs_met.so_far.max(number));
 }
 
 fn met_in_earlier_attempts() -> u64 {
-    let met = |it: &Context| Some(it.details.0.as_ref()?.history.runs_met.in_earlier_attempts);
-    with_thread(|thread| thread.stack.iter().filter_map(met).max().unwrap_or(0))
+    let mut newest = 0;
+    each_history(|it| newest = newest.max(it.runs_met.in_earlier_attempts));
+    newest
 }
 
 /// The number of the newest run that is too old for a call made here.

@@ -91,11 +91,12 @@ impl History {
 impl Context {
     pub(crate) fn note_retry(&mut self, must_repeat_keys: bool) {
         self.forget_picks();
-        self.details().history.runs_met.next_attempt();
-        let History { spent_now, spent_earlier, identity, keys, deletes, last_hedge, .. } =
-            &mut self.details().history;
+        let History {
+            spent_now, spent_earlier, identity, keys, deletes, runs_met, last_hedge, ..
+        } = &mut self.details().history;
         keys.next_attempt(must_repeat_keys);
         deletes.next_attempt();
+        runs_met.next_attempt();
         spent_now.drain(..).for_each(|retrier| keep(spent_earlier, retrier));
         identity.earlier_attempts = identity.earlier_attempts.max(*last_hedge).saturating_add(1);
         identity.is_hedge = false;
@@ -147,10 +148,18 @@ fn with_history<R>(act: impl FnOnce(&mut History) -> R) -> Option<R> {
     with_details(|scope| matches!(scope, Scope::Attempt(_)), |details| act(&mut details.history))
 }
 
-fn each_history(mut act: impl FnMut(&mut History)) {
+pub(super) fn each_history(mut act: impl FnMut(&mut History)) {
     with_thread(|thread| {
         let all = thread.stack.iter_mut().filter_map(|context| context.details.0.as_mut());
         all.for_each(|details| act(&mut details.history));
+    });
+}
+
+/// Unlike `each_history`, it gives one to each attempt that has none yet.
+pub(super) fn each_attempts_history(mut act: impl FnMut(&mut History)) {
+    with_thread(|super::Thread { stack, spares, .. }| {
+        let attempts = stack.iter_mut().filter(|it| matches!(it.scope, Scope::Attempt(_)));
+        attempts.for_each(|attempt| act(&mut attempt.details_from(spares).history));
     });
 }
 
@@ -196,11 +205,7 @@ pub(crate) fn check_key(request: KeyedRequest) -> super::keys::Precedent {
 /// may have applied it.
 pub(crate) fn note_delete(url: u64) -> bool {
     let mut is_repeat = false;
-    with_thread(|super::Thread { stack, spares, .. }| {
-        for attempt in stack.iter_mut().filter(|it| matches!(it.scope, Scope::Attempt(_))) {
-            is_repeat |= attempt.details_from(spares).history.deletes.add(url);
-        }
-    });
+    each_attempts_history(|history| is_repeat |= history.deletes.add(url));
     is_repeat
 }
 

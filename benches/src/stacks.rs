@@ -15,7 +15,7 @@ use seatbelt::{RecoveryInfo, ResilienceContext};
 use tower::{Service, ServiceBuilder, ServiceExt};
 use tower_resilience::circuitbreaker::{CircuitBreakerError, CircuitBreakerLayer};
 
-const TIMEOUT: Duration = Duration::from_secs(1);
+pub const TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub enum Body {
@@ -53,7 +53,7 @@ pub trait Stack: Clone + Send + 'static {
     fn call(&mut self, body: Body) -> impl Future<Output = Answer> + Send;
 }
 
-async fn work(body: Body) -> Answer {
+pub async fn work(body: Body) -> Answer {
     let mut suspend = matches!(body, Body::Suspends);
     poll_fn(|cx| {
         if !std::mem::take(&mut suspend) {

@@ -1,4 +1,5 @@
-//! The program of docs/guide.md, with its own test, and with its server in front of a catalog and a bank.
+//! The shop of docs/guide.md, with its own test and in front of a catalog and a bank, and the guide's batch and gateway.
+//! tests/stacks has its ORM and SDK.
 
 #![allow(dead_code, reason = "its `main` binds fixed ports")]
 
@@ -50,4 +51,54 @@ async fn the_shop_passes_a_dead_replica_charges_once_and_shows_what_happened() {
     let failures = r#"resilient_function_calls_total{function="guide::charge",ending="failed"} 5"#;
     assert!(read(format!("{admin}/metrics")).await.contains(failures));
     assert!(read(format!("{admin}/snapshot")).await.contains("catalog   live"));
+}
+
+mod batch {
+    use axum::http::StatusCode;
+    use resilient_workspace::{ms, secs};
+
+    include!(concat!(env!("OUT_DIR"), "/A batch through an outage.rs"));
+
+    #[tokio::test]
+    async fn no_file_is_lost_to_an_outage_of_two_seconds() {
+        use std::sync::{Arc, OnceLock};
+
+        let _isolated = resilient::testing::isolate();
+        let went_down = Arc::new(OnceLock::new());
+        let store = async move |uri: axum::http::Uri| {
+            if uri.path() == "/200" {
+                went_down.get_or_init(tokio::time::Instant::now);
+            }
+            tokio::time::sleep(ms(5)).await;
+            let is_down = went_down.get().is_some_and(|since| since.elapsed() < secs(2));
+            if is_down { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK }
+        };
+        let url = super::serve(axum::Router::new().fallback(store)).await;
+        let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        let files = (0..1_000).map(|file| (format!("{url}/{file}"), vec![7])).collect();
+        let failed = tokio::spawn(async move { upload_all(&client, files).await });
+        assert_eq!(failed.await.unwrap(), [""; 0]);
+    }
+}
+
+mod gateway {
+    use axum::http::StatusCode;
+    use axum::routing::post;
+
+    include!(concat!(env!("OUT_DIR"), "/A gateway.rs"));
+
+    #[tokio::test]
+    async fn every_call_is_answered_while_one_deployment_throttles_and_one_fails() {
+        let _isolated = resilient::testing::isolate();
+        let peers = axum::Router::new()
+            .route("/east", post(async || (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "5")])))
+            .route("/west", post(async || StatusCode::INTERNAL_SERVER_ERROR))
+            .route("/north", post(async || "an answer"));
+        let url = super::serve(peers).await;
+        let models =
+            deployments(["east", "west", "north"].map(|it| format!("{url}/{it}"))).unwrap();
+        let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        let calls = (0..20).map(|_| complete(&client, &models, "docs", "hello"));
+        assert_eq!(futures_util::future::try_join_all(calls).await.unwrap(), ["an answer"; 20]);
+    }
 }

@@ -1,4 +1,4 @@
-//! The build script. Each recipe gets a file, and the guide gets one, since its blocks are one program.
+//! The build script. Each recipe gets a file. So does the guide's shop, whose blocks are one program, and each job after it.
 
 mod pages;
 
@@ -8,5 +8,10 @@ fn main() {
         assert!(tests.contains(&format!("recipe!({heading:?})")), "no test runs {heading:?}");
         pages::extract(heading, text);
     }
-    pages::extract("guide", &pages::read("docs/guide.md"));
+    let guide = pages::read("docs/guide.md");
+    let (shop, jobs) = guide.split_at(guide.find("\n## A batch through an outage").unwrap());
+    pages::extract("guide", shop);
+    for (heading, text) in pages::sections(jobs) {
+        pages::extract(heading, text);
+    }
 }

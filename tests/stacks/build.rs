@@ -4,8 +4,10 @@
 mod pages;
 
 fn main() {
-    for (heading, text) in pages::sections(&pages::read("../../docs/other-clients.md")) {
-        pages::extract(heading, text);
+    for page in ["../../docs/guide.md", "../../docs/other-clients.md"] {
+        for (heading, text) in pages::sections(&pages::read(page)) {
+            pages::extract(heading, text);
+        }
     }
     pages::extract("actix-web", &pages::read("../../docs/actix-web.md"));
 }

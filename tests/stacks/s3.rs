@@ -11,12 +11,13 @@ use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use resilient::{resilient, write};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+use crate::guide::s3;
 use crate::prelude::*;
 use crate::seaweed::{BUCKET, KEY, Seaweed};
 
 manual!("Turn off its own retries");
 
-fn config(url: &str) -> aws_sdk_s3::config::Builder {
+pub fn config(url: &str) -> aws_sdk_s3::config::Builder {
     aws_sdk_s3::Config::builder()
         .http_client(aws_smithy_http_client::Builder::new().build_http())
         .credentials_provider(Credentials::new(KEY, KEY, None, None, "test"))

@@ -10,7 +10,7 @@ use sea_orm::{
 
 use crate::prelude::*;
 
-mod stock {
+pub mod stock {
     use sea_orm::entity::prelude::*;
 
     #[derive(Clone, Debug, PartialEq, DeriveEntityModel)]
@@ -27,14 +27,14 @@ mod stock {
     impl ActiveModelBehavior for ActiveModel {}
 }
 
-async fn start() -> (Cluster, DatabaseConnection) {
+pub async fn start() -> (Cluster, DatabaseConnection) {
     let (cluster, _) = crate::diesel_async::start().await;
     let mut options = ConnectOptions::new(cluster.url());
     options.acquire_timeout(secs(1)).max_connections(4);
     (cluster, Database::connect(options).await.unwrap())
 }
 
-fn row(id: i32, left: i32) -> stock::ActiveModel {
+pub fn row(id: i32, left: i32) -> stock::ActiveModel {
     stock::ActiveModel { id: Set(id), left: Set(left) }
 }
 

@@ -12,6 +12,7 @@ macro_rules! manual {
 mod actix;
 mod checkout;
 mod diesel_async;
+mod guide;
 mod s3;
 mod sea_orm;
 mod seaweed;

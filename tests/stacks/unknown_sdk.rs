@@ -53,7 +53,11 @@ mod teaching {
 mod writing {
     use super::*;
 
-    manual!("Mark its writes");
+    #[resilient::resilient(timeout = "1s", retries = 3, breaker = "tickets")]
+    async fn reopen(client: &sdk::Client, id: u64) -> anyhow::Result<()> {
+        let text = client.ticket(id).await?;
+        Ok(resilient::write(client.create(text)).await?)
+    }
 
     #[tokio::test(start_paused = true)]
     async fn the_read_is_retried_and_the_write_is_not() {

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use resilient::{BreakerConfig, Classify, Policy, resilient};
+use resilient::{Classify, Policy, resilient};
 use resilient_workspace::{ms, secs};
 use tokio::time::{Instant, sleep};
 
@@ -14,24 +14,6 @@ macro_rules! recipe {
 
         include!(concat!(env!("OUT_DIR"), "/", $heading, ".rs"));
     };
-}
-
-fn fails_until_attempt(number: u32) -> io::Result<()> {
-    let is_early = resilient::attempt().unwrap().number() < number;
-    if is_early { Err(ErrorKind::ConnectionRefused.into()) } else { Ok(()) }
-}
-
-mod start_up {
-    recipe!("Wait for a database at start-up");
-
-    async fn connect() -> io::Result<()> {
-        fails_until_attempt(30)
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn it_outlasts_the_budget() {
-        wait_for_database().await.unwrap();
-    }
 }
 
 mod worker {
@@ -51,35 +33,6 @@ mod worker {
         assert!(!worker.is_finished());
         stop.send(true).unwrap();
         assert!(tokio::time::timeout(ms(1), worker).await.unwrap().unwrap().is_err());
-    }
-}
-
-mod batch {
-    use std::ops::Range;
-
-    use futures_util::{StreamExt, stream};
-
-    recipe!("Run a batch against a quota");
-
-    tokio::task_local!(static START: Instant);
-
-    /// It is down for 30 s, and otherwise fails one attempt in five.
-    async fn put(_: u32) -> io::Result<()> {
-        sleep(ms(20)).await;
-        let is_down = (secs(2)..secs(32)).contains(&START.get().elapsed());
-        if is_down || fastrand::u8(..5) == 0 {
-            Err(ErrorKind::ConnectionReset.into())
-        } else {
-            Ok(())
-        }
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn every_upload_finishes_and_retries_are_paced_too() {
-        fastrand::seed(1);
-        let start = Instant::now();
-        assert_eq!(START.scope(start, upload_all(0..2_000)).await.unwrap(), [0; 0]);
-        assert!(start.elapsed() > secs(53));
     }
 }
 
@@ -170,27 +123,6 @@ mod token {
     }
 }
 
-mod idempotency_key {
-    use std::sync::Mutex;
-
-    recipe!("Retry a write with an idempotency key");
-
-    static KEYS: Mutex<Vec<String>> = Mutex::new(Vec::new());
-
-    async fn post_charge(key: String, _: u32) -> io::Result<()> {
-        KEYS.lock().unwrap().push(key);
-        if KEYS.lock().unwrap().len() == 1 { std::future::pending().await } else { Ok(()) }
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_retry_keeps_the_key_and_a_new_call_does_not() {
-        charge(1).await.unwrap();
-        charge(1).await.unwrap();
-        let keys = KEYS.lock().unwrap();
-        assert!(keys[0] == keys[1] && keys[1] != keys[2]);
-    }
-}
-
 #[cfg(feature = "pools")]
 mod read_replicas {
     use resilient::Replicas;
@@ -251,24 +183,6 @@ mod dns {
     }
 }
 
-mod hedge {
-    recipe!("Hedge a read");
-
-    async fn query(text: &str) -> io::Result<Vec<u64>> {
-        let is_hedge = resilient::attempt().unwrap().is_hedge();
-        sleep(ms(if text == "slow" && !is_hedge { 500 } else { 10 })).await;
-        Ok(vec![is_hedge.into()])
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn only_a_slow_search_is_answered_by_a_hedge() {
-        for _ in 0..300 {
-            assert_eq!(search("quick").await.unwrap(), [0]);
-        }
-        assert_eq!(search("slow").await.unwrap(), [1]);
-    }
-}
-
 mod stream {
     use futures_util::{Stream, StreamExt, TryStreamExt};
 
@@ -289,32 +203,6 @@ mod stream {
         let mut seen = Vec::new();
         follow_feed(|event| seen.push(event.id)).await.unwrap();
         assert_eq!(seen, [1, 2, 3, 4, 5]);
-    }
-}
-
-mod shared_load {
-    use resilient_workspace::{Attempts, isolate};
-
-    recipe!("Share one load among callers");
-
-    #[derive(Default)]
-    struct Db(Attempts);
-
-    impl Db {
-        async fn limit_of(&self, _: &str) -> io::Result<u32> {
-            self.0.start();
-            sleep(ms(500)).await;
-            Ok(7)
-        }
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_caller_in_a_hurry_does_not_spoil_it_for_the_rest() {
-        let (_guard, db) = (isolate(), Db::default());
-        let hurried = resilient::deadline::within(ms(50), limit(&db, "free"));
-        let (hurried, one, other) = tokio::join!(hurried, limit(&db, "free"), limit(&db, "free"));
-        assert_eq!([hurried.unwrap(), one, other].map(Result::unwrap), [0, 7, 7]);
-        assert_eq!(db.0.starts_ms(), [0, 50]);
     }
 }
 

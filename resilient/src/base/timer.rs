@@ -4,17 +4,21 @@
 //! a thread keeps a finished timer, still registered, for its next call. That call's limit is usually
 //! later, and it leaves the `Sleep` as it is: if it rings early, it is set again.
 //!
-//! A spare `Sleep` is dropped when it rings, as it also does when its runtime shuts down. So a thread
-//! that outlives its runtime does not keep it open.
+//! A spare also keeps the waker of its last task, so a task's next call needs no locked instruction at all.
+//! That task may be woken once for nothing.
+//!
+//! The `Sleep` and the waker are dropped when it rings, as it also does when its runtime shuts down. So a
+//! thread that outlives its runtime does not keep it open.
 
 use std::cell::RefCell;
-use std::mem::replace;
+use std::mem::{replace, take};
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
 
 use tokio::runtime::{Handle, Id};
-use tokio::task::coop::unconstrained;
+use tokio::task::{self, coop::unconstrained};
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::time::Tick;
@@ -47,98 +51,119 @@ impl Drop for Timer {
     }
 }
 
-type BoxedSleep = Pin<Box<Option<Sleep>>>;
-
 /// The `Sleep` wakes this, and this wakes the task. So changing tasks does not touch the `Sleep`.
-struct Bell(Mutex<Listener>);
+#[derive(Default)]
+struct Bell {
+    held: Mutex<Held>,
+    /// Written under the lock, and before the task is woken.
+    has_rung: AtomicBool,
+}
 
-enum Listener {
-    Task(Waker),
-    /// Nobody is waiting, so the bell holds the `Sleep`, to drop it when it rings.
-    Spare(BoxedSleep),
-    /// It has rung, or was never set.
-    Gone,
+/// Both are dropped outside the lock.
+#[derive(Default)]
+struct Held {
+    waker: Option<Waker>,
+    sleep: Option<Pin<Box<Option<Sleep>>>>,
 }
 
 impl Bell {
-    /// Gives the old listener, so that it is dropped outside the lock.
-    #[inline]
-    fn replace(&self, new: Listener) -> Listener {
-        replace(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner), new)
+    fn lock(&self) -> MutexGuard<'_, Held> {
+        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn replace(&self, new: Held, has_rung: bool) -> Held {
+        let mut held = self.lock();
+        self.has_rung.store(has_rung, Relaxed);
+        replace(&mut held, new)
     }
 }
 
 impl Wake for Bell {
     fn wake(self: Arc<Self>) {
-        if let Listener::Task(task) = self.replace(Listener::Gone) {
-            task.wake();
-        }
+        self.replace(Held::default(), true).waker.into_iter().for_each(Waker::wake);
+    }
+}
+
+/// Tells a waker from any other that is alive, as `will_wake` does, and the task that polls with it.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Listener(usize, usize, Option<task::Id>);
+
+impl Listener {
+    fn of(waker: &Waker) -> Self {
+        Self(waker.data().addr(), std::ptr::from_ref(waker.vtable()).addr(), task::try_id())
     }
 }
 
 struct Alarm {
-    /// `None` while the bell has it.
-    sleep: Option<BoxedSleep>,
     /// When the `Sleep` rings. `NEVER` if it won't.
     set_for: Tick,
     /// The runtime of the `Sleep`, if that may stay registered.
     reusable_on: Option<Id>,
+    /// It has not been polled since it was a spare.
+    is_spare: bool,
+    /// Whose waker the bell has, until it rings.
+    listener: Listener,
     bell: Arc<Bell>,
 }
 
 impl Alarm {
     fn poll_until(&mut self, until: Tick, cx: &Context<'_>) -> Poll<()> {
-        match self.bell.replace(Listener::Task(cx.waker().clone())) {
-            Listener::Task(_) if self.set_for <= until => return Poll::Pending,
-            Listener::Spare(sleep) => {
-                self.sleep = Some(sleep);
-                // The thread may be running another runtime by now.
-                if self.reusable_on != Some(Handle::current().id()) {
-                    self.set_for = Tick::NEVER;
-                } else if self.set_for <= until {
-                    return Poll::Pending;
-                }
-            }
-            Listener::Gone if self.sleep.is_none() => self.set_for = Tick::NEVER,
-            Listener::Task(_) | Listener::Gone => {}
+        let listener = Listener::of(cx.waker());
+        let is_same_task = listener == self.listener && listener.2.is_some();
+        // The thread may be running another runtime by now.
+        let has_moved = take(&mut self.is_spare)
+            && !is_same_task
+            && self.reusable_on != Some(Handle::current().id());
+        if has_moved || self.set_for > until {
+            return self.set(until, cx);
         }
-        self.set(until)
+        if listener != self.listener {
+            let waker = self.waker_of(cx);
+            let _replaced = self.bell.lock().waker.replace(waker);
+        }
+        if self.bell.has_rung.load(Relaxed) { self.set(until, cx) } else { Poll::Pending }
     }
 
+    /// To be given to the bell.
+    fn waker_of(&mut self, cx: &Context<'_>) -> Waker {
+        let waker = cx.waker().clone();
+        self.listener = Listener::of(&waker);
+        waker
+    }
+
+    /// A new `Sleep` for a time that has rung is ready at once.
     #[cold]
-    fn set(&mut self, until: Tick) -> Poll<()> {
-        let sleep = self.sleep.get_or_insert_with(|| Box::pin(None));
-        // A new `Sleep`, unless this is the one that was waited for. The task may be on another runtime.
-        if self.set_for != until {
-            let before = Instant::now();
-            sleep.set(Some(sleep_until(until.instant())));
-            // A paused clock would jump to a `Sleep` that nobody is waiting for.
-            self.reusable_on = (Instant::now() != before).then(|| Handle::current().id());
-        }
+    fn set(&mut self, until: Tick, cx: &Context<'_>) -> Poll<()> {
+        let held = Held { waker: Some(self.waker_of(cx)), sleep: None };
+        let mut sleep = self.bell.replace(held, false).sleep.unwrap_or_else(|| Box::pin(None));
+        let before = Instant::now();
+        sleep.set(Some(sleep_until(until.instant())));
+        // A paused clock would jump to a `Sleep` that nobody is waiting for.
+        self.reusable_on = (Instant::now() != before).then(|| Handle::current().id());
         let bell = Waker::from(self.bell.clone());
         // Outside the cooperative budget, or a body that always spends it would never time out.
         let polled = sleep.as_mut().as_pin_mut().map_or(Poll::Pending, |sleep| {
             Pin::new(&mut unconstrained(sleep)).poll(&mut Context::from_waker(&bell))
         });
         self.set_for = if polled.is_ready() { Tick::NEVER } else { until };
+        self.bell.lock().sleep = Some(sleep);
         polled
     }
 
     fn take_spare() -> Box<Self> {
         let spare = SPARES.try_with(|spares| spares.borrow_mut().alarms.pop());
         spare.ok().flatten().unwrap_or_else(|| {
-            let bell = Arc::new(Bell(Mutex::new(Listener::Gone)));
-            Box::new(Self { sleep: None, set_for: Tick::NEVER, reusable_on: None, bell })
+            let (reusable_on, is_spare, listener, bell) = Default::default();
+            Box::new(Self { set_for: Tick::NEVER, reusable_on, is_spare, listener, bell })
         })
     }
 
     fn keep_as_spare(mut self: Box<Self>) {
         let _ = SPARES.try_with(move |spares| {
             let is_busy = spares.borrow().used >= BUSY_AFTER;
-            let stays_set = is_busy && self.reusable_on.is_some() && self.set_for != Tick::NEVER;
-            let spare = self.sleep.take_if(|_| stays_set).map_or(Listener::Gone, Listener::Spare);
-            let has_rung = matches!(self.bell.replace(spare), Listener::Gone);
-            if has_rung || !stays_set {
+            let is_set = self.set_for != Tick::NEVER && !self.bell.has_rung.load(Relaxed);
+            self.is_spare = is_busy && is_set && self.reusable_on.is_some();
+            if !self.is_spare {
                 self.unset();
             }
             let Spares { alarms, used } = &mut *spares.borrow_mut();
@@ -152,18 +177,17 @@ impl Alarm {
     /// Keeps only the memory.
     #[cold]
     fn unset(&mut self) {
-        if let Listener::Spare(sleep) = self.bell.replace(Listener::Gone) {
-            self.sleep = Some(sleep);
-        }
-        self.sleep.iter_mut().for_each(|sleep| sleep.set(None));
+        let mut sleep = self.bell.replace(Held::default(), false).sleep;
+        sleep.iter_mut().for_each(|sleep| sleep.set(None));
+        self.bell.lock().sleep = sleep;
         self.set_for = Tick::NEVER;
     }
 }
 
 impl Drop for Alarm {
-    /// A spare `Sleep` and its bell hold each other.
+    /// A `Sleep` and its bell hold each other.
     fn drop(&mut self) {
-        self.bell.replace(Listener::Gone);
+        self.bell.replace(Held::default(), false);
     }
 }
 

@@ -29,19 +29,17 @@ impl Expansion<'_> {
             notify.map(|on_retry| quote!(__returns.notify(&__call, &__output, #on_retry);));
         let describe = self.describe();
         let judge = &quote!(#judge, #describe);
-        let (run, settled) = match keys.value(Key::Hedge) {
-            Some(hedge) => (None, self.hedged(hedge, body, judge, evaluated_first)),
-            None => {
-                (Some(self.run(body)), quote!(__call.settle(__returns.output(__output), #judge)))
-            }
+        let attempt = match keys.value(Key::Hedge) {
+            Some(hedge) => self.hedged(hedge, body, judge, evaluated_first),
+            None => self.run(body, judge),
         };
         if !keys.retry() {
             return quote!(loop {
                 if !__call.#next.await {
                     break ::core::option::Option::None;
                 }
-                #run
-                break #settled.output();
+                #attempt
+                break __output;
             });
         }
         let keeper = self.keeper();
@@ -67,11 +65,14 @@ impl Expansion<'_> {
                     break __call.last_result(__returns.take(&mut __kept));
                 }
                 #released
-                #run
-                match #settled {
-                    #private::Step::Done(__output) => break __output,
-                    #private::Step::Retry(__output) if __call.is_held() => { #keep }
-                    #private::Step::Retry(__output) => { #notify #always_keep }
+                #attempt
+                if !__will_retry {
+                    break __output;
+                } else if __call.is_held() {
+                    #keep
+                } else {
+                    #notify
+                    #always_keep
                 }
             }
         }}
@@ -92,8 +93,8 @@ impl Expansion<'_> {
         }
     }
 
-    /// Binds `__output`.
-    fn run(&self, body: &TokenStream) -> TokenStream {
+    /// Binds `__output` and `__will_retry`.
+    fn run(&self, body: &TokenStream, judge: &TokenStream) -> TokenStream {
         let (give, block) = (&self.arguments.give, self.block(body));
         let capture = (!self.arguments.borrows_self).then(|| quote!(move));
         let begin_reads = self.begin_stale_reads();
@@ -109,10 +110,12 @@ impl Expansion<'_> {
                 break ::core::option::Option::None;
             }
             let __output = __call.run(::core::pin::pin!(::core::option::Option::Some(__body))).await;
+            let mut __output = __returns.output(__output);
+            let __will_retry = __call.settle(&mut __output, #judge);
         }
     }
 
-    /// An expression of type `Step<T, E>`.
+    /// Binds the same as `run`.
     fn hedged(
         &self,
         hedge: &Value,
@@ -129,7 +132,10 @@ impl Expansion<'_> {
         });
         let begin_reads = self.begin_stale_reads();
         let is_too_late = self.has_until_come();
-        quote!(__call.hedged(__hedge, || { #begin_reads #give async move #block }, #judge, #is_too_late).await)
+        quote! {
+            let (__output, __will_retry) =
+                __call.hedged(__hedge, || { #begin_reads #give async move #block }, #judge, #is_too_late).await;
+        }
     }
 
     /// A closure that says whether `retry_until` has fired.

@@ -64,8 +64,12 @@ impl Expansion<'_> {
         quote! {
             |__result| {
                 use #private::texts::*;
-                let __text = #private::Text(::core::result::Result::as_ref(__result).err()?);
-                (&&__text).own_text().or_else(|| (&&&&&__text).text())
+                let ::core::result::Result::Err(__error) = __result else { return ::core::option::Option::None };
+                let __text = #private::Text(__error);
+                match (&&__text).own_text() {
+                    ::core::option::Option::None => (&&&&&__text).text(),
+                    __own => __own,
+                }
             }
         }
     }

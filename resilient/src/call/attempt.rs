@@ -1,6 +1,6 @@
 //! One run of the body, and all that it holds.
 
-use std::pin::Pin;
+use std::mem::ManuallyDrop;
 use std::task::{self, Poll};
 
 use super::Call;
@@ -8,8 +8,9 @@ use crate::base::time::Tick;
 use crate::base::timer::Timer;
 use crate::breaker::acquire::Purpose;
 use crate::breaker::permit::RawPermit;
+use crate::context::Context;
+use crate::context::expiry::Expiry;
 use crate::context::picks::Reply;
-use crate::context::{self, Context};
 use crate::outcome::attempt::AttemptOutcome;
 
 pub(super) struct Attempt<'a> {
@@ -27,7 +28,7 @@ pub(super) struct Attempt<'a> {
     pub(super) injection: super::injection::Injection,
 }
 
-impl Attempt<'_> {
+impl<'a> Attempt<'a> {
     #[inline]
     pub(super) fn new(context: Context, started: Tick) -> Self {
         Self {
@@ -47,57 +48,30 @@ impl Attempt<'_> {
         self.permit.iter_mut().for_each(|permit| permit.until = until);
     }
 
-    /// Gives `None` if the body is still pending at `until`. Either way it is then dropped.
+    /// Until the guard suspends, a drop is taken for a panic.
     #[inline]
-    pub(super) fn poll<F: Future>(
-        &mut self,
-        mut body: Pin<&mut Option<F>>,
-        until: Tick,
-        timer: &mut Timer,
-        cx: &mut task::Context<'_>,
-    ) -> Poll<Option<F::Output>> {
-        #[cfg(feature = "chaos")]
-        let mut injection = std::mem::take(&mut self.injection);
-        let mut output = None;
-        let polled = self.run_user_code(|| {
-            let poll = |cx: &mut task::Context<'_>| {
-                let body = body.as_mut().as_pin_mut().expect("an attempt runs only once");
-                #[cfg(feature = "chaos")]
-                return injection.poll(cx, |cx| body.poll(cx)).map(|it| output = it);
-                #[cfg(not(feature = "chaos"))]
-                body.poll(cx).map(|it| output = Some(it))
-            };
-            context::poll_in_time(timer, until, cx, poll).map(|()| body.set(None))
-        });
-        #[cfg(feature = "chaos")]
-        {
-            self.injection = injection;
-        }
-        if polled.is_pending() {
-            self.suspend();
-        }
-        polled.map(|()| output)
+    pub(super) fn enter(&mut self, until: Tick) -> Inside<'_, 'a> {
+        self.permit.iter_mut().for_each(|permit| permit.if_dropped = AttemptOutcome::Failed);
+        self.context.push();
+        Inside { attempt: self, expiry: ManuallyDrop::new(Expiry::at(until)) }
     }
 
-    /// Until `suspend`, a drop is taken for a panic.
-    #[inline]
+    /// To drop a body that has not finished.
+    #[cold]
+    pub(super) fn enter_to_abandon(&mut self) -> Inside<'_, 'a> {
+        self.context.push();
+        Inside { attempt: self, expiry: ManuallyDrop::new(Expiry::at(Tick::NEVER)) }
+    }
+
     pub(super) fn run_user_code<R>(&mut self, code: impl FnOnce() -> R) -> R {
-        self.permit.iter_mut().for_each(|permit| permit.if_dropped = AttemptOutcome::Failed);
-        self.context.enter(code)
+        let _inside = self.enter(Tick::NEVER);
+        code()
     }
 
     #[inline]
     pub(super) fn suspend(&mut self) {
         self.has_suspended = true;
         self.permit.iter_mut().for_each(|permit| permit.if_dropped = AttemptOutcome::CutShort);
-    }
-
-    /// Drops a body that has not finished, inside the context.
-    #[cold]
-    pub(super) fn abandon<F>(&mut self, mut body: Pin<&mut Option<F>>) {
-        if body.is_some() {
-            self.context.enter(|| body.set(None));
-        }
     }
 
     /// Tells the permit of the calls that were nested in it. Call it before the permit is recorded.
@@ -123,7 +97,6 @@ impl Attempt<'_> {
 }
 
 impl Drop for Attempt<'_> {
-    #[inline]
     fn drop(&mut self) {
         if self.context.has_details() {
             self.link_nested();
@@ -134,54 +107,54 @@ impl Drop for Attempt<'_> {
     }
 }
 
+/// An attempt's context is in place for as long as this lasts.
+pub(super) struct Inside<'i, 'a> {
+    attempt: &'i mut Attempt<'a>,
+    /// `drop` ends it, so that a function needs only that one call.
+    expiry: ManuallyDrop<Expiry>,
+}
+
+impl Inside<'_, '_> {
+    /// For a body that is pending. Gives whether its time is up. If not, it is to be polled once more.
+    pub(super) fn poll_expiry(&mut self, timer: &mut Timer, cx: &task::Context<'_>) -> Poll<bool> {
+        let polled = self.expiry.poll(timer, cx);
+        if polled.is_pending() {
+            self.attempt.suspend();
+        }
+        polled
+    }
+
+    #[cfg(feature = "chaos")]
+    pub(super) fn injection(&mut self) -> &mut super::injection::Injection {
+        &mut self.attempt.injection
+    }
+}
+
+impl Drop for Inside<'_, '_> {
+    fn drop(&mut self) {
+        *self.expiry = Expiry::at(Tick::NEVER);
+        self.attempt.context.pop();
+    }
+}
+
 impl<'a> Call<'a> {
-    /// Runs the attempt that `next_attempt` has begun. Gives `None` if time ran out.
-    ///
-    /// The body is pinned where it is, so that it takes its space only once. It is in an `Option` so
-    /// that it can be dropped inside the context.
-    #[inline]
-    pub fn run<'r, F: Future>(&'r mut self, body: Pin<&'r mut Option<F>>) -> Run<'r, 'a, F> {
-        Run { call: self, body, timer: Timer::default() }
+    /// For one poll of the attempt that `next_attempt` has begun.
+    pub(super) fn resume(&mut self, cx: &task::Context<'_>) -> Inside<'_, 'a> {
+        if self.attempt.has_suspended && self.follow_caller() {
+            self.attempt.move_limit(self.until(self.attempt.started));
+        }
+        self.skip_any_wait();
+        let until = if self.setup.plan.has_own_limit() {
+            self.attempt.context.deadline
+        } else {
+            self.attempt.permit.iter().for_each(|permit| permit.renew_loan(cx.waker()));
+            Tick::NEVER
+        };
+        self.attempt.enter(until)
     }
 
     /// When to drop the body of an attempt that started then. Only a call with a limit of its own does.
-    #[inline]
     pub(super) fn expiry(&self, started: Tick) -> Tick {
         if self.setup.plan.has_own_limit() { self.until(started) } else { Tick::NEVER }
-    }
-}
-
-pub struct Run<'r, 'a, F> {
-    call: &'r mut Call<'a>,
-    body: Pin<&'r mut Option<F>>,
-    timer: Timer,
-}
-
-impl<F: Future> Future for Run<'_, '_, F> {
-    type Output = Option<F::Output>;
-
-    #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
-        let Self { call, body, timer } = self.get_mut();
-        if call.attempt.has_suspended && call.follow_caller() {
-            call.attempt.move_limit(call.until(call.attempt.started));
-        }
-        call.skip_any_wait();
-        let until = if call.setup.plan.has_own_limit() {
-            call.attempt.context.deadline
-        } else {
-            call.attempt.permit.iter().for_each(|permit| permit.renew_loan(cx.waker()));
-            Tick::NEVER
-        };
-        call.attempt.poll(body.as_mut(), until, timer, cx)
-    }
-}
-
-impl<F> Drop for Run<'_, '_, F> {
-    #[inline]
-    fn drop(&mut self) {
-        if self.body.is_some() {
-            self.call.attempt.abandon(self.body.as_mut());
-        }
     }
 }

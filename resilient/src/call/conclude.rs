@@ -50,7 +50,9 @@ impl Call<'_> {
     /// The call's result once `next_attempt` has said no.
     #[inline]
     pub fn last_result<T, E>(&self, kept: Option<Output<T, E>>) -> Output<T, E> {
-        self.own_error_or(kept.flatten())
+        let Some(mut output) = kept else { return None };
+        self.prefer_own_error(&mut output);
+        output
     }
 
     #[inline]
@@ -102,7 +104,6 @@ impl Call<'_> {
         self.feedback.source
     }
 
-    #[inline]
     fn error(&self) -> Error {
         let stop = if let CallOutcome::Stopped(stop) = self.outcome {
             stop
@@ -132,7 +133,10 @@ impl Call<'_> {
         output: Output<T, E>,
         map_err: impl FnOnce(Error) -> E,
     ) -> Result<T, E> {
-        output.unwrap_or_else(|| Err(map_err(self.error())))
+        match output {
+            Some(result) => result,
+            None => Err(map_err(self.error())),
+        }
     }
 
     #[inline]
@@ -143,7 +147,6 @@ impl Call<'_> {
     }
 
     /// Whether a fallback with this `on` is to run.
-    #[inline]
     pub fn falls_back(&self, on: &[OutcomeKind]) -> bool {
         let matches = self.matches(on);
         if matches {
@@ -215,7 +218,6 @@ impl Call<'_> {
 }
 
 impl Drop for Call<'_> {
-    #[inline]
     fn drop(&mut self) {
         if self.stage != Stage::Succeeded {
             self.report();

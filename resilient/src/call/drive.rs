@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use super::judge::Seen;
 use super::keep::Keep;
-use super::settle::Step;
 use super::until::Until;
 use super::{Call, Output};
 use crate::outcome::call::CallOutcome;
@@ -84,18 +83,14 @@ impl<'a> Extras<'a> {
         has_begun
     }
 
-    /// Gives the call's result, if it has ended.
-    pub(super) fn after<T, E>(
+    /// For the result of an attempt that another may follow.
+    pub(super) fn before_retry<T, E>(
         &mut self,
         call: &Call<'_>,
-        step: Step<T, E>,
+        output: Output<T, E>,
         kept: &mut impl Keep<T, E>,
         classify: impl Fn(&Result<T, E>) -> Verdict,
-    ) -> Option<Output<T, E>> {
-        let output = match step {
-            Step::Done(output) => return Some(output),
-            Step::Retry(output) => output,
-        };
+    ) {
         if let Some(on_retry) = self.on_retry {
             let verdicts = output
                 .as_ref()
@@ -109,37 +104,38 @@ impl<'a> Extras<'a> {
         if call.is_held() || self.until.is_some() {
             kept.put(output);
         }
-        None
     }
 }
 
 impl Call<'_> {
     /// `body` runs inside each attempt, where it sees the deadline. `settle` is `Call::settle_as`,
     /// or something that ends in it or in `Call::settle_as_last`.
-    pub(crate) async fn drive<T, E, F: Future<Output = Result<T, E>>>(
+    pub(crate) async fn drive<T, E, F: Future<Output = Result<T, E>>, K: Keep<T, E>>(
         &mut self,
         mut extras: Extras<'_>,
-        mut kept: impl Keep<T, E>,
+        mut kept: K,
         mut body: impl FnMut() -> F,
         classify: impl Fn(&Result<T, E>) -> Verdict,
         describe: impl Fn(&Result<T, E>) -> Option<String>,
-        settle: impl Fn(&mut Self, Output<T, E>, Seen) -> Step<T, E>,
+        settle: impl Fn(&mut Self, &mut Output<T, E>, Seen) -> bool,
     ) -> Output<T, E> {
-        self.may_wait(&kept);
+        self.may_wait(K::CAN_KEEP);
         while extras.next_attempt(self, &mut kept).await {
-            let step = if let Some(hedge) = extras.hedge {
+            let (output, will_retry) = if let Some(hedge) = extras.hedge {
                 Box::pin(self.race(hedge, &mut body, &classify, &describe, &settle, |cx| {
                     extras.is_too_late(cx)
                 }))
                 .await
             } else {
-                let output = self.run(pin!(Some(async { body().await }))).await;
+                let mut output = self.run(pin!(Some(async { body().await }))).await;
                 let seen = self.see(&output, &classify, &describe);
-                settle(self, output, seen)
+                let will_retry = settle(self, &mut output, seen);
+                (output, will_retry)
             };
-            if let Some(output) = extras.after(self, step, &mut kept, &classify) {
+            if !will_retry {
                 return output;
             }
+            extras.before_retry(self, output, &mut kept, &classify);
         }
         self.last_result_or_stop(kept.take())
     }

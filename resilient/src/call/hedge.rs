@@ -7,8 +7,7 @@ use std::task::{Context, Poll};
 
 use super::attempt::Attempt;
 use super::judge::{Judgement, Seen};
-use super::settle::Step;
-use super::{Call, Output, log};
+use super::{Call, Output, log, run};
 use crate::base::time::{Limit, Tick, nanos};
 use crate::base::timer::Timer;
 use crate::breaker::Breaker;
@@ -46,7 +45,12 @@ impl<F: Future> Race<'_, '_, F> {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Option<F::Output>> {
         self.call.skip_any_wait();
         let until = self.call.expiry(self.call.attempt.started);
-        self.call.attempt.poll(self.body.future.as_mut(), until, &mut self.body.timer, cx)
+        run::poll(
+            self.call.attempt.enter(until),
+            self.body.future.as_mut(),
+            &mut self.body.timer,
+            cx,
+        )
     }
 
     fn trade_places(&mut self) {
@@ -59,7 +63,7 @@ impl<F: Future> Race<'_, '_, F> {
     /// Drops the other attempt, which counts against nothing. Gives the time that it started.
     fn outrun(&mut self) -> Option<Tick> {
         let (mut other, mut body) = self.other.take()?;
-        other.abandon(body.future.as_mut());
+        run::abandon(&mut other, body.future.as_mut());
         other.record(AttemptOutcome::Outrun, Tick::now());
         self.call.attempt.context.merge(&mut other.context);
         Some(other.started)
@@ -88,14 +92,14 @@ impl<F: Future> Race<'_, '_, F> {
 impl<F> Drop for Race<'_, '_, F> {
     fn drop(&mut self) {
         if let Some((other, body)) = &mut self.other {
-            other.abandon(body.future.as_mut());
+            run::abandon(other, body.future.as_mut());
         }
-        self.call.attempt.abandon(self.body.future.as_mut());
+        run::abandon(&mut self.call.attempt, self.body.future.as_mut());
     }
 }
 
 impl<'a> Call<'a> {
-    /// Runs the attempt and perhaps a hedge, in place of `run` and `settle`. `is_too_late` says whether
+    /// Runs the attempt and perhaps a hedge, in place of `run` and `settle`, and gives what those do. `is_too_late` says whether
     /// `retry_until` has fired.
     pub async fn hedged<T, E, F: Future<Output = Result<T, E>>>(
         &mut self,
@@ -104,7 +108,7 @@ impl<'a> Call<'a> {
         classify: impl Fn(&Result<T, E>) -> Verdict,
         describe: impl Fn(&Result<T, E>) -> Option<String>,
         is_too_late: impl FnMut(&mut Context<'_>) -> bool,
-    ) -> Step<T, E> {
+    ) -> (Output<T, E>, bool) {
         self.race(hedge, body, classify, describe, Self::settle_as, is_too_late).await
     }
 
@@ -114,9 +118,9 @@ impl<'a> Call<'a> {
         mut body: impl FnMut() -> F,
         classify: impl Fn(&Result<T, E>) -> Verdict,
         describe: impl Fn(&Result<T, E>) -> Option<String>,
-        settle: impl Fn(&mut Self, Output<T, E>, Seen) -> Step<T, E>,
+        settle: impl Fn(&mut Self, &mut Output<T, E>, Seen) -> bool,
         mut is_too_late: impl FnMut(&mut Context<'_>) -> bool,
-    ) -> Step<T, E> {
+    ) -> (Output<T, E>, bool) {
         let hedge = self.setup.tuned_hedge.as_deref().copied().unwrap_or(hedge);
         let mut delay = self.hedge_delay(hedge);
         let first = Body::start(&mut self.attempt, &mut body);
@@ -143,7 +147,7 @@ impl<'a> Call<'a> {
                 if race.call.must_run_alone() {
                     race.outrun();
                 }
-                let Poll::Ready(output) = polled else {
+                let Poll::Ready(mut output) = polled else {
                     std::task::ready!(timer.poll_until(delay.from(race.call.attempt.started), cx));
                     delay = Limit::NONE;
                     let hedge = if is_too_late(cx) { None } else { race.call.begin_hedge(hedge) };
@@ -157,7 +161,8 @@ impl<'a> Call<'a> {
                 if race.is_ended_by(seen) {
                     let call = &mut *race.call;
                     call.has_outrun_its_hedge = was_hedged && !call.attempt.context.is_hedge();
-                    return Poll::Ready(settle(call, output, seen));
+                    let will_retry = settle(call, &mut output, seen);
+                    return Poll::Ready((output, will_retry));
                 }
             }
         })

@@ -33,7 +33,8 @@ impl<T, E> Keep<T, E> for KeepAll<T, E> {
 
     #[inline]
     fn take(&mut self) -> Option<Output<T, E>> {
-        self.0.take().map(|output| *output)
+        let Some(output) = self.0.take() else { return None };
+        Some(*output)
     }
 }
 

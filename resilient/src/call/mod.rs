@@ -6,8 +6,8 @@
 //! ```text
 //! let output = loop {
 //!     if !call.next_attempt().await { break None }
-//!     let output = call.run(pin!(Some(body))).await;
-//!     if let Step::Done(output) = call.settle(output, classify, describe) { break output }
+//!     let mut output = call.run(pin!(Some(body))).await;
+//!     if !call.settle(&mut output, classify, describe) { break output }
 //! };
 //! if call.falls_back(on) { call.answered(fallback) } else { call.finish(output, map_err) }
 //! ```
@@ -26,6 +26,7 @@ pub(crate) mod permit;
 pub(crate) mod plan;
 mod replicas;
 mod retry;
+mod run;
 pub(crate) mod settle;
 pub(crate) mod setup;
 pub(crate) mod share;
@@ -101,15 +102,12 @@ pub struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    #[inline(always)] // Built in place, and not copied into the future.
     pub fn new(setup: &'a Setup<'a>) -> Self {
         let (callers, inherited) = context::inherited();
         let (own, scope) =
             (setup.own_deadline(), Scope::Attempt(setup.plan.visibility_of_writes()));
-        let mut context = Context::new(scope, Tick::NEVER, setup.plan.caller(inherited));
-        if setup.plan.has_cost {
-            context.set_cost(setup.plan.cost);
-        }
+        let context = Context::new(scope, Tick::NEVER, setup.plan.caller(inherited))
+            .with_cost(setup.plan.has_cost.then_some(setup.plan.cost));
         Self {
             setup,
             breaker: setup.breaker.as_deref(),

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::judge::Judgement;
-use super::keep::Keep;
 use super::plan::Plan;
 use super::writes::HeldBack;
 use super::{Call, Output, log};
@@ -51,10 +50,10 @@ impl Pending {
 }
 
 impl Call<'_> {
-    /// For a function with retries and no fallback. `kept` will hold its last result, if it can.
+    /// For a function with retries and no fallback, which may or may not be able to keep its last result.
     #[inline]
-    pub fn may_wait<T, E, K: Keep<T, E>>(&mut self, _kept: &K) {
-        (self.may_wait, self.can_keep) = (self.setup.plan.retries.max > 0, K::CAN_KEEP);
+    pub(crate) fn may_wait(&mut self, can_keep: bool) {
+        (self.may_wait, self.can_keep) = (self.setup.plan.retries.max > 0, can_keep);
     }
 
     /// After `settle`, whether the retry may yet not happen, so that the result must be kept. After

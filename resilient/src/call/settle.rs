@@ -12,31 +12,18 @@ use crate::outcome::error::Stop;
 use crate::outcome::verdict::Verdict;
 use crate::registry::function::CallEvent;
 
-#[doc(hidden)]
-pub enum Step<T, E> {
-    Done(Output<T, E>),
-    /// Drop the result before the wait: it may hold a connection.
-    Retry(Output<T, E>),
-}
-
-impl<T, E> Step<T, E> {
-    /// For a function without retries.
-    #[inline]
-    pub fn output(self) -> Output<T, E> {
-        let (Self::Done(output) | Self::Retry(output)) = self;
-        output
-    }
-}
-
 impl Call<'_> {
+    /// Returns whether another attempt may follow. If so, drop the result before the wait: it may hold a connection.
+    ///
+    /// The result stays where it is, since each move of it is code in every function.
     #[inline]
     pub fn settle<T, E>(
         &mut self,
-        output: Output<T, E>,
+        output: &mut Output<T, E>,
         classify: impl FnOnce(&Result<T, E>) -> Verdict,
         describe: impl Fn(&Result<T, E>) -> Option<String>,
-    ) -> Step<T, E> {
-        let seen = self.see(&output, classify, describe);
+    ) -> bool {
+        let seen = self.see(output, classify, describe);
         self.settle_as(output, seen)
     }
 
@@ -53,38 +40,38 @@ impl Call<'_> {
         if !verdict.is_healthy() {
             self.log_failure(verdict, std::any::type_name::<E>(), &|| describe(result));
         }
-        if result.is_ok() { Seen::Value(verdict) } else { Seen::Error(verdict) }
+        match result {
+            Ok(_) => Seen::Value(verdict),
+            Err(_) => Seen::Error(verdict),
+        }
     }
 
     #[inline]
-    pub(crate) fn settle_as<T, E>(&mut self, output: Output<T, E>, seen: Seen) -> Step<T, E> {
+    pub(crate) fn settle_as<T, E>(&mut self, output: &mut Output<T, E>, seen: Seen) -> bool {
         if matches!(seen, Seen::Value(verdict) if verdict.is_plain_success()) {
             self.succeed();
-            return Step::Done(output);
+            return false;
         }
         let will_retry = self.record_and_decide(seen);
-        let output = self.own_error_or(output);
-        if will_retry { Step::Retry(output) } else { Step::Done(output) }
+        self.prefer_own_error(output);
+        will_retry
     }
 
     /// For an attempt that can't be made again, whatever its verdict.
-    pub(crate) fn settle_as_last<T, E>(
-        &mut self,
-        output: Output<T, E>,
-        seen: Seen,
-    ) -> Output<T, E> {
+    pub(crate) fn settle_as_last<T, E>(&mut self, output: &mut Output<T, E>, seen: Seen) {
         self.record(seen);
         self.end(None);
-        self.own_error_or(output)
+        self.prefer_own_error(output);
     }
 
     /// A result that only says that the attempt's time ran out gives way to our own error.
     #[inline]
-    pub(super) fn own_error_or<T, E>(&self, output: Output<T, E>) -> Output<T, E> {
-        output.filter(|_| !matches!(self.outcome, CallOutcome::Stopped(_)))
+    pub(super) fn prefer_own_error<T, E>(&self, output: &mut Output<T, E>) {
+        if matches!(self.outcome, CallOutcome::Stopped(_)) {
+            *output = None;
+        }
     }
 
-    #[inline]
     fn succeed(&mut self) {
         self.setup.function.count(CallEvent::Succeeded);
         (self.outcome, self.stage) = (CallOutcome::Answered, Stage::Succeeded);

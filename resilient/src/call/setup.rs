@@ -29,7 +29,6 @@ pub struct Setup<'a> {
 
 impl<'a> Setup<'a> {
     /// Call `look_up` next. They are apart so that this is built in place, and not copied there.
-    #[inline]
     pub fn new(site: &'a Site, plan: Plan) -> Self {
         Self {
             site,
@@ -45,7 +44,6 @@ impl<'a> Setup<'a> {
     }
 
     /// Finds the function's tuning and its breaker.
-    #[inline(always)] // Most of it folds away where the names are constant.
     pub fn look_up(&mut self, breaker: Option<Choice>, budget: Option<&'static str>) {
         let site = self.site;
         if let Some(choice) = breaker {

@@ -108,7 +108,7 @@ impl Site {
     pub(super) fn breaker(&self, choice: Choice) -> Cow<'_, Breaker> {
         match (choice, self.breaker.get()) {
             (Choice::Named(name), Some((first, breaker)))
-                if *first == name && isolated().is_none() =>
+                if (std::ptr::eq(*first, name) || *first == name) && isolated().is_none() =>
             {
                 Cow::Borrowed(breaker)
             }
@@ -131,18 +131,14 @@ impl Site {
         breaker
     }
 
-    #[inline]
+    #[inline(always)] // See `Setup::budget`.
     pub(crate) fn budget<'a>(
         &'a self,
         name: Option<&'static str>,
         breaker: Option<&'a Breaker>,
     ) -> Cow<'a, Budget> {
         match (name, breaker) {
-            (Some(name), _) => {
-                let budget = self.named_budget(name);
-                budget.check_spelling(self.location);
-                budget
-            }
+            (Some(name), _) => self.named_budget(name),
             (None, Some(breaker)) => match isolated() {
                 Some(test) if !breaker.is_in(&test.environment) => {
                     Cow::Owned(test.budget(breaker.name()))
@@ -159,17 +155,15 @@ impl Site {
         }
     }
 
-    #[inline]
     fn named_budget(&self, name: &str) -> Cow<'_, Budget> {
-        if isolated().is_none() {
-            let first = self.budget.get_or_init(|| registry::budget(name));
-            if first.name() == name {
-                return Cow::Borrowed(first);
-            }
-        }
-        Cow::Owned(registry::budget(name))
+        let remember = || self.budget.get_or_init(|| registry::budget(name));
+        let first = isolated().is_none().then(remember).filter(|first| first.name() == name);
+        let budget = first.map_or_else(|| Cow::Owned(registry::budget(name)), Cow::Borrowed);
+        budget.check_spelling(self.location);
+        budget
     }
 
+    #[inline]
     pub(crate) fn unnamed_budget(&self) -> &Budget {
         self.unnamed_budget.get_or_init(Budget::unnamed)
     }

@@ -5,11 +5,10 @@ use std::pin::{Pin, pin};
 
 use futures_core::Stream;
 
-use super::Call;
 use super::drive::Extras;
 use super::keep::{Keep, KeepErrors};
-use super::settle::Step;
 use super::setup::Setup;
+use super::{Call, run};
 use crate::base::time::Tick;
 use crate::base::timer::Timer;
 use crate::breaker::acquire::Purpose;
@@ -56,7 +55,7 @@ impl<S> Flow<'_, '_, S> {
 
 impl<S> Drop for Flow<'_, '_, S> {
     fn drop(&mut self) {
-        self.call.attempt.abandon(self.stream.as_mut());
+        run::abandon(&mut self.call.attempt, self.stream.as_mut());
     }
 }
 
@@ -75,11 +74,11 @@ impl<'a> Call<'a> {
         let (opening, mut kept) = (self.setup, KeepErrors::default());
         self.attempt.purpose = Purpose::Stream;
         self.attempt.context.mark_as_stream();
-        self.may_wait::<(), _, _>(&kept);
+        self.may_wait(true);
         while extras.next_attempt::<(), _>(self, &mut kept).await {
             let mut flow =
                 Flow { call: self, stream: Box::pin(None), opened: None, has_items: false };
-            let output = flow.run(source, flowing).await;
+            let mut output = flow.run(source, flowing).await;
             flow.close();
             let (opened, has_items) = (flow.opened, flow.has_items);
             drop(flow);
@@ -97,15 +96,17 @@ impl<'a> Call<'a> {
                 self.attempt.has_lasted = true;
             }
             let seen = self.see(&output, classify, |it| S::log_text(it.as_ref().err()?));
-            let step = if has_items && !source.can_resume() {
-                Step::Done(self.settle_as_last(output, seen))
+            let will_retry = if has_items && !source.can_resume() {
+                self.settle_as_last(&mut output, seen);
+                false
             } else {
-                self.settle_as(output, seen)
+                self.settle_as(&mut output, seen)
             };
             self.setup = opening;
-            if let Some(output) = extras.after(self, step, &mut kept, classify) {
+            if !will_retry {
                 return self.finish(output, Into::into);
             }
+            extras.before_retry(self, output, &mut kept, classify);
         }
         self.finish(self.last_result(kept.take()), Into::into)
     }
@@ -120,7 +121,8 @@ impl<'a> Call<'a> {
             self.attempt.move_limit(self.until(started));
             // A peer that was sent the timeout, or the caller's deadline, would end the whole stream then.
             self.attempt.context.deadline = self.setup.own_deadline();
-            self.attempt.poll(future.as_mut(), self.expiry(started), &mut timer, cx)
+            let until = self.expiry(started);
+            run::poll(self.attempt.enter(until), future.as_mut(), &mut timer, cx)
         })
         .await
     }

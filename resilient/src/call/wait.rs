@@ -25,13 +25,8 @@ use crate::outcome::error::{Refusal, Stop};
 use crate::retry::decision::Next;
 use crate::retry::retries::Halt;
 
-/// Gives `false` if the call ends without another attempt.
-pub enum NextAttempt<'c> {
-    Begun,
-    Ended,
-    /// Boxed, because most calls never wait.
-    Waiting(Waiting<'c>),
-}
+/// Gives `false` if the call ends without another attempt. It holds nothing if the attempt has begun, as most have.
+pub struct NextAttempt<'c>(Option<Waiting<'c>>);
 
 type Waiting<'c> = Pin<Box<dyn Future<Output = bool> + Send + Sync + 'c>>;
 
@@ -40,13 +35,17 @@ impl Future for NextAttempt<'_> {
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<bool> {
-        match self.get_mut() {
-            Self::Begun => Poll::Ready(true),
-            // A refusal awaits nothing else. A loop of them would never yield to the calls that hold the slots.
-            Self::Ended => coop::poll_proceed(cx).map(|turn| turn.made_progress()).map(|()| false),
-            Self::Waiting(waiting) => waiting.as_mut().poll(cx),
+        match &mut self.get_mut().0 {
+            None => Poll::Ready(true),
+            Some(waiting) => waiting.as_mut().poll(cx),
         }
     }
+}
+
+/// A refusal awaits nothing else, so a loop of them would never yield to the calls that hold the slots.
+/// This has no size, and so its box allocates nothing.
+fn take_a_turn() -> Waiting<'static> {
+    Box::pin(poll_fn(|cx| coop::poll_proceed(cx).map(|turn| turn.made_progress()).map(|()| false)))
 }
 
 /// `Next::Go` means that the attempt has begun.
@@ -57,20 +56,19 @@ enum Turn<'a> {
 }
 
 impl<'a> Call<'a> {
-    #[inline(always)] // Most of it folds away for a first attempt.
     pub fn next_attempt(&mut self) -> NextAttempt<'_> {
         let turn = match self.pending {
             None => self.ask(self.attempt.started, Ask::First),
             Some(_) => Turn::Decided(Next::WaitUntil(self.attempt.started)),
         };
-        match turn {
-            Turn::Decided(Next::Go) => NextAttempt::Begun,
+        NextAttempt(match turn {
+            Turn::Decided(Next::Go) => None,
             Turn::Decided(Next::End(halt)) => {
                 self.end(Some(halt));
-                NextAttempt::Ended
+                Some(take_a_turn())
             }
-            turn => NextAttempt::Waiting(self.wait(turn)),
-        }
+            turn => Some(self.wait(turn)),
+        })
     }
 
     /// Like `next_attempt`. If it says no, the last attempt's result may be the call's.

@@ -38,7 +38,6 @@ impl Tried {
 pub(super) struct Picking {
     /// In its earlier attempts.
     pub(super) tried: Tried,
-    pub(super) cost: Option<u64>,
     is_stream: bool,
 }
 
@@ -53,7 +52,7 @@ impl Picking {
         for context in stack {
             let own = context.details.0.as_ref().map(|details| &details.history.picking);
             if context.takes_picks() {
-                (all.cost, all.is_stream) = own.map_or((None, false), |it| (it.cost, it.is_stream));
+                all.is_stream = own.is_some_and(|it| it.is_stream);
             }
             own.into_iter().for_each(|own| all.tried.take_from(own.tried.clone()));
         }
@@ -79,7 +78,7 @@ impl Asker {
     pub(crate) fn here(now: Tick) -> Self {
         with_thread(|thread| {
             let stack = &*thread.stack;
-            let Picking { tried, cost, is_stream } = Picking::on(stack);
+            let Picking { tried, is_stream } = Picking::on(stack);
             let attempt = stack.iter().rfind(|context| context.takes_picks());
             let details = attempt.and_then(|context| context.details.0.as_ref());
             let deadline = stack.last().map_or(Tick::NEVER, |context| context.deadline);
@@ -87,7 +86,7 @@ impl Asker {
                 |it: &&Context| it.deadline == deadline && it.can_stop_its_clock();
             Self {
                 tried: tried.members(now).collect(),
-                cost: cost.unwrap_or(1),
+                cost: attempt.map_or(1, |it| it.cost),
                 is_in_an_attempt: attempt.is_some(),
                 can_retry: can_retry_on(stack),
                 is_stream,
@@ -96,6 +95,11 @@ impl Asker {
             }
         })
     }
+}
+
+/// That of the innermost attempt.
+pub(super) fn given_cost() -> Option<u64> {
+    with_thread(|thread| thread.stack.iter().rfind(|it| it.takes_picks())?.given_cost())
 }
 
 pub(super) fn can_retry() -> bool {
@@ -115,11 +119,6 @@ impl Context {
     /// Whether it is an attempt, or has inherited one's picks.
     pub(super) fn takes_picks(&self) -> bool {
         matches!(self.scope, Scope::Attempt(_)) || self.picks().is_some()
-    }
-
-    #[cold]
-    pub(crate) fn set_cost(&mut self, cost: u64) {
-        self.details().history.picking.cost = Some(cost);
     }
 
     #[cfg(feature = "stream")]

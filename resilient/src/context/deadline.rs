@@ -23,12 +23,13 @@ use std::time::Duration;
 
 use pin_project_lite::pin_project;
 
+use super::expiry::Expiry;
 use super::feedback::{Feedback, When};
 use super::freshness::Task;
 use super::history::History;
 use super::picks::SharedPicks;
 use super::spawned::Listeners;
-use super::{Context, Scope, asker, parent, poll_in_time, runs};
+use super::{Context, Scope, asker, parent, runs};
 use crate::base::time::{Nanos, Tick, nanos};
 use crate::base::timer::Timer;
 use crate::outcome::error::{Error, Stop};
@@ -72,7 +73,8 @@ pub fn remaining() -> Option<Duration> {
 /// }
 /// ```
 pub fn inherit<F: Future>(future: F) -> impl Future<Output = F::Output> {
-    let (mut context, (deadline, caller)) = (Context::observer(), super::inherited());
+    let (deadline, caller) = super::inherited();
+    let mut context = Context::observer().with_cost(asker::given_cost());
     let details = context.details();
     (details.parents, details.listeners) = (parent::all(), Listeners::here());
     (details.history, details.picks) = (History::inherited(), SharedPicks::here());
@@ -186,10 +188,15 @@ impl<F: Future> Future for Within<F> {
 
         let mut output = None;
         if started.is_none_or(|now| now < deadline) {
-            let poll = |cx: &mut task::Context<'_>| {
-                this.inner.as_mut().poll(cx).map(|it| output = Some(it))
+            let mut expiry = Expiry::at(deadline.after(*this.grace));
+            output = loop {
+                if let Poll::Ready(output) = this.inner.as_mut().poll(cx) {
+                    break Some(output);
+                }
+                if ready!(expiry.poll(this.timer, cx)) {
+                    break None;
+                }
             };
-            ready!(poll_in_time(this.timer, deadline.after(*this.grace), cx, poll));
         }
         *this.timer = Timer::default();
         Poll::Ready(output.ok_or_else(|| {

@@ -104,7 +104,8 @@ impl Context {
 
     /// The context of an attempt that runs beside this one.
     pub(crate) fn for_hedge(&mut self) -> Self {
-        let mut hedge = Self::new(self.scope, self.deadline, self.caller());
+        let mut hedge =
+            Self::new(self.scope, self.deadline, self.caller()).with_cost(self.given_cost());
         let in_use = self.members_in_use();
         let history = &mut self.details().history;
         history.identity.call_id.get_or_insert_with(new_call_id);

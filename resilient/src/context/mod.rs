@@ -7,6 +7,7 @@ pub(crate) mod asker;
 pub(crate) mod attempt;
 pub mod deadline;
 mod deletes;
+pub(crate) mod expiry;
 pub(crate) mod feedback;
 pub(crate) mod freshness;
 pub(crate) mod history;
@@ -25,7 +26,6 @@ pub(crate) mod writes;
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
-use std::task::{self, Poll, ready};
 
 use self::freshness::Task;
 use self::history::History;
@@ -39,7 +39,6 @@ use self::stack::Stack;
 use self::writes::Visibility;
 use crate::base::guard::OnDrop;
 use crate::base::time::Tick;
-use crate::base::timer::Timer;
 use crate::outcome::caller::{Caller, Tenant};
 use crate::outcome::priority::Priority;
 
@@ -53,6 +52,9 @@ pub(crate) struct Context {
     details: Pooled,
     /// The id of the breaker whose permit the attempt holds, or zero.
     pub(crate) breaker: u64,
+    /// What the attempt takes from a quota, and whether its call was given that. Apart, to fit in the padding.
+    cost: u64,
+    has_cost: bool,
     // Apart, since a `Caller` would leave no room for `scope` in its padding.
     priority: Priority,
     tenant: Tenant,
@@ -218,9 +220,21 @@ impl Context {
             tenant,
             scope,
             breaker: 0,
+            cost: 1,
+            has_cost: false,
             can_retry: false,
             details,
         }
+    }
+
+    #[inline]
+    pub(crate) fn with_cost(mut self, cost: Option<u64>) -> Self {
+        (self.cost, self.has_cost) = (cost.unwrap_or(1), cost.is_some());
+        self
+    }
+
+    fn given_cost(&self) -> Option<u64> {
+        self.has_cost.then_some(self.cost)
     }
 
     #[inline]
@@ -246,8 +260,15 @@ impl Context {
     }
 
     /// The context is in place while `code` runs. What was reported to it then goes on to its caller.
-    #[inline]
     pub(crate) fn enter<R>(&mut self, code: impl FnOnce() -> R) -> R {
+        self.push();
+        let _leave = OnDrop(|| self.pop());
+        code()
+    }
+
+    /// The first half of `enter`. A guard must call `pop`, before any context that was pushed earlier is.
+    #[inline]
+    pub(crate) fn push(&mut self) {
         if let Some(details) = &mut self.details.0 {
             details.begin_poll();
         }
@@ -257,8 +278,14 @@ impl Context {
             }
             thread.stack.push(self);
         });
-        let _leave = Leave(self);
-        code()
+    }
+
+    #[inline]
+    pub(crate) fn pop(&mut self) {
+        let (details, is_exiting) = with_thread(|thread| (thread.stack.pop(), thread.is_exiting));
+        if details.is_some() || is_exiting {
+            self.take_back(details);
+        }
     }
 
     #[cold]
@@ -296,45 +323,7 @@ impl Thread {
     }
 }
 
-/// Takes the context back off the stack, also in a panic.
-struct Leave<'a>(&'a mut Context);
-
-impl Drop for Leave<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        let (details, is_exiting) = with_thread(|thread| (thread.stack.pop(), thread.is_exiting));
-        if details.is_some() || is_exiting {
-            self.0.take_back(details);
-        }
-    }
-}
-
 /// The time, or a later one that an enclosing timer has seen pass.
 pub(crate) fn now() -> Tick {
     Tick::now().max(with_thread(|thread| thread.passed))
-}
-
-/// Polls a body, until it is ready or `until` has come.
-///
-/// Nested calls have timers for the same instant, which may not have fired when ours has. So the body
-/// is polled once more, knowing that the time has passed, and their fallbacks get to answer.
-#[inline]
-pub(crate) fn poll_in_time(
-    timer: &mut Timer,
-    until: Tick,
-    cx: &mut task::Context<'_>,
-    mut poll: impl FnMut(&mut task::Context<'_>) -> Poll<()>,
-) -> Poll<()> {
-    let mut _restore = None;
-    // A loop, so that the body's code is here once, and can be inlined.
-    while poll(cx).is_pending() {
-        let passed = with_thread(|thread| thread.passed);
-        if until <= passed {
-            return Poll::Ready(());
-        }
-        ready!(timer.poll_until(until, cx));
-        with_thread(|thread| thread.passed = until);
-        _restore = Some(OnDrop(move || with_thread(|thread| thread.passed = passed)));
-    }
-    Poll::Ready(())
 }

@@ -133,8 +133,8 @@ impl Context {
 
     fn share_permit(&mut self, probe: Option<u64>, spares: &mut Spares) {
         if self.breaker != 0 && self.parents().is_empty() {
-            let has_cost = self.details_from(spares).history.picking.cost.is_some();
-            let new = Parent { breaker: self.breaker, probe, has_cost, ..Parent::default() };
+            let (breaker, has_cost) = (self.breaker, self.has_cost);
+            let new = Parent { breaker, probe, has_cost, ..Parent::default() };
             let mut parent = spares.parents.pop().unwrap_or_default();
             match Arc::get_mut(&mut parent) {
                 Some(unshared) => *unshared = new,

@@ -35,6 +35,7 @@ impl Stack {
         (entry.call_deadline, entry.can_retry) = (context.call_deadline, context.can_retry);
         (entry.priority, entry.tenant, entry.scope) =
             (context.priority, context.tenant, context.scope);
+        (entry.cost, entry.has_cost) = (context.cost, context.has_cost);
         std::mem::swap(&mut entry.details, &mut context.details);
         self.depth += 1;
     }

@@ -8,7 +8,6 @@ use crate::call::Call;
 use crate::call::drive::Extras;
 use crate::call::keep::KeepAll;
 use crate::call::permit::Permit;
-use crate::call::settle::Step;
 use crate::call::setup::Setup;
 use crate::outcome::error::Error;
 use crate::outcome::verdict::Verdict;
@@ -123,9 +122,9 @@ impl<'a> Request<'a> {
             attempt,
             |result| protocol.verdict(result),
             |result| protocol.log_text(result),
-            |call, mut output, seen| {
+            |call, output, seen| {
                 let mut is_open = false;
-                if let (Some(Ok(response)), true) = (&mut output, seen.is_healthy()) {
+                if let (Some(Ok(response)), true) = (output.as_mut(), seen.is_healthy()) {
                     protocol.hold(response, || {
                         is_open = true;
                         call.pass_permit_on()
@@ -134,7 +133,8 @@ impl<'a> Request<'a> {
                 if is_open || protocol.rewind() {
                     call.settle_as(output, seen)
                 } else {
-                    Step::Done(call.settle_as_last(output, seen))
+                    call.settle_as_last(output, seen);
+                    false
                 }
             },
         );

@@ -51,7 +51,6 @@ pub use crate::call::Call;
 pub use crate::call::keep::{KeepAll, KeepNothing};
 pub use crate::call::name::Naming;
 pub use crate::call::plan::Plan;
-pub use crate::call::settle::Step;
 pub use crate::call::setup::Setup;
 pub use crate::call::share::Share;
 #[cfg(feature = "serde")]

@@ -17,6 +17,7 @@ use crate::outcome::verdict::Verdict;
 )]
 pub trait Fallible<T, E>: Sized {
     fn into_result(self) -> Result<T, E>;
+    fn into_output(output: Option<Self>) -> Output<T, E>;
     fn from_result(result: Result<T, E>) -> Self;
 }
 
@@ -25,6 +26,11 @@ impl<T, E> Fallible<T, E> for Result<T, E> {
     #[inline]
     fn into_result(self) -> Self {
         self
+    }
+
+    #[inline]
+    fn into_output(output: Option<Self>) -> Option<Self> {
+        output
     }
 
     #[inline]
@@ -67,7 +73,7 @@ impl<R, T, E> Returns<R, T, E> {
     where
         R: Fallible<T, E>,
     {
-        output.map(R::into_result)
+        R::into_output(output)
     }
 
     #[inline]
@@ -103,8 +109,8 @@ impl<R, T, E> Returns<R, T, E> {
     }
 
     #[inline]
-    pub fn may_wait(&self, call: &mut Call<'_>, kept: &impl Keep<T, E>) {
-        call.may_wait(kept);
+    pub fn may_wait<K: Keep<T, E>>(&self, call: &mut Call<'_>, _kept: &K) {
+        call.may_wait(K::CAN_KEEP);
     }
 
     #[inline]

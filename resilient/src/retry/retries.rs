@@ -46,6 +46,7 @@ pub(crate) struct Situation {
 
 /// Why a retryable result is not retried.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u64)] // As wide as a `Tick`, so that a `Next` is passed in registers.
 pub(crate) enum Halt {
     NestedGaveUp,
     NoRetriesLeft,

@@ -93,7 +93,7 @@ impl Policy {
                 policy.idle_timeout.map_or(setup.plan, |limit| setup.plan.timeout(limit));
             Call::new(&setup).stream(&flowing, policy.extras(), &mut source).await
         };
-        PolicyStream { future: Some(Box::pin(future)), slot }
+        PolicyStream { future: Some(Box::pin(future)), slot, is_ahead: false }
     }
 }
 
@@ -157,6 +157,8 @@ where
 pub struct PolicyStream<T, F> {
     future: Option<Pin<Box<F>>>,
     slot: Slot<T>,
+    /// `opened` has left an item in the slot.
+    is_ahead: bool,
 }
 
 impl<T, E, F: Future<Output = Result<(), E>>> PolicyStream<T, F> {
@@ -164,6 +166,7 @@ impl<T, E, F: Future<Output = Result<(), E>>> PolicyStream<T, F> {
     /// handler can answer 503 before it has committed itself to a 200.
     pub async fn opened(mut self) -> Result<Self, E> {
         let first = poll_fn(|cx| Pin::new(&mut self).poll_next(cx)).await.transpose()?;
+        self.is_ahead = first.is_some();
         self.slot.replace(first);
         Ok(self)
     }
@@ -173,18 +176,18 @@ impl<T, E, F: Future<Output = Result<(), E>>> Stream for PolicyStream<T, F> {
     type Item = Result<T, E>;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let Self { future, slot } = self.get_mut();
-        let take = || slot.replace(None).map_or(Poll::Pending, |item| Poll::Ready(Some(Ok(item))));
-        match (take(), future.as_mut()) {
-            (item @ Poll::Ready(_), _) => item,
-            (_, None) => Poll::Ready(None),
-            (_, Some(running)) => match running.as_mut().poll(cx) {
-                Poll::Pending => take(),
-                Poll::Ready(end) => {
-                    *future = None;
-                    Poll::Ready(end.err().map(Err))
-                }
-            },
+        let Self { future, slot, is_ahead } = self.get_mut();
+        let Some(running) = future else { return Poll::Ready(None) };
+        let polled =
+            if std::mem::take(is_ahead) { Poll::Pending } else { running.as_mut().poll(cx) };
+        match polled {
+            Poll::Pending => {
+                slot.replace(None).map_or(Poll::Pending, |it| Poll::Ready(Some(Ok(it))))
+            }
+            Poll::Ready(end) => {
+                *future = None;
+                Poll::Ready(end.err().map(Err))
+            }
         }
     }
 }

@@ -21,7 +21,7 @@ impl<K, V> Default for Generations<K, V> {
 impl<K: Ord, V: Copy + Default> Generations<K, V> {
     /// The key's values, the newer first.
     pub(crate) fn get(&self, key: &K) -> impl Iterator<Item = V> {
-        self.new.get(key).into_iter().chain(self.old.get(key)).copied()
+        [&self.new, &self.old].into_iter().filter_map(|map| map.get(key)).copied()
     }
 
     pub(crate) fn newest_mut(&mut self, key: K) -> &mut V {

@@ -146,7 +146,7 @@ impl Breaker {
         }
     }
 
-    #[cold]
+    #[inline(never)]
     fn apply_under_locks<'a>(
         &'a self,
         applicant: Applicant,

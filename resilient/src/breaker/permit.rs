@@ -177,7 +177,7 @@ impl<'a> RawPermit<'a> {
     /// since reading the clock would be a large share of its cost.
     #[inline]
     pub(crate) fn record_success(&mut self, has_suspended: bool) {
-        let is_alone = self.slot.is_none() && self.parent.is_none() && self.shared.is_none();
+        let is_alone = self.parent.is_none() && self.shared.is_none();
         let is_timed = has_suspended || self.breaker.0.circuit.slow_threshold().is_some();
         match self.breaker {
             Cow::Borrowed(breaker) if is_alone && !is_timed => self.tally(breaker, 0, self.started),
@@ -192,11 +192,12 @@ impl<'a> RawPermit<'a> {
         }
     }
 
-    /// Records a success without a lock, if it can.
+    /// Records a success without the circuit's lock, if it can.
     #[inline(always)] // Half of it folds away where `ran` is zero.
     fn tally(&mut self, breaker: &Breaker, ran: Nanos, now: Tick) {
         let tally = &breaker.0.circuit.tally;
-        let local = if ran == 0 { tally.end_at_once() } else { tally.end(Lane::Uncounted) };
+        let is_at_once = ran == 0 && self.slot.is_none();
+        let local = if is_at_once { tally.end_at_once() } else { tally.end(lane(self.slot)) };
         self.stage = Stage::Over;
         if !breaker.0.circuit.try_tally(local, self.pass.generation, ran, now) {
             self.finish(local, AttemptOutcome::Succeeded, now, Stage::Over);
@@ -204,7 +205,8 @@ impl<'a> RawPermit<'a> {
         }
         breaker.count_success(ran);
         // Last: new settings close the tally, so by now this thread has seen any that counted it.
-        if breaker.0.limiter.wants_sample(if ran > 0 { now } else { Tick(0) }) {
+        let ended = if ran > 0 { now } else { Tick(0) };
+        if self.slot.is_some() || breaker.0.limiter.wants_sample(ended) {
             self.leave(AttemptOutcome::Succeeded, now, Stage::Over);
         }
     }
@@ -275,7 +277,7 @@ impl<'a> RawPermit<'a> {
         parent.inspect(|parent| parent.note_result(has_failed)).is_some() && has_failed
     }
 
-    #[cold]
+    #[inline(never)]
     fn leave(&mut self, outcome: AttemptOutcome, now: Tick, next: Stage) {
         let (limiter, circuit) = (&self.breaker.0.limiter, &self.breaker.0.circuit);
         let shared = self.shared.as_deref().filter(|_| next != Stage::Open);

@@ -174,6 +174,9 @@ impl Limiter {
     ) -> R {
         let mut locked = self.scheduler.lock();
         let scheduler = locked.get_or_insert_default();
+        if scheduler.queue.len() == 0 && parent.is_none() {
+            return act(scheduler);
+        }
         let mut wakers = scheduler.queue.pass_over_sleepers(looker, now);
         let asked =
             parent.filter(|it| scheduler.slots.ask_borrower(it.id(), now.after(PATIENCE), now));
@@ -199,6 +202,9 @@ impl Limiter {
         let scheduler = locked.get_or_insert_default();
         let (result, lender) = act(scheduler);
         self.publish(scheduler);
+        if scheduler.queue.len() == 0 {
+            return result;
+        }
         let nested = lender.and_then(|_| scheduler.queue.call_first(lender, now));
         let first = scheduler.queue.call_first(None, now);
         drop(locked);

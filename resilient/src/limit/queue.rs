@@ -142,6 +142,9 @@ impl Queue {
 
     /// How many a newcomer would wait behind. With several lanes it is an estimate, but zero is exact.
     pub(super) fn ahead_of_new(&self, position: Position) -> usize {
+        if self.entries.is_empty() {
+            return 0;
+        }
         let (rank, tenant) = (position.rank(), position.tenant);
         let above: usize = self.in_rank[..rank].iter().map(|count| count.calls as usize).sum();
         let own = self.lanes.get(&(rank, tenant)).map_or(0, |(length, _)| *length as usize);
@@ -254,6 +257,9 @@ impl Queue {
     }
 
     fn reorder(&mut self, tenant: Tenant) {
+        if self.entries.is_empty() {
+            return;
+        }
         for rank in 0..RANKS {
             if let Some(head) = self.lanes.get(&(rank, tenant)).map(|(_, turn)| self.heads[turn]) {
                 self.change_lane(head, 0);
@@ -266,6 +272,9 @@ impl Queue {
         let Position { tenant, class, .. } = position;
         let is_in_turn = class == Class::New && !self.follows_its_group(position);
         self.served = Some(position);
+        if self.tenants.is_none() {
+            return;
+        }
         let count = self.in_rank[position.rank()];
         let charge = Charge {
             joined: self.joined(position),

@@ -90,7 +90,11 @@ impl Tenants {
 
     /// Where its call stands, if that `joined` there.
     pub(super) fn place(&self, tenant: Tenant, joined: u128) -> u128 {
-        self.account(tenant).history.had.max(joined).max(self.level)
+        self.place_of(self.account(tenant), joined)
+    }
+
+    fn place_of(&self, account: Account, joined: u128) -> u128 {
+        account.history.had.max(joined).max(self.level)
     }
 
     pub(super) fn greet(&mut self, tenant: Tenant) -> Share {
@@ -99,9 +103,8 @@ impl Tenants {
         let age = f64::from(last_arrival.wrapping_sub(account.history.last_arrival)) / RECENT_CALLS;
         let recent = f64::from(account.history.recent) * (-age).exp() + 1.0;
         self.usual_recent += NEWEST * (recent - self.usual_recent);
-        self.change(tenant, |it| {
-            it.history = History { recent: recent as f32, last_arrival, ..it.history }
-        });
+        let history = History { recent: recent as f32, last_arrival, ..account.history };
+        self.store(tenant, account.calls, Account { history, ..account });
         Share {
             is_light: self.by_calls.last().is_some_and(|(most, _)| 3 * account.calls < 2 * most),
             is_quiet: recent < QUIET * self.usual_recent,
@@ -110,8 +113,15 @@ impl Tenants {
 
     fn change(&mut self, tenant: Tenant, change: impl FnOnce(&mut Account)) {
         let mut account = self.account(tenant);
-        self.by_calls.remove(&(account.calls, tenant));
+        let calls_before = account.calls;
         change(&mut account);
+        self.store(tenant, calls_before, account);
+    }
+
+    fn store(&mut self, tenant: Tenant, calls_before: u64, account: Account) {
+        if calls_before > 0 {
+            self.by_calls.remove(&(calls_before, tenant));
+        }
         if account.calls > 0 {
             self.by_calls.insert((account.calls, tenant));
             self.active.insert(tenant, account);
@@ -131,7 +141,8 @@ impl Tenants {
 
     pub(super) fn begin(&mut self, slot: Slot, tenant: Tenant, charge: Charge) {
         let Charge { joined, weight, part, queued, is_in_turn } = charge;
-        let had = self.place(tenant, joined);
+        let account @ Account { history, calls } = self.account(tenant);
+        let had = self.place_of(account, joined);
         if is_in_turn {
             // Where a round is the whole queue, it moves with each call. Those who join then stand in order of arrival.
             let step = if part < 1.0 { u128::from(weight) * UNIT / u128::from(queued) } else { 0 };
@@ -141,7 +152,11 @@ impl Tenants {
         self.usual_weight = usual + NEWEST * (weight as f64 - usual);
         self.running.insert(slot, tenant);
         let had = had + ((u128::from(weight) * UNIT) as f64 * part) as u128;
-        self.change(tenant, |it| (it.history.had, it.calls) = (had, it.calls + 1));
+        self.store(
+            tenant,
+            calls,
+            Account { history: History { had, ..history }, calls: calls + 1 },
+        );
     }
 
     /// The attempt's weight was out by `correction`. Gives its tenant.

@@ -21,9 +21,9 @@ struct Padded<T>(T);
 /// A stripe takes memory only once a thread has used it.
 #[derive(Debug)]
 pub(crate) struct Stripes<T> {
-    /// Each has a single writer.
-    owned: Box<[OnceBox<Padded<T>>]>,
-    shared: Box<[OnceBox<Padded<T>>]>,
+    all: Box<[OnceBox<Padded<T>>]>,
+    /// So many of the first have a single writer each. The rest are shared.
+    owned: usize,
 }
 
 impl<T: Default> Stripes<T> {
@@ -32,11 +32,10 @@ impl<T: Default> Stripes<T> {
             Spread::PerThread => (threads::owned(), threads::shared()),
             Spread::Single => (0, 1),
         };
-        let table = |length| (0..length).map(|_| OnceBox::new()).collect();
-        let stripes = Self { owned: table(owned), shared: table(shared) };
+        let stripes = Self { all: (0..owned + shared).map(|_| OnceBox::new()).collect(), owned };
         // loom can't see the cells that publish a new stripe, and would report that as a race.
         #[cfg(all(test, resilient_loom))]
-        for stripe in stripes.owned.iter().chain(&stripes.shared) {
+        for stripe in &stripes.all {
             stripe.get_or_init(Box::default);
         }
         stripes
@@ -45,9 +44,9 @@ impl<T: Default> Stripes<T> {
     /// Adds one to a count in this thread's stripe, and gives the stripe.
     #[inline]
     pub(crate) fn increment(&self, count: impl FnOnce(&T) -> &AtomicU64) -> &T {
-        let Some(Padded(stripe)) =
-            self.owned.get(threads::number_if_known()).and_then(OnceBox::get)
-        else {
+        let number = threads::number_if_known();
+        let own = self.all.get(number).filter(|_| number < self.owned);
+        let Some(Padded(stripe)) = own.and_then(OnceBox::get) else {
             let stripe = self.shared_or_new();
             count(stripe).fetch_add(1, Release);
             return stripe;
@@ -60,20 +59,18 @@ impl<T: Default> Stripes<T> {
 
     #[inline]
     fn shared_or_new(&self) -> &T {
-        let single = self.shared.first().filter(|_| self.owned.is_empty()).and_then(OnceBox::get);
+        let single = self.all.first().filter(|_| self.owned == 0).and_then(OnceBox::get);
         &single.unwrap_or_else(|| self.look_up()).0
     }
 
     #[cold]
     fn look_up(&self) -> &Padded<T> {
-        let number = if self.owned.is_empty() { 0 } else { threads::number() };
-        let stripe =
-            self.owned.get(number).unwrap_or_else(|| &self.shared[number - self.owned.len()]);
-        stripe.get_or_init(Box::default)
+        let number = if self.owned == 0 { 0 } else { threads::number() };
+        self.all[number].get_or_init(Box::default)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {
-        self.owned.iter().chain(&self.shared).filter_map(OnceBox::get).map(|padded| &padded.0)
+        self.all.iter().filter_map(OnceBox::get).map(|padded| &padded.0)
     }
 }
 

@@ -41,14 +41,32 @@ pub(crate) struct Attempts {
 }
 
 #[derive(Debug, Default)]
-struct Stripe {
-    /// For each lane.
-    begun: [AtomicU64; 2],
-    ended: [AtomicU64; 2],
-    /// Uncounted successes that took no time. They are not in `ended`.
+struct Counts {
+    begun: AtomicU64,
+    ended: AtomicU64,
+    /// Successes that took no time. They are not in `ended`.
     at_once: AtomicU64,
+}
+
+/// Under a limit, every thread reads the uncounted lane at each call. So nothing that is then written shares its cache line.
+#[derive(Debug, Default)]
+#[repr(C)]
+struct Stripe {
+    uncounted: Counts,
+    _rest_of_line: [u64; 5],
+    with_slot: Counts,
     word: AtomicU64,
     latest: AtomicU64,
+}
+
+impl Stripe {
+    #[inline]
+    fn lane(&self, lane: Lane) -> &Counts {
+        match lane {
+            Lane::Uncounted => &self.uncounted,
+            Lane::Slot => &self.with_slot,
+        }
+    }
 }
 
 /// This thread's stripe.
@@ -77,19 +95,19 @@ impl Tally {
 
     #[inline]
     pub(crate) fn begin(&self, lane: Lane) {
-        self.stripes.increment(|stripe| &stripe.begun[lane as usize]);
+        self.stripes.increment(|stripe| &stripe.lane(lane).begun);
     }
 
     /// Gives what `add` needs, so that the thread is looked up once.
     #[inline]
     pub(crate) fn end(&self, lane: Lane) -> Local<'_> {
-        Local(self.stripes.increment(|stripe| &stripe.ended[lane as usize]))
+        Local(self.stripes.increment(|stripe| &stripe.lane(lane).ended))
     }
 
     /// `end`, for an uncounted success that took no time, and so says nothing of the dependency's capacity.
     #[inline]
     pub(crate) fn end_at_once(&self) -> Local<'_> {
-        Local(self.stripes.increment(|stripe| &stripe.at_once))
+        Local(self.stripes.increment(|stripe| &stripe.uncounted.at_once))
     }
 
     pub(crate) fn uncounted(&self) -> Uncounted {
@@ -102,14 +120,15 @@ impl Tally {
     }
 
     /// Also gives how many of them ended at once.
+    #[inline]
     fn sum(&self, lane: Lane) -> (Attempts, u64) {
-        let sum = |count: &dyn Fn(&Stripe) -> &AtomicU64| -> u64 {
-            self.stripes.iter().map(|stripe| count(stripe).load(Acquire)).sum()
-        };
-        // In this order, every attempt that is seen to have ended is also seen to have begun.
-        let at_once = if lane == Lane::Uncounted { sum(&|stripe| &stripe.at_once) } else { 0 };
-        let ended = at_once + sum(&|stripe| &stripe.ended[lane as usize]);
-        (Attempts { running: sum(&|stripe| &stripe.begun[lane as usize]) - ended, ended }, at_once)
+        let lanes = || self.stripes.iter().map(|stripe| stripe.lane(lane));
+        let (ended, at_once) = lanes().fold((0, 0), |(ended, at_once), it| {
+            (ended + it.ended.load(Acquire), at_once + it.at_once.load(Acquire))
+        });
+        // Afterwards, so that every attempt that is seen to have ended is also seen to have begun.
+        let begun: u64 = lanes().map(|it| it.begun.load(Acquire)).sum();
+        (Attempts { running: begun - ended - at_once, ended: ended + at_once }, at_once)
     }
 
     /// Whether the success was counted.

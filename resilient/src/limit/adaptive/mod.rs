@@ -176,14 +176,15 @@ impl Adaptive {
     }
 
     fn is_deadlocked(&mut self, ran: Nanos, in_flight: u64, now: Tick) -> bool {
-        let (long, is_full) = (self.long_for_callers(), Some(in_flight) >= self.limit());
+        let Some(limit) = self.limit() else { return false };
+        let (long, is_full) = (self.long_for_callers(), in_flight >= limit);
         self.in_force.as_mut().is_some_and(|it| it.standstill.note_answer(ran, is_full, long, now))
     }
 
     pub(super) fn has_lapsed(&self, in_flight: u64, now: Tick) -> bool {
-        let latency = self.target().min(self.newest_limit.get().unwrap_or(Nanos::MAX));
-        let idle = IDLE_TO_LIFT.max(latency.saturating_mul(IDLE_LATENCIES));
         self.in_force.as_deref().is_some_and(|it| {
+            let latency = self.target().min(self.newest_limit.get().unwrap_or(Nanos::MAX));
+            let idle = IDLE_TO_LIFT.max(latency.saturating_mul(IDLE_LATENCIES));
             // Nobody waits while the breaker is open, but the backlog is still there.
             let most_in_flight = if it.is_silent { 0.0 } else { 2.0 * it.control.limit };
             now.since(it.last_needed) > idle && in_flight as f64 <= most_in_flight

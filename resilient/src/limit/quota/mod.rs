@@ -40,9 +40,11 @@ impl Turn {
         Self { at: now, at_best: now, refusal: Refusal::NoToken { wait: 0 } }
     }
 
-    fn after(self, at: Tick, at_best: Tick, refusal: Refusal) -> Self {
-        let refusal = if at > self.at { refusal } else { self.refusal };
-        Self { at: self.at.max(at), at_best: self.at_best.max(at_best), refusal }
+    fn put_off(&mut self, at: Tick, at_best: Tick, refusal: Refusal) {
+        if at > self.at {
+            (self.at, self.refusal) = (at, refusal);
+        }
+        self.at_best = self.at_best.max(at_best);
     }
 }
 
@@ -156,22 +158,23 @@ impl Quotas {
 
     /// For an attempt that has `ahead` others before it.
     pub(super) fn turn(&self, cost: u64, ahead: usize, now: Tick) -> Turn {
-        let turn = self.own_turn(cost, ahead, now);
-        if turn.at > now || !self.passes.hold_back(cost, now) {
-            return turn;
+        let mut turn = self.own_turn(cost, ahead, now);
+        if turn.at <= now && self.passes.hold_back(cost, now) {
+            turn.put_off(now.after(PASS_TIME), now, Refusal::NoQuota { wait: PASS_TIME });
         }
-        turn.after(now.after(PASS_TIME), now, Refusal::NoQuota { wait: PASS_TIME })
+        turn
     }
 
     /// Whatever the fleet's passes say. Only the first is asked whether its cost fits, so that a large call is as
     /// likely to get there as a small one.
+    #[inline]
     pub(super) fn own_turn(&self, cost: u64, ahead: usize, now: Tick) -> Turn {
         let no_quota = |at: Tick| Refusal::NoQuota { wait: at.since(now) };
         let mut turn = Turn::now(now);
         if let Some(rate) = self.rate {
             let at = rate.token_after(ahead, now);
             let at_best = |whole: Quota| now.after(whole.interval().saturating_mul(ahead as u64));
-            turn = turn.after(
+            turn.put_off(
                 at,
                 self.shared_rate.map_or(at, at_best),
                 Refusal::NoToken { wait: at.since(now) },
@@ -181,32 +184,34 @@ impl Quotas {
         }
         match &self.window {
             Some(Window { max_cost, .. }) if cost > *max_cost => {
-                return turn.after(
-                    Tick::NEVER,
-                    Tick::NEVER,
-                    Refusal::TooCostly { max_cost: *max_cost },
-                );
+                turn.put_off(Tick::NEVER, Tick::NEVER, Refusal::TooCostly { max_cost: *max_cost });
+                return turn;
             }
             Some(window) if ahead == 0 => {
                 let at = window.room_at(cost, 0, now);
-                turn = turn.after(at, window.room_at(cost, self.reserved, now), no_quota(at));
+                if at > now {
+                    turn.put_off(at, window.room_at(cost, self.reserved, now), no_quota(at));
+                }
             }
             _ => {}
         }
         let cost_ahead = ahead as f64 * self.usual_cost;
         if let Some((_, pacer)) = self.shared_cost {
             let at = pacer.turn(cost_ahead, now);
-            turn = turn.after(at, now, no_quota(at));
+            turn.put_off(at, now, no_quota(at));
         }
         let learnt = self.unknown.as_ref().map_or(now, |it| it.turn(cost, cost_ahead, now));
         let at = learnt.max(self.paused_until);
-        turn = turn.after(at, at, no_quota(at));
+        turn.put_off(at, at, no_quota(at));
         // One that is refused behind the first is told when there will be room for both.
         let room = |window: &Window| {
             window.room_at(self.first.1.saturating_add(cost).min(window.max_cost), 0, now)
         };
         let later = self.window.as_ref().filter(|_| ahead > 0).map(room).filter(|at| *at > turn.at);
-        Turn { refusal: later.map_or(turn.refusal, no_quota), ..turn }
+        if let Some(at) = later {
+            turn.refusal = no_quota(at);
+        }
+        turn
     }
 
     /// How long a peer has said that an attempt must wait, under `learn_quota`.
@@ -284,7 +289,9 @@ impl Quotas {
         let Some(reservation) = self.reservations.remove(&slot) else { return 0 };
         let estimate = reservation.cost;
         let cost = if is_unused { 0 } else { departure.usage.spent.unwrap_or(estimate) };
-        self.correct(reservation, cost, now);
+        if cost != estimate {
+            self.correct(reservation, cost, now);
+        }
         self.reserved -= u128::from(estimate);
         self.passes.note_spent(cost, estimate);
         if let Some(unknown) = &mut self.unknown {

@@ -47,6 +47,17 @@ pub(crate) struct Arrivals {
     pub(crate) granted: u64,
 }
 
+/// What stands between a call and its attempt.
+struct Obstacles {
+    /// The calls that go first.
+    ahead: usize,
+    room: Result<(), Refusal>,
+    turn: Turn,
+    lent_at: Tick,
+    /// It has one already, or can borrow its parent's.
+    has_slot: bool,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Scheduler {
     only_observes: bool,
@@ -242,11 +253,22 @@ impl Scheduler {
                 && (self.quotas.is_none() || self.is_first_stuck(now));
         let ahead =
             if is_unopposed || (room.is_ok() && self.can_pass(ticket, now)) { 0 } else { ahead };
-        let Turn { at: token, at_best, refusal: no_token } = self.turn(&ticket.request, ahead, now);
+        let turn = self.turn(&ticket.request, ahead, now);
+        let has_token = turn.at == now;
         if self.only_observes {
-            return Decision::Granted(self.grant(ticket, (token == now).then_some(now), now));
+            return Decision::Granted(self.grant(ticket, has_token.then_some(now), now));
         }
+        if ahead == 0 && has_token && room.is_ok() && now < deadline {
+            return Decision::Granted(self.grant(ticket, Some(ticket.arrived), now));
+        }
+        self.hold_back(ticket, Obstacles { ahead, room, turn, lent_at, has_slot }, now)
+    }
 
+    /// Whether a call that can't go now waits, or is refused.
+    #[cold]
+    fn hold_back(&mut self, ticket: &mut Ticket, obstacles: Obstacles, now: Tick) -> Decision {
+        let Obstacles { ahead, room, turn, lent_at, has_slot } = obstacles;
+        let Turn { at: token, at_best, refusal: no_token } = turn;
         ticket.has_been_first |= ahead == 0;
         let until = self.waits_until(ticket, now);
         let look_again = self.next_review(ticket, now).min(match room {
@@ -265,18 +287,15 @@ impl Scheduler {
                 Decision::Refused(refusal)
             }
         };
-        let decision = match room {
-            _ if token == Tick::NEVER => Decision::Refused(no_token),
-            _ if token > now && token > until => {
-                wait_or(if at_best < until { until } else { now }, no_token)
-            }
-            _ if ahead > 0 || now >= deadline => wait_or(
-                until,
-                room.err().or(self.quotas.as_ref().map(|_| no_token)).unwrap_or(self.tightest()),
-            ),
-            _ if token > now => Decision::Wait(token),
-            Err(refusal) => wait_or(until, refusal),
-            Ok(()) => Decision::Granted(self.grant(ticket, Some(ticket.arrived), now)),
+        let decision = if token == Tick::NEVER {
+            Decision::Refused(no_token)
+        } else if token > now && token > until {
+            wait_or(if at_best < until { until } else { now }, no_token)
+        } else if ahead == 0 && token > now && now < ticket.request.deadline {
+            Decision::Wait(token)
+        } else {
+            let quota = self.quotas.as_ref().map(|_| no_token);
+            wait_or(until, room.err().or(quota).unwrap_or(self.tightest()))
         };
         if ahead == 0 && room.is_ok() && token > now {
             self.quotas.iter_mut().for_each(|it| it.note_held_back(ticket.request.cost, now));

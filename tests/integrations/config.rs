@@ -259,6 +259,8 @@ fn limits_are_read_as_people_write_them() {
         ("5000/h", 5_000, secs(3_600)),
         ("10/250ms", 10, ms(250)),
         (" 3 / Minute", 3, secs(60)),
+        ("200_000/m", 200_000, secs(60)),
+        ("1,200,000/MIN", 1_200_000, secs(60)),
     ] {
         let expected =
             BreakerConfig::new().adaptive(true).max_rate(turns, per).burst(2).max_wait(ms(100));
@@ -267,12 +269,29 @@ fn limits_are_read_as_people_write_them() {
             Ok(expected)
         );
     }
-    for rate in ["50", "'50'", "'0.5/s'", "'50/'", "'50/2'", "'1,000/s'"] {
+    for rate in [
+        "50",
+        "'50'",
+        "'0.5/s'",
+        "'50/'",
+        "'50/2'",
+        "'1,5/s'",
+        "'0,500/s'",
+        "'1,00/s'",
+        "'1000,000/s'",
+    ] {
         assert!(
             read(&format!("max_rate = {rate}")).unwrap_err().contains("such as \"50/s\""),
             "{rate}"
         );
     }
+    for quota in ["max_rate = '60/M'", "max_cost = '60 / 1 M'"] {
+        assert!(read(quota).unwrap_err().contains("a minute or a month?"), "{quota}");
+    }
+    assert_eq!(
+        read("max_cost = '200,000/m'\nmax_keys = '20_000'"),
+        Ok(BreakerConfig::new().max_cost(200_000, secs(60)).max_keys(20_000))
+    );
     assert!(read("adaptive = 'maybe'").unwrap_err().contains("write true or false"));
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::str::FromStr;
 use std::time::Duration;
 
 use super::Read;
@@ -45,9 +46,8 @@ impl Value {
     }
 
     pub(super) fn count(&self) -> Result<u32, &'static str> {
-        self.text()
-            .parse()
-            .map_err(|_| "write a whole number, such as 20, or remove the key for its default")
+        whole_number(self.text())
+            .ok_or("write a whole number, such as 20, or remove the key for its default")
     }
 
     pub(super) fn rate(&self) -> Result<f64, &'static str> {
@@ -97,12 +97,18 @@ impl Value {
     }
 
     /// So many in so long, as in "50/s" or "10/250ms".
-    pub(super) fn quota<N: std::str::FromStr>(&self) -> Result<(N, Duration), &'static str> {
+    pub(super) fn quota<N: FromStr>(&self) -> Result<(N, Duration), &'static str> {
         const FIX: &str = "write a whole number, a slash and a time of at most a day, such as \"50/s\" or \"10/250ms\"";
         let (count, per) = self.text().split_once('/').ok_or(FIX)?;
+        // Other times are read in any case, but quotas are often by the month.
+        if per.trim_start_matches(|it: char| !it.is_alphabetic()) == "M" {
+            return Err(
+                "is \"M\" a minute or a month? write \"m\" for a minute, and set a quota of more than a day in the code",
+            );
+        }
         let one = if per.trim().starts_with(char::is_alphabetic) { "1" } else { "" };
         let per = Self::Text(format!("{one}{per}")).duration();
-        count.trim().parse().ok().zip(per.ok()).ok_or(FIX)
+        whole_number(count.trim()).zip(per.ok()).ok_or(FIX)
     }
 
     pub(super) fn duration(&self) -> Result<Duration, &'static str> {
@@ -118,6 +124,16 @@ impl Value {
             Err(_) => Err("write a number and a unit, such as \"30s\" or \"500ms\""),
         }
     }
+}
+
+/// Its digits may be grouped, as in 200_000 or 200,000. Any other comma may be a decimal point.
+fn whole_number<N: FromStr>(text: &str) -> Option<N> {
+    let are_thousands = text.split_once(',').is_none_or(|(first, rest)| {
+        (1..=3).contains(&first.len())
+            && !first.starts_with('0')
+            && rest.split(',').all(|group| group.len() == 3)
+    });
+    text.replace([',', '_'], "").parse().ok().filter(|_| are_thousands)
 }
 
 /// What all the usual spellings of a word have in common.

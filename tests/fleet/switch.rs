@@ -113,14 +113,21 @@ async fn a_misspelt_name_is_in_the_result_the_log_and_both_snapshots() {
 
 #[tokio::test]
 #[ignore = "needs Redis and Valkey: use .ci/run"]
-async fn the_documented_permissions_are_enough_and_the_lack_of_one_is_named() {
+async fn the_documented_permissions_are_enough_but_not_to_wipe_the_server_and_the_lack_of_one_is_named()
+ {
     for program in servers() {
         let (_guard, server) = (isolate(), Redis::start(&program));
-        let user = "ACL SETUSER shop on >word ~resilient:* +@read +@write +@scripting +@connection";
-        command::<()>(&server, &Vec::from_iter(user.split(' ')));
-        let fleet = Fleet::join(server.url().replace("//", "//shop:word@"), "shop", 1).unwrap();
+        let mut quoted = include_str!("../../docs/fleet.md").split('`');
+        let user =
+            Vec::from_iter(quoted.find(|it| it.starts_with("ACL SETUSER")).unwrap().split(' '));
+        command::<()>(&server, &[&user[..], &["-time"]].concat());
+        let url = server.url().replace("//", "//shop:password@");
+        let fleet = Fleet::join(url.clone(), "shop", 1).unwrap();
         assert!(fleet.snapshot().await.unwrap_err().to_string().contains("+time"));
-        command::<()>(&server, &["ACL", "SETUSER", "shop", "+time"]);
+        command::<()>(&server, &user);
+        let mut as_user = redis::Client::open(url).unwrap().get_connection().unwrap();
+        let refusal = redis::cmd("FLUSHALL").exec(&mut as_user).unwrap_err();
+        assert_eq!(refusal.code(), Some("NOPERM"));
         fleet.set_mode("orders", Mode::ForcedOpen, secs(60)).await.unwrap();
         sleep(secs(1)).await;
         assert_eq!(fleet.snapshot().await.unwrap().members().count(), 1);

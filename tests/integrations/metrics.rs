@@ -5,6 +5,7 @@ use ::metrics::{
     Counter, CounterFn, Gauge, Histogram, Key, KeyName, Metadata, Recorder, SharedString, Unit,
 };
 use metrics_exporter_prometheus::PrometheusBuilder;
+use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
@@ -14,6 +15,10 @@ pub const ODD_NAMES: [&str; 3] = ["a\"} 1\nforged{b=\"", "back\\slash\\", "\\\"\
 
 /// Makes calls first, and only then a recorder.
 fn exposition() -> String {
+    exposition_by(PrometheusBuilder::new())
+}
+
+fn exposition_by(exporter: PrometheusBuilder) -> String {
     let _guard = isolate();
     for name in ODD_NAMES.into_iter().chain(["orders"]) {
         feed(&configured(name, BreakerConfig::classic().min_calls(4)), "SSFF");
@@ -26,11 +31,42 @@ fn exposition() -> String {
         .unwrap();
     resilient::metrics_0_25::publish();
 
-    let recorder = PrometheusBuilder::new().build_recorder();
+    let recorder = exporter.build_recorder();
     ::metrics::with_local_recorder(&recorder, || {
         (0..2).for_each(|_| resilient::metrics_0_25::publish())
     });
     recorder.handle().render()
+}
+
+/// As Grafana sends them. It takes a target's `interval`, and not its panel's, for the time between scrapes.
+pub fn dashboard_queries() -> Vec<String> {
+    let dashboard: Value = serde_json::from_str(include_str!("../../docs/dashboard.json")).unwrap();
+    let interval = |of: &Value| match of["interval"].as_str() {
+        Some(time) => 60 * time.strip_suffix('m').unwrap().parse::<u32>().unwrap(),
+        None => 15,
+    };
+    let mut queries = Vec::new();
+    for panel in dashboard["panels"].as_array().unwrap() {
+        for target in panel["targets"].as_array().unwrap() {
+            let (step, scrape) = (interval(panel).max(interval(target)), interval(target));
+            let range = format!("{}s", (step + scrape).max(4 * scrape));
+            queries.push(target["expr"].as_str().unwrap().replace("$__rate_interval", &range));
+        }
+    }
+    queries
+}
+
+#[test]
+fn each_query_of_the_dashboard_spans_four_slow_scrapes_and_finds_its_metric_under_either_naming() {
+    for is_recommended in [false, true] {
+        let text = exposition_by(PrometheusBuilder::new().with_recommended_naming(is_recommended));
+        let names = BTreeSet::from_iter(text.lines().filter_map(|line| line.split('{').next()));
+        for query in dashboard_queries() {
+            let mut words = query.split(|it: char| !it.is_alphanumeric() && it != '_');
+            assert!(words.any(|word| names.contains(word)), "{query}, {is_recommended}");
+            assert!(!query.contains("rate(") || query.contains("[240s]"), "{query}");
+        }
+    }
 }
 
 #[test]

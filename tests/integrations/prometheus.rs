@@ -7,7 +7,7 @@ use serde_json::Value;
 use tokio::process::{Child, Command};
 
 use crate::http::client;
-use crate::metrics::ODD_NAMES;
+use crate::metrics::{ODD_NAMES, dashboard_queries};
 use crate::prelude::*;
 
 /// Gives its port.
@@ -66,16 +66,7 @@ async fn at_its_default_scrape_interval_it_answers_the_dashboard_with_one_p99_fo
         sleep(secs(1)).await;
     }
 
-    let dashboard: Value = serde_json::from_str(include_str!("../../docs/dashboard.json")).unwrap();
-    let mut queries = Vec::new();
-    for panel in dashboard["panels"].as_array().unwrap() {
-        // Grafana makes `$__rate_interval` at least four times this.
-        assert_eq!(panel["interval"], "1m");
-        let targets = panel["targets"].as_array().unwrap().iter();
-        queries.extend(
-            targets.map(|it| it["expr"].as_str().unwrap().replace("$__rate_interval", "4m")),
-        );
-    }
+    let queries = dashboard_queries();
     assert!(queries.len() >= 10);
     for query in &queries {
         assert!(server.query(query).await.is_some(), "{query}");

@@ -14,7 +14,7 @@ use crate::{Snapshot, State, breaker, extend, snapshot};
 /// installed at any time. Each counter is incremented by what is new since the last call.
 ///
 /// Names go into labels as they are. metrics-exporter-prometheus drops a backslash that stands before a quote
-/// or another backslash.
+/// or another backslash. Under its `with_recommended_naming`, the buckets' name ends in `_bucket_total`.
 ///
 /// | Metric | Labels | Value |
 /// |---|---|---|

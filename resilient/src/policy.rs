@@ -3,7 +3,6 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use crate::base::time::{Nanos, nanos};
 use crate::call::Call;
 use crate::call::choice::AsBreaker;
 use crate::call::choice::Choice;
@@ -20,6 +19,7 @@ use crate::outcome::error::Error;
 use crate::outcome::has_verdict::HasVerdict;
 use crate::outcome::priority::Priority;
 use crate::outcome::verdict::Verdict;
+use crate::registry::keys::plan_keys;
 use crate::registry::tuning::{Declared, Given};
 use crate::retry::hedge::Hedge;
 
@@ -45,8 +45,6 @@ use crate::retry::hedge::Hedge;
 pub struct Policy {
     site: Arc<Site>,
     plan: Plan,
-    retries: Option<u32>,
-    backoff: Option<Nanos>,
     is_valid: bool,
     hedge: Option<Hedge>,
     hooks: Hooks,
@@ -64,8 +62,8 @@ impl Default for Policy {
     }
 }
 
-macro_rules! plan_keys {
-    ($($(#[$doc:meta])* $key:ident($value:ident: $type:ty);)*) => {$(
+macro_rules! methods {
+    ($($(#[$doc:meta])* $key:ident($value:ident: $type:ty) $(file($tuned:ty, $read:ident, $needs:ident))? => |$plan:ident| $set:expr;)*) => {$(
         $(#[$doc])*
         pub fn $key(self, $value: $type) -> Self {
             Self { plan: self.plan.$key($value), ..self }.declare()
@@ -83,8 +81,6 @@ impl Policy {
         Self {
             site: Arc::new(site),
             plan: Plan::NOTHING,
-            retries: None,
-            backoff: None,
             is_valid: true,
             hedge: None,
             hooks: Hooks::default(),
@@ -96,15 +92,7 @@ impl Policy {
         }
     }
 
-    /// The limit for one attempt, or `None` for none.
-    pub fn timeout(self, limit: impl Into<Option<Duration>>) -> Self {
-        Self { plan: self.plan.timeout(limit.into()), ..self }.declare()
-    }
-
-    /// The limit for the whole call, waits included, or `None` for none.
-    pub fn deadline(self, limit: impl Into<Option<Duration>>) -> Self {
-        Self { plan: self.plan.deadline(limit.into()), ..self }.declare()
-    }
+    plan_keys!(methods);
 
     /// Is called before each retry, with the wait. A policy serves results of any type, so it is shown
     /// the result's verdict.
@@ -131,28 +119,6 @@ impl Policy {
         self
     }
 
-    plan_keys! {
-        /// What each wait is multiplied by. Default 2; a value outside 1 to 10 is taken as the nearer.
-        backoff_factor(factor: f64);
-        /// `true` keeps trying, as a worker or a start-up needs. Default `false`.
-        persist(persist: bool);
-        /// The longest wait. Default 10 s, or `backoff` if that is longer.
-        max_backoff(max: Duration);
-        /// The longest delay from a peer that it obeys. A longer one ends the call, or under `persist` is cut to this. Default `max_backoff`.
-        max_retry_after(max: Duration);
-        /// Whether to wait a random share of the backoff. Default `true`.
-        jitter(jitter: bool);
-        /// `false` makes the whole attempt a write, and `true` makes it safe to repeat whatever it wrote.
-        /// By default an attempt is repeated until it has made a [write](macro@crate::resilient#idempotent).
-        idempotent(idempotent: bool);
-        /// `true` retries even though a nested call gave up. Default `false`.
-        retry_nested(retry: bool);
-        /// Who goes first under a breaker's limits. By default it is the caller's, or else `Normal`.
-        priority(priority: Priority);
-        /// What each attempt reserves of the breaker's [`max_cost`](crate::BreakerConfig::max_cost). Default 1.
-        cost(cost: u64);
-    }
-
     /// Who the call is for. Under a limit, tenants take turns. By default it is the caller's.
     pub fn tenant(self, tenant: impl std::fmt::Display) -> Self {
         Self { plan: self.plan.tenant(&tenant), ..self }
@@ -162,11 +128,6 @@ impl Policy {
     pub fn name(mut self, name: &'static str) -> Self {
         Arc::make_mut(&mut self.site).rename_policy(name);
         self.declare()
-    }
-
-    /// The first wait, which grows each time. Default 100 ms.
-    pub fn backoff(self, first: Duration) -> Self {
-        Self { backoff: Some(nanos(first)), plan: self.plan.backoff(first), ..self }.declare()
     }
 
     /// Checks its times by the rules that make the attribute's compile errors, such as a `timeout` of zero.
@@ -197,9 +158,13 @@ impl Policy {
         let declared = Declared {
             timeout: self.plan.timeout.get().map_or(Given::No, Given::As),
             deadline: self.plan.deadline.get().map_or(Given::No, Given::As),
-            retries: given(self.retries.is_some()),
+            retries: given(self.plan.has_retries),
             persist: given(self.plan.retries.persist),
-            backoff: self.backoff.map_or(Given::No, Given::As),
+            backoff: if self.plan.has_backoff {
+                Given::As(self.plan.retries.backoff.first)
+            } else {
+                Given::No
+            },
             max_backoff: self.plan.retries.backoff.max.get().map_or(Given::No, Given::As),
             hedge: self.hedge.map_or(Given::No, Given::from),
             breaker: given(self.breaker.is_some()),
@@ -212,11 +177,6 @@ impl Policy {
             *self.site.function().declared.write() = Some(declared);
         }
         self
-    }
-
-    /// The attempts after the first.
-    pub fn retries(self, retries: u32) -> Self {
-        Self { retries: Some(retries), ..self }.declare()
     }
 
     /// Starts a second attempt if the first has run this long: a `Duration`, or a [`Hedge`] percentile.
@@ -316,9 +276,7 @@ impl Policy {
     }
 
     pub(crate) fn setup(&self) -> Setup<'_> {
-        let by_default = if self.plan.retries.persist { u32::MAX } else { 0 };
-        let plan = self.plan.retries(self.retries.unwrap_or(by_default));
-        let mut setup = Setup::new(&self.site, plan);
+        let mut setup = Setup::new(&self.site, self.plan);
         setup.look_up(self.breaker.clone(), self.budget);
         if !self.is_valid && setup.function.plan_warnings.allows(setup.started) {
             let error = self.check().err().map(|error| error.to_string());

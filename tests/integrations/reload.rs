@@ -60,6 +60,7 @@ async fn a_wrong_entry_is_refused_with_the_fix_and_changes_nothing() {
         ("[functions.nothing_like_it]", "no function has this name"),
         ("[functions.'Users::fetch']\ntimeout = '1s'", "its code has no `timeout`"),
         ("[functions.'Users::fetch']\nhedge = '1s'", "its code has no `hedge`"),
+        ("[policies.hedged]\nmax_retry_after = '1m'", "remove `max_retry_after`, or add `retries`"),
         ("[functions.'Users::fetch']\nidempotent = true", "only the code can set `idempotent`"),
         ("[functions.'Users::fetch']\n[functions.'reload::Users::fetch']", "merge the two"),
         ("[functions.'Carts::fetch']\ntimeout = '2m'", "longer than `deadline` at 60s"),

@@ -17,13 +17,12 @@ impl Expansion<'_> {
             match given.key {
                 // So that a whole number will do.
                 Key::BackoffFactor => quote!(.#method(::core::convert::Into::into(#value))),
+                Key::Timeout | Key::Deadline => quote!(.#method(#private::limit(#value))),
                 Key::Tenant => quote!(.#method(&(#value))),
                 _ => quote!(.#method(#value)),
             }
         });
         let implied = [
-            (keys.persist() && !keys.has(Key::Retries))
-                .then(|| quote!(.retries(::core::primitive::u32::MAX))),
             keys.is(Key::Budget, false).then(|| quote!(.no_budget())),
             keys.has(Key::Hedge).then(|| quote!(.hedged())),
             (self

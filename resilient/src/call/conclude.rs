@@ -10,6 +10,7 @@ use crate::outcome::call::{CallOutcome, OutcomeKind};
 use crate::outcome::cause::Cause;
 use crate::outcome::error::{Error, Stop};
 use crate::registry::function::CallEvent;
+use crate::registry::tuning::Needed;
 use crate::retry::retries::{Cost, Halt};
 
 impl Call<'_> {
@@ -88,7 +89,7 @@ impl Call<'_> {
                 self.outcome,
                 CallOutcome::Stopped(Stop::Timeout(_) | Stop::OwnDeadline(_))
             );
-        if has_failed && self.setup.site.declared.waits() {
+        if has_failed && self.setup.site.declared.has(Needed::Waits) {
             self.feedback.gave_up = When::JustNow;
         }
     }

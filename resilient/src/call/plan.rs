@@ -7,6 +7,7 @@ use crate::base::time::{Limit, nanos};
 use crate::context::writes::Visibility;
 use crate::outcome::caller::{Caller, Tenant};
 use crate::outcome::priority::Priority;
+use crate::registry::keys::plan_keys;
 use crate::registry::tuning::Tuning;
 use crate::retry::retries::Retries;
 
@@ -17,7 +18,10 @@ pub struct Plan {
     pub(crate) deadline: Limit,
     pub(crate) retries: Retries,
     pub(crate) cost: u64,
+    /// Whether each of these was given, and is not its default.
     pub(crate) has_cost: bool,
+    pub(crate) has_retries: bool,
+    pub(crate) has_backoff: bool,
     priority: Option<Priority>,
     tenant: Tenant,
     is_hedged: bool,
@@ -36,10 +40,39 @@ impl AsLimit for Duration {}
 #[diagnostic::do_not_recommend]
 impl AsLimit for Option<Duration> {}
 
+/// For its error, if the value is of another type.
+#[doc(hidden)]
 #[inline]
-fn limit_of(limit: impl AsLimit) -> Limit {
-    limit.into().map_or(Limit::NONE, |limit| Limit::of(nanos(limit)))
+pub fn limit(limit: impl AsLimit) -> Option<Duration> {
+    limit.into()
 }
+
+#[inline]
+fn limit_of(limit: Option<Duration>) -> Limit {
+    limit.map_or(Limit::NONE, |limit| Limit::of(nanos(limit)))
+}
+
+macro_rules! methods {
+    ($($(#[$doc:meta])* $key:ident($value:ident: $type:ty) $(file($tuned:ty, $read:ident, $needs:ident))? => |$plan:ident| $set:expr;)*) => {
+        impl Plan {
+            $(
+                #[inline]
+                pub fn $key(self, $value: $type) -> Self {
+                    let mut $plan = self;
+                    $set;
+                    $plan
+                }
+            )*
+
+            pub(crate) fn tuned(mut self, tuning: Tuning) -> Self {
+                $($(self = tuning.$key.map_or(self, |value: $tuned| self.$key(value));)?)*
+                self
+            }
+        }
+    };
+}
+
+plan_keys!(methods);
 
 impl Plan {
     pub const NOTHING: Self = Self {
@@ -48,76 +81,21 @@ impl Plan {
         retries: Retries::NONE,
         cost: 1,
         has_cost: false,
+        has_retries: false,
+        has_backoff: false,
         priority: None,
         tenant: Tenant::NONE,
         is_hedged: false,
         falls_back_on_deadline: false,
     };
 
+    /// Unless `retries` is given, a call that persists has no end of them.
     #[inline]
-    pub fn timeout(mut self, limit: impl AsLimit) -> Self {
-        self.timeout = limit_of(limit);
-        self
-    }
-
-    #[inline]
-    pub fn deadline(mut self, limit: impl AsLimit) -> Self {
-        self.deadline = limit_of(limit);
-        self
-    }
-
-    #[inline]
-    pub fn retries(mut self, retries: u32) -> Self {
-        self.retries.max = retries;
-        self
-    }
-
-    #[inline]
-    pub fn backoff(mut self, first: Duration) -> Self {
-        self.retries.backoff.first = nanos(first);
-        self
-    }
-
-    #[inline]
-    pub fn max_backoff(mut self, max: Duration) -> Self {
-        self.retries.backoff.max = limit_of(max);
-        self
-    }
-
-    #[inline]
-    pub fn max_retry_after(mut self, max: Duration) -> Self {
-        self.retries.max_delay = limit_of(max);
-        self
-    }
-
-    #[inline]
-    pub fn jitter(mut self, jitter: bool) -> Self {
-        self.retries.backoff.jitter = jitter;
-        self
-    }
-
-    #[inline]
-    pub fn idempotent(mut self, idempotent: bool) -> Self {
-        self.retries.idempotent = Some(idempotent);
-        self
-    }
-
-    #[inline]
-    pub fn retry_nested(mut self, retry: bool) -> Self {
-        self.retries.despite_nested = retry;
-        self
-    }
-
-    #[inline]
-    pub fn priority(mut self, priority: Priority) -> Self {
-        self.priority = Some(priority);
-        self
-    }
-
-    #[inline]
-    pub fn cost(mut self, cost: u64) -> Self {
-        (self.cost, self.has_cost) = (cost, true);
-        self
+    fn set_persist(&mut self, persist: bool) {
+        self.retries.persist = persist;
+        if !self.has_retries {
+            self.retries.max = if persist { u32::MAX } else { 0 };
+        }
     }
 
     #[inline]
@@ -127,23 +105,8 @@ impl Plan {
     }
 
     #[inline]
-    pub fn backoff_factor(mut self, factor: f64) -> Self {
-        if !factor.is_nan() {
-            self.retries.backoff.factor = (factor.clamp(1.0, 10.0) * 1_000.0).round() as u16;
-        }
-        self
-    }
-
-    #[inline]
     pub fn no_budget(mut self) -> Self {
         self.retries.has_budget = false;
-        self
-    }
-
-    /// It leaves the count as it is.
-    #[inline]
-    pub fn persist(mut self, persist: bool) -> Self {
-        self.retries.persist = persist;
         self
     }
 
@@ -156,23 +119,6 @@ impl Plan {
     #[inline]
     pub fn falls_back_on_deadline(mut self) -> Self {
         self.falls_back_on_deadline = true;
-        self
-    }
-
-    pub(crate) fn tuned(mut self, tuning: Tuning) -> Self {
-        macro_rules! set {
-            ($($key:ident),*) => { $(self = tuning.$key.map_or(self, |value| self.$key(value));)* };
-        }
-        set!(
-            timeout,
-            deadline,
-            retries,
-            backoff,
-            max_backoff,
-            max_retry_after,
-            backoff_factor,
-            jitter
-        );
         self
     }
 

@@ -84,9 +84,8 @@ pub(super) fn policies(entries: &BTreeMap<String, Tuning>) -> Result<(), ConfigE
 }
 
 fn fits(tuning: &Tuning, code: &Declared) -> Result<(), String> {
-    let allowed = tuning.within(code).described();
-    if let Some((key, _)) = tuning.described().into_iter().find(|key| !allowed.contains(key)) {
-        let lacks = if key.contains("backoff") || key == "jitter" { "retries" } else { key };
+    if let Some((key, needed)) = tuning.beyond(code) {
+        let lacks = needed.key();
         return Err(format!(
             "its code has no `{lacks}`, and a file can't add one; remove `{key}`, or add `{lacks}` to the code"
         ));

@@ -8,6 +8,7 @@ use super::reload::Sections;
 use super::value::{Table, Value, letters};
 use super::{BreakerEntry, Config, Read};
 use crate::breaker::settings::{BreakerConfig, METHODS, Method};
+use crate::registry::keys::plan_keys;
 use crate::registry::tuning::Tuning;
 use crate::retry::settings::BudgetConfig;
 
@@ -129,28 +130,17 @@ pub(super) fn read_budget(value: Value) -> Read<BudgetConfig> {
     Ok(config)
 }
 
-fn read_tuning(value: Value) -> Read<Tuning> {
-    let keys = [
-        "timeout",
-        "deadline",
-        "retries",
-        "backoff",
-        "max_backoff",
-        "max_retry_after",
-        "backoff_factor",
-        "jitter",
-        "hedge",
-    ];
-    let mut table = Table::new(value, &keys)?;
-    Ok(Tuning {
-        timeout: table.read("timeout", Value::limit)?,
-        deadline: table.read("deadline", Value::limit)?,
-        retries: table.read("retries", Value::count)?,
-        backoff: table.read("backoff", Value::duration)?,
-        max_backoff: table.read("max_backoff", Value::duration)?,
-        max_retry_after: table.read("max_retry_after", Value::duration)?,
-        backoff_factor: table.read("backoff_factor", Value::factor)?,
-        jitter: table.read("jitter", Value::flag)?,
-        hedge: table.read("hedge", Value::hedge)?,
-    })
+macro_rules! read_tuning {
+    ($($(#[$doc:meta])* $key:ident($value:ident: $type:ty) $(file($tuned:ty, $read:ident, $needs:ident))? => |$plan:ident| $set:expr;)*) => {
+        fn read_tuning(value: Value) -> Read<Tuning> {
+            let keys = [$($((stringify!($key), Value::$read).0,)?)* "hedge"];
+            let mut table = Table::new(value, &keys)?;
+            Ok(Tuning {
+                $($($key: table.read(stringify!($key), Value::$read)?,)?)*
+                hedge: table.read("hedge", Value::hedge)?,
+            })
+        }
+    };
 }
+
+plan_keys!(read_tuning);

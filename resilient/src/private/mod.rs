@@ -50,7 +50,7 @@ macro_rules! __list_site {
 pub use crate::call::Call;
 pub use crate::call::keep::{KeepAll, KeepNothing};
 pub use crate::call::name::Naming;
-pub use crate::call::plan::Plan;
+pub use crate::call::plan::{Plan, limit};
 pub use crate::call::setup::Setup;
 pub use crate::call::share::Share;
 #[cfg(feature = "serde")]

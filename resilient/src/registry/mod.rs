@@ -5,6 +5,7 @@ pub(crate) mod faults;
 pub(crate) mod function;
 #[cfg(feature = "testing")]
 pub(crate) mod isolation;
+pub(crate) mod keys;
 pub(crate) mod tuning;
 pub(crate) mod unfinished;
 mod unknown;

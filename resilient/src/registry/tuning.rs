@@ -2,20 +2,74 @@
 
 use std::time::Duration;
 
+use super::keys::plan_keys;
 use crate::base::time::{Nanos, nanos};
 use crate::retry::hedge::Hedge;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Tuning {
-    pub(crate) timeout: Option<Duration>,
-    pub(crate) deadline: Option<Duration>,
-    pub(crate) retries: Option<u32>,
-    pub(crate) backoff: Option<Duration>,
-    pub(crate) max_backoff: Option<Duration>,
-    pub(crate) max_retry_after: Option<Duration>,
-    pub(crate) backoff_factor: Option<f64>,
-    pub(crate) jitter: Option<bool>,
-    pub(crate) hedge: Option<Hedge>,
+macro_rules! tuning {
+    ($($(#[$doc:meta])* $key:ident($value:ident: $type:ty) $(file($tuned:ty, $read:ident, $needs:ident))? => |$plan:ident| $set:expr;)*) => {
+        #[derive(Clone, Copy, Debug, Default, PartialEq)]
+        pub(crate) struct Tuning {
+            $($(pub(crate) $key: Option<$tuned>,)?)*
+            /// It is in no plan, which it would make larger for every call.
+            pub(crate) hedge: Option<Hedge>,
+        }
+
+        impl Tuning {
+            /// Without the keys that the code lacks.
+            pub(crate) fn within(self, code: &Declared) -> Self {
+                Self {
+                    $($($key: self.$key.filter(|_| code.has(Needed::$needs)),)?)*
+                    hedge: self.hedge.filter(|_| code.has(Needed::Hedge)),
+                }
+            }
+
+            /// Each key that it sets, for the log and for messages.
+            #[cfg(feature = "serde")]
+            pub(crate) fn described(&self) -> Vec<(&'static str, String)> {
+                let all = [
+                    $($(self.$key.map(|it: $tuned| (stringify!($key), format!("{it:?}"))),)?)*
+                    self.hedge.map(|hedge| ("hedge", hedge.described())),
+                ];
+                all.into_iter().flatten().collect()
+            }
+
+            /// The first key that it sets and can't, and what the code lacks for that.
+            #[cfg(feature = "serde")]
+            pub(crate) fn beyond(&self, code: &Declared) -> Option<(&'static str, Needed)> {
+                let all = [
+                    $($(self.$key.map(|_| (stringify!($key), Needed::$needs)),)?)*
+                    self.hedge.map(|_| ("hedge", Needed::Hedge)),
+                ];
+                all.into_iter().flatten().find(|(_, needed)| !code.has(*needed))
+            }
+        }
+    };
+}
+
+plan_keys!(tuning);
+
+/// What the code must have, for a file to set a key.
+#[derive(Clone, Copy)]
+pub(crate) enum Needed {
+    Timeout,
+    Deadline,
+    Retries,
+    /// `retries` or `persist`.
+    Waits,
+    Hedge,
+}
+
+impl Needed {
+    #[cfg(feature = "serde")]
+    pub(crate) fn key(self) -> &'static str {
+        match self {
+            Self::Timeout => "timeout",
+            Self::Deadline => "deadline",
+            Self::Retries | Self::Waits => "retries",
+            Self::Hedge => "hedge",
+        }
+    }
 }
 
 /// What the code says of one key.
@@ -62,8 +116,14 @@ impl Declared {
         breaker: Given::No,
     };
 
-    pub(crate) fn waits(&self) -> bool {
-        self.retries != Given::No || self.persist != Given::No
+    pub(crate) fn has(&self, needed: Needed) -> bool {
+        match needed {
+            Needed::Timeout => self.timeout != Given::No,
+            Needed::Deadline => self.deadline != Given::No,
+            Needed::Retries => self.retries != Given::No,
+            Needed::Waits => self.retries != Given::No || self.persist != Given::No,
+            Needed::Hedge => self.hedge != Given::No,
+        }
     }
 
     /// The rules that the macro applies to literals, for a `Policy` and for a file.
@@ -98,24 +158,9 @@ impl Declared {
     }
 }
 
+#[cfg(feature = "serde")]
 impl Tuning {
-    /// Without the keys that the code lacks.
-    pub(crate) fn within(self, code: &Declared) -> Self {
-        Self {
-            timeout: self.timeout.filter(|_| code.timeout != Given::No),
-            deadline: self.deadline.filter(|_| code.deadline != Given::No),
-            retries: self.retries.filter(|_| code.retries != Given::No),
-            backoff: self.backoff.filter(|_| code.waits()),
-            max_backoff: self.max_backoff.filter(|_| code.waits()),
-            max_retry_after: self.max_retry_after.filter(|_| code.waits()),
-            backoff_factor: self.backoff_factor.filter(|_| code.waits()),
-            jitter: self.jitter.filter(|_| code.waits()),
-            hedge: self.hedge.filter(|_| code.hedge != Given::No),
-        }
-    }
-
     /// The code's keys, with the values that it gives them.
-    #[cfg(feature = "serde")]
     pub(crate) fn over(self, code: &Declared) -> Declared {
         let or = |tuned: Option<Duration>, given| tuned.map_or(given, |it| Given::As(nanos(it)));
         Declared {
@@ -126,25 +171,5 @@ impl Tuning {
             hedge: self.hedge.map_or(code.hedge, Given::from),
             ..*code
         }
-    }
-
-    /// Each key that it sets, for the log and for messages.
-    #[cfg(feature = "serde")]
-    pub(crate) fn described(&self) -> Vec<(&'static str, String)> {
-        macro_rules! each {
-            ($($key:ident),*) => { [$(self.$key.map(|value| (stringify!($key), format!("{value:?}")))),*] };
-        }
-        let all = each!(
-            timeout,
-            deadline,
-            retries,
-            backoff,
-            max_backoff,
-            max_retry_after,
-            backoff_factor,
-            jitter
-        );
-        let hedge = self.hedge.map(|hedge| ("hedge", hedge.described()));
-        all.into_iter().chain([hedge]).flatten().collect()
     }
 }

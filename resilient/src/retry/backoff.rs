@@ -15,6 +15,13 @@ impl Backoff {
     pub(crate) const DEFAULT: Self =
         Self { first: 100 * MILLISECOND, max: Limit::NONE, jitter: true, factor: 2_000 };
 
+    #[inline]
+    pub(crate) fn set_factor(&mut self, factor: f64) {
+        if !factor.is_nan() {
+            self.factor = (factor.clamp(1.0, 10.0) * 1_000.0).round() as u16;
+        }
+    }
+
     pub(crate) fn cap(&self) -> Nanos {
         self.max.get().unwrap_or(self.first.max(10 * SECOND))
     }

@@ -163,7 +163,7 @@ async fn a_reused_timer_keeps_each_call_s_own_limit() {
 }
 
 #[test]
-fn a_timer_is_not_reused_on_another_runtime_and_keeps_no_waker() {
+fn a_paused_clock_s_timer_is_not_reused_on_another_runtime_and_keeps_no_waker() {
     struct Task;
     impl Wake for Task {
         fn wake(self: Arc<Self>) {

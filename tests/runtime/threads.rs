@@ -83,13 +83,61 @@ async fn a_worker_s_reused_timer_rings_neither_early_nor_never() {
     let on_the_worker = async {
         for (earlier, later) in [(secs(3_600), ms(20)), (ms(150), ms(300))] {
             many_calls(earlier).await;
-            let start = std::time::Instant::now();
-            let result =
-                Policy::new().timeout(later).call(std::future::pending::<Result<(), Fault>>).await;
-            assert!(stopped(result) == Some(ErrorKind::Timeout) && start.elapsed() >= later);
+            times_out(later).await;
         }
     };
     tokio::time::timeout(secs(60), tokio::spawn(on_the_worker)).await.unwrap().unwrap();
+}
+
+async fn times_out(limit: Duration) {
+    let start = std::time::Instant::now();
+    let result = Policy::new().timeout(limit).call(std::future::pending::<Result<(), Fault>>).await;
+    assert!(stopped(result) == Some(ErrorKind::Timeout) && start.elapsed() >= limit);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_reused_timer_wakes_the_task_that_has_it_now_whether_or_not_it_rang_in_between() {
+    for (pause, is_same_task) in [(ms(0), false), (ms(300), false), (ms(300), true)] {
+        let work = async move {
+            many_calls(ms(200)).await;
+            sleep(pause).await;
+            if is_same_task {
+                times_out(ms(250)).await
+            } else {
+                tokio::spawn(times_out(ms(250))).await.unwrap()
+            }
+        };
+        tokio::time::timeout(secs(20), tokio::spawn(work)).await.unwrap().unwrap();
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_task_does_not_wait_on_a_timer_of_an_idle_runtime_that_it_once_ran() {
+    let work = async {
+        let inner = Builder::new_current_thread().enable_time().build().unwrap();
+        // `block_in_place` stays on this thread, and so does the rest of this poll.
+        tokio::task::block_in_place(|| inner.block_on(many_calls(ms(200))));
+        times_out(ms(250)).await;
+        inner.shutdown_background();
+    };
+    tokio::time::timeout(secs(20), tokio::spawn(work)).await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn a_spare_timer_lets_go_of_its_last_waker_when_that_call_s_limit_has_passed() {
+    struct Task;
+    impl std::task::Wake for Task {
+        fn wake(self: Arc<Self>) {}
+    }
+
+    many_calls(ms(100)).await;
+    let task = Arc::new(Task);
+    let mut call = Box::pin(deadline::within(ms(100), std::future::pending::<()>()));
+    let polled = call.as_mut().poll(&mut std::task::Context::from_waker(&task.clone().into()));
+    assert!(polled.is_pending() && Arc::strong_count(&task) == 2);
+    drop(call);
+    sleep(ms(150)).await;
+    assert_eq!(Arc::strong_count(&task), 1);
 }
 
 #[test]

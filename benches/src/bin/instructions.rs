@@ -7,7 +7,7 @@ use std::process::{Command, ExitCode};
 use resilient_benches::multi_thread;
 use resilient_benches::stacks::{Backon, Body, Keyed, Ours, Stack, our_layer, tower};
 
-/// A name, and an alarm that is 15 to 20% above what ours takes, which varies a little with the processor. Tune for time, not for this.
+/// A name, and an alarm that is 5 to 15% above what ours takes, which varies a little with the processor. Tune for time, not for this.
 const SHAPES: [(&str, u64); 3] =
     [("Ready at once", 1_147), ("Suspends once", 2_386), ("Ready, with `key`", 1_625)];
 

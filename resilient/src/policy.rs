@@ -276,8 +276,7 @@ impl Policy {
     }
 
     pub(crate) fn setup(&self) -> Setup<'_> {
-        let mut setup = Setup::new(&self.site, self.plan);
-        setup.look_up(self.breaker.clone(), self.budget);
+        let mut setup = Setup::new(&self.site, self.plan, self.breaker.clone(), self.budget);
         if !self.is_valid && setup.function.plan_warnings.allows(setup.started) {
             let error = self.check().err().map(|error| error.to_string());
             tracing::warn!(target: "resilient", error, call_site = %self.site.location, "this policy is wrong");

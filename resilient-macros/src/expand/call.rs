@@ -52,8 +52,7 @@ impl Expansion<'_> {
         let (site, can_fail) = (self.site(), self.tell_whether_it_can_fail());
         quote! {
             let __site = #site;
-            let mut __setup = #private::Setup::new(__site, #private::Plan::NOTHING #(#plan)*);
-            __setup.look_up(#breaker, #budget);
+            let mut __setup = #private::Setup::new(__site, #private::Plan::NOTHING #(#plan)*, #breaker, #budget);
             #key
             #can_fail
             let mut __call = #private::Call::new(&__setup);

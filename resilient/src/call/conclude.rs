@@ -105,6 +105,7 @@ impl Call<'_> {
         self.feedback.source
     }
 
+    #[inline]
     fn error(&self) -> Error {
         let stop = if let CallOutcome::Stopped(stop) = self.outcome {
             stop

@@ -28,30 +28,25 @@ pub struct Setup<'a> {
 }
 
 impl<'a> Setup<'a> {
-    /// Call `look_up` next. They are apart so that this is built in place, and not copied there.
-    pub fn new(site: &'a Site, plan: Plan) -> Self {
+    /// Finds the function's tuning and its breaker.
+    pub fn new(
+        site: &'a Site,
+        mut plan: Plan,
+        breaker: Option<Choice>,
+        budget_name: Option<&'static str>,
+    ) -> Self {
+        let (function, started) = (site.function(), Tick::now());
+        let tuned_hedge = if function.is_tuned() { tune(&mut plan, &function, site) } else { None };
         Self {
             site,
-            function: site.function(),
+            function,
             plan,
-            tuned_hedge: None,
-            breaker: None,
-            budget_name: None,
-            started: Tick::now(),
+            tuned_hedge,
+            breaker: breaker.map(|choice| site.breaker(choice)),
+            budget_name,
+            started,
             #[cfg(feature = "chaos")]
             can_return_our_error: true,
-        }
-    }
-
-    /// Finds the function's tuning and its breaker.
-    pub fn look_up(&mut self, breaker: Option<Choice>, budget: Option<&'static str>) {
-        let site = self.site;
-        if let Some(choice) = breaker {
-            self.breaker = Some(site.breaker(choice));
-        }
-        self.budget_name = budget;
-        if self.function.is_tuned() {
-            self.apply_tuning();
         }
     }
 
@@ -75,13 +70,6 @@ impl<'a> Setup<'a> {
         self.started.after(self.plan.retries.first_patience(timeout)).since(now.after(timeout))
     }
 
-    /// The tuning is read once, so a call has all of a change or none of it.
-    #[cold]
-    fn apply_tuning(&mut self) {
-        let tuning = self.function.tuning().within(&self.site.declared);
-        (self.plan, self.tuned_hedge) = (self.plan.tuned(tuning), tuning.hedge.map(Box::new));
-    }
-
     /// For a function whose keys and fallbacks never make it return an error of ours.
     #[inline]
     pub fn can_return_our_error(&mut self, _can: bool) {
@@ -97,4 +85,12 @@ impl<'a> Setup<'a> {
             *breaker = Cow::Owned(breaker.for_key_at(key, self.started));
         }
     }
+}
+
+/// Gives the hedge, which is in no plan. The tuning is read once, so a call has all of a change or none of it.
+#[cold]
+fn tune(plan: &mut Plan, function: &FunctionRef<'_>, site: &Site) -> Option<Box<Hedge>> {
+    let tuning = function.tuning().within(&site.declared);
+    *plan = plan.tuned(tuning);
+    tuning.hedge.map(Box::new)
 }

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use tokio::runtime::{Builder, Runtime};
+use tokio::sync::oneshot;
 use tokio::task::{LocalSet, yield_now};
 
 use crate::prelude::*;
@@ -28,7 +29,7 @@ async fn many_calls(timeout: Duration) {
 async fn a_finished_call_leaves_no_timer_for_a_paused_clock_to_jump_to() {
     let clock = Attempts::default();
     many_calls(secs(60)).await;
-    let (done, wait) = tokio::sync::oneshot::channel();
+    let (done, wait) = oneshot::channel();
     std::thread::spawn(|| {
         std::thread::sleep(ms(20));
         done.send(())
@@ -121,6 +122,23 @@ async fn a_task_does_not_wait_on_a_timer_of_an_idle_runtime_that_it_once_ran() {
         inner.shutdown_background();
     };
     tokio::time::timeout(secs(20), tokio::spawn(work)).await.unwrap().unwrap();
+}
+
+#[test]
+fn nor_does_a_local_task_that_goes_on_under_another_runtime() {
+    let [first, second] =
+        [(); 2].map(|()| Builder::new_current_thread().enable_time().build().unwrap());
+    let (local, (warm, is_warm), (go, may_go)) =
+        (LocalSet::new(), oneshot::channel(), oneshot::channel());
+    let task = local.spawn_local(async {
+        many_calls(ms(200)).await;
+        warm.send(()).unwrap();
+        may_go.await.unwrap();
+        times_out(ms(250)).await;
+    });
+    local.block_on(&first, is_warm).unwrap();
+    go.send(()).unwrap();
+    local.block_on(&second, async { tokio::time::timeout(secs(20), task).await }).unwrap().unwrap();
 }
 
 #[tokio::test]

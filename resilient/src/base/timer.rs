@@ -4,7 +4,7 @@
 //! a thread keeps a finished timer, still registered, for its next call. That call's limit is usually
 //! later, and it leaves the `Sleep` as it is: if it rings early, it is set again.
 //!
-//! A spare also keeps the waker of its last task, so a task's next call needs no locked instruction at all.
+//! A spare also keeps the waker of its last task, so that task's next call takes no lock at all.
 //! That task may be woken once for nothing.
 //!
 //! The `Sleep` and the waker are dropped when it rings, as it also does when its runtime shuts down. So a
@@ -18,7 +18,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
 
 use tokio::runtime::{Handle, Id};
-use tokio::task::{self, coop::unconstrained};
+use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::time::Tick;
@@ -84,13 +84,13 @@ impl Wake for Bell {
     }
 }
 
-/// Tells a waker from any other that is alive, as `will_wake` does, and the task that polls with it.
+/// Tells a waker from any other that is alive, as `will_wake` does.
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Listener(usize, usize, Option<task::Id>);
+struct Listener(usize, usize);
 
 impl Listener {
     fn of(waker: &Waker) -> Self {
-        Self(waker.data().addr(), std::ptr::from_ref(waker.vtable()).addr(), task::try_id())
+        Self(waker.data().addr(), std::ptr::from_ref(waker.vtable()).addr())
     }
 }
 
@@ -108,16 +108,13 @@ struct Alarm {
 
 impl Alarm {
     fn poll_until(&mut self, until: Tick, cx: &Context<'_>) -> Poll<()> {
-        let listener = Listener::of(cx.waker());
-        let is_same_task = listener == self.listener && listener.2.is_some();
-        // The thread may be running another runtime by now.
-        let has_moved = take(&mut self.is_spare)
-            && !is_same_task
-            && self.reusable_on != Some(Handle::current().id());
+        // The thread may be running another runtime by now, even for the same task.
+        let has_moved =
+            take(&mut self.is_spare) && self.reusable_on != Some(Handle::current().id());
         if has_moved || self.set_for > until {
             return self.set(until, cx);
         }
-        if listener != self.listener {
+        if Listener::of(cx.waker()) != self.listener {
             let waker = self.waker_of(cx);
             let _replaced = self.bell.lock().waker.replace(waker);
         }

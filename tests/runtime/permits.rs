@@ -69,6 +69,16 @@ async fn none_is_given_once_the_deadline_has_passed() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_attempt_that_asks_for_one_as_its_time_ends_has_timed_out() {
+    let (breaker, policy) = (owned(BreakerConfig::new()), Policy::new().timeout(secs(1)));
+    let late = || async {
+        sleep(secs(1)).await;
+        breaker.acquire(Demand::new()).await
+    };
+    assert_eq!(policy.call(late).await.unwrap_err().kind(), ErrorKind::Timeout);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_answered_permit_is_one_success_and_holds_its_slot_until_it_ends() {
     let failure = Some(Verdict::failure());
     for (end, failed) in [(None, 0), (Some(Verdict::healthy()), 0), (failure, 1)] {

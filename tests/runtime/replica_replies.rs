@@ -44,6 +44,17 @@ async fn a_member_that_only_rejects_is_set_aside_and_comes_back() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn so_is_one_whose_errors_are_ignored() {
+    let hosts = Replicas::new(fresh_name(), "abc".chars().map(|it| (it, it)));
+    const IGNORED: Fault = Fault::Judged(Verdict::ignored());
+    let policy = Policy::new();
+    let answer = async |host| if host == 'a' { Err(IGNORED) } else { after(ms(20), Ok(())).await };
+    let calls = stream::iter(0..3_000).map(|_| ask(&policy, &hosts, answer)).buffer_unordered(8);
+    let failed = calls.collect::<Vec<_>>().await.iter().filter(|it| it.1.is_err()).count();
+    assert!(failed <= 15 && hosts.available() == 2, "{failed}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_primary_that_rejects_all_or_some_gives_way() {
     let policy = Policy::new().retries(1);
     let hosts = named("a").standby([('s', 's')]);

@@ -404,3 +404,34 @@ async fn neither_a_quick_route_nor_a_tenant_for_each_user_costs_it_its_capacity(
         assert!(share >= 0.9, "{share} with {cached} quick and {users} users");
     }
 }
+
+/// A gate lets each request in as another ends, which is how a batch's workers come to a breaker.
+#[tokio::test(start_paused = true)]
+async fn requests_that_have_queued_at_the_gate_still_fail_fast_in_an_outage() {
+    // A call that becomes a probe is slow in any case, and those alone hold about five slots.
+    for slots in [8, 16] {
+        let (store, hangs_from) =
+            (Breaker::new("store", BreakerConfig::new()).unwrap(), Instant::now() + secs(20));
+        let policy = Policy::new().timeout(secs(1)).retries(3).breaker(&store);
+        let handler = async move || {
+            let upload = || async {
+                sleep(if Instant::now() < hangs_from { ms(50) } else { secs(3_600) }).await;
+                Ok::<_, Fault>(())
+            };
+            policy.call(upload).await.map_err(|_| StatusCode::BAD_GATEWAY)
+        };
+        let gate =
+            Breaker::new("inbound", BreakerConfig::new().max_concurrent(slots).max_wait(secs(9)))
+                .unwrap();
+        let app = Router::new().route("/", get(handler)).layer(layer().shed(&gate));
+        let request = async |index: u32| {
+            sleep(ms(100) * index).await;
+            let start = Instant::now();
+            ask(&app, "/", "").await;
+            start.elapsed()
+        };
+        let took = join_all((0..1_400).map(request)).await;
+        let slow = took[800..].iter().filter(|it| **it > ms(100)).count();
+        assert!(slow < 120, "{slow} of the last 600 were slow, with {slots} slots");
+    }
+}

@@ -12,7 +12,7 @@ use crate::breaker::circuit::outage::Refused;
 use crate::breaker::permit::RawPermit;
 use crate::breaker::stats::meter::Event;
 use crate::context::feedback::{Effect, When};
-use crate::context::{history, parent};
+use crate::context::{gate, history, parent};
 use crate::outcome::call::CallOutcome;
 use crate::outcome::cause::Cause;
 use crate::outcome::error::{Refusal, Stop};
@@ -178,7 +178,8 @@ impl Call<'_> {
         if retries.persist {
             return Some(Nanos::MAX);
         }
-        let call = Refused { backoffs: retries.first_patience(0), was_queued };
+        let has_waited_at_gate = gate::take_wait();
+        let call = Refused { backoffs: retries.first_patience(0), was_queued, has_waited_at_gate };
         let failure_takes = self.breaker?.meet(call, now)?;
         Some(retries.first_patience(failure_takes.min(timeout.get().unwrap_or(Nanos::MAX))))
     }

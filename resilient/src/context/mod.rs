@@ -10,6 +10,7 @@ mod deletes;
 pub(crate) mod expiry;
 pub(crate) mod feedback;
 pub(crate) mod freshness;
+pub(crate) mod gate;
 pub(crate) mod history;
 pub(crate) mod keys;
 pub(crate) mod parent;
@@ -88,6 +89,7 @@ struct Details {
     /// In an inherited context, the tasks whose writes count as its own, and the reverse.
     tasks: Vec<Task>,
     span: Option<AttemptSpan>,
+    has_waited_at_gate: bool,
 }
 
 impl Details {

@@ -6,7 +6,8 @@ use crate::base::time::Nanos;
 /// Says what the running attempt has really cost, in place of its [`cost`](macro@crate::resilient#cost-tenant).
 ///
 /// It corrects the nearest attempt that has a breaker, and the [replica](crate::Replicas::acquire) that was picked
-/// last. The last word stands. An attempt further out that has a `cost` is charged the sum of those inside it.
+/// last. The last word stands. An attempt further out that has a `cost` is charged the sum of what is said inside it, without
+/// the estimates of nested attempts that say nothing. What is said after an attempt has ended is lost.
 ///
 /// For a stream, call it inside the stream that you give to the policy. Outside an attempt it does nothing.
 pub fn spent(cost: u64) {

@@ -1,11 +1,14 @@
 //! Puts a server's own requests under a breaker's limits.
 
+use std::future::poll_fn;
 use std::panic::Location;
+use std::pin::pin;
 
 use crate::base::time::{MILLISECOND, Nanos, Tick};
 use crate::breaker::Breaker;
 use crate::call::choice::AsBreaker;
 use crate::call::permit::Permit;
+use crate::context;
 
 /// A request that waits this long to be polled starts the adaptive limit.
 const SHORT_OF_CPU: Nanos = 20 * MILLISECOND;
@@ -29,7 +32,17 @@ impl Gate {
     /// Waits for a slot, for the caller and within the deadline of the present context. `None` is a refusal.
     pub(super) async fn admit(&self) -> Option<Permit> {
         self.breaker.note_use(self.made_at);
-        let permit = self.breaker.acquire_to_serve().await.ok()?;
+        let permit = {
+            let mut acquiring = pin!(self.breaker.acquire_to_serve());
+            let poll = poll_fn(|cx| {
+                let polled = acquiring.as_mut().poll(cx);
+                if polled.is_pending() {
+                    context::gate::note_wait();
+                }
+                polled
+            });
+            poll.await.ok()?
+        };
         // A runtime that is short of CPU has its queue ahead of the handler, where no limit would see it.
         // Going to the back of that queue makes it part of the request's latency, and of the load.
         let admitted = Tick::now();

@@ -67,6 +67,11 @@ impl Callers {
             (self.vacancies.saturating_add(1), self.last_end.max(now));
     }
 
+    /// For one whose time of arrival is not known, and so can't show a rush.
+    pub(super) fn note_stranger(&mut self, now: Tick) {
+        self.last_stranger = Some(now);
+    }
+
     pub(super) fn has_rushed(&self) -> bool {
         self.last_rush.is_some()
     }

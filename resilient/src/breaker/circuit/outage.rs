@@ -25,6 +25,8 @@ pub(crate) struct Refused {
     pub(crate) backoffs: Nanos,
     /// It came earlier, and a limit's queue has let it go with many others. That says nothing of its caller.
     pub(crate) was_queued: bool,
+    /// Its request came while its server was full, so it took nobody's place, however soon after another it gets here.
+    pub(crate) has_waited_at_gate: bool,
 }
 
 impl Outage {
@@ -52,6 +54,10 @@ impl Outage {
     ) -> Option<Nanos> {
         let age = now.since(self.began);
         let (is_blip, health) = (age < call.backoffs, self.health(usual));
+        if call.has_waited_at_gate {
+            self.callers.note_stranger(now);
+            return is_blip.then_some(self.last_failure_took);
+        }
         if call.was_queued && !is_blip {
             self.callers.note_end(now);
         }

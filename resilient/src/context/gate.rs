@@ -5,11 +5,11 @@
 
 use std::mem::take;
 
-use super::with_thread;
+use super::{Scope, with_details, with_thread};
 
-#[cfg(feature = "http-1")]
+#[allow(dead_code, reason = "only `http` uses it, which is a feature")]
 pub(crate) fn note_wait() {
-    super::with_details(|it| it == super::Scope::Observer, |it| it.has_waited_at_gate = true);
+    with_details(|it| it == Scope::Observer, |it| it.has_waited_at_gate = true);
 }
 
 /// Only the first call to ask is told, since the handler may go on to run a batch of its own.

@@ -238,7 +238,7 @@ fn layers() -> Vec<Row> {
         },
         Row {
             name: "`ServerLayer`",
-            ours: server(layers().layer(deadline.clone()).service_fn(handler)),
+            ours: server(layers().layer(deadline).service_fn(handler)),
             peer_name: "tower's `timeout`",
             peer: server(layers().timeout(TIMEOUT).service_fn(handler)),
         },

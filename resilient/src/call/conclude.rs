@@ -51,7 +51,7 @@ impl Call<'_> {
     /// The call's result once `next_attempt` has said no.
     #[inline]
     pub fn last_result<T, E>(&self, kept: Option<Output<T, E>>) -> Output<T, E> {
-        let Some(mut output) = kept else { return None };
+        let mut output = kept?;
         self.prefer_own_error(&mut output);
         output
     }

@@ -33,8 +33,7 @@ impl<T, E> Keep<T, E> for KeepAll<T, E> {
 
     #[inline]
     fn take(&mut self) -> Option<Output<T, E>> {
-        let Some(output) = self.0.take() else { return None };
-        Some(*output)
+        Some(*self.0.take()?)
     }
 }
 

@@ -2,6 +2,13 @@
 //!
 //! Until it has shown something, calls go in order of arrival, as they would at the dependency, and none is refused
 //! while it has time left. So a burst or a surge is served whole.
+//!
+//! The worlds that need its rules, by the name of a scenario or the seed of a random overload:
+//!
+//! - New calls keep going first if all would wait in vain in order of arrival. Otherwise with callers who leave, seed
+//!   6371 falls from 93% to 72%.
+//! - A better standing is spared refusals again if its own calls would not fill the limit. Otherwise in seed 6161 a
+//!   quiet tenant gets half of its calls.
 
 use crate::base::time::{Nanos, SECOND, Tick};
 use crate::outcome::priority::Priority;

@@ -2,6 +2,11 @@
 //!
 //! The dependency was saturated then. Far fewer answers mean that the limit leaves it idle, and far more
 //! that this process is taking other clients' share.
+//!
+//! The worlds that need its rules, by the name of a scenario or the seed of a random overload:
+//!
+//! - The pace is new if the limit gets far fewer answers than the queue did. Otherwise seed 6062 is held at 15% of
+//!   capacity.
 
 use super::round::Summary;
 

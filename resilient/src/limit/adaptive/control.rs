@@ -2,6 +2,18 @@
 //!
 //! By Little's law, the latency of a saturated dependency is proportional to the attempts in flight. So the limit
 //! moves toward limit × target ÷ latency, by half of the way on a logarithmic scale.
+//!
+//! The worlds that need its rules, by the name of a scenario or the seed of a random overload:
+//!
+//! - Near the time limit, the limit is cut by the share that is late. Otherwise "600 ms on 20 workers" fails.
+//! - A limit that was not reached does not grow. Otherwise "50 clients" recovers late.
+//! - Quicker answers lower the pace. Otherwise a pace from a slow spell could never fall. No simulated world shows
+//!   the harm.
+//! - The old pace comes back if the new one gets far more. Otherwise "10 clients" has five times the latency.
+//! - A later new pace needs both few answers and a descent, or a very long descent. Otherwise "10 clients" has six
+//!   times the latency.
+//! - The first new pace gets the limit that the onset's throughput needs. Otherwise "600 ms on 20 workers" climbs too
+//!   slowly.
 
 use super::capacity::{Capacity, Served};
 use super::descent::Descent;

@@ -2,6 +2,13 @@
 //!
 //! There is no limit until `onset` sees a queue. Then `control` holds the queueing delay at the aim that
 //! `pace` gives, until the limit holds nobody back, or `standstill` finds that it has deadlocked.
+//!
+//! The worlds that need its rules, by the name of a scenario or the seed of a random overload:
+//!
+//! - A limit starts when answers come near their timeouts, and many miss them. Otherwise "600 ms on 20 workers"
+//!   fails.
+//! - A cache's answer is no overtake, nor is a quick one beside a backlog. Otherwise the limit is lifted onto its
+//!   whole queue, and seed 6323 with quick calls gets 1%.
 
 mod capacity;
 mod control;

@@ -1,5 +1,14 @@
 //! Learns the dependency's pace while there is no limit, and tells the start of an overload from a dependency that is
 //! only slow, distant or uneven. Pure. Times are seconds.
+//!
+//! The worlds that need its rules, by the name of a scenario or the seed of a random overload:
+//!
+//! - One high climb in latency starts a limit if the backlog is deep. Otherwise seed 6221 falls from 82% of capacity
+//!   to 72%.
+//! - A limit starts only if the answers are alike. Otherwise "Turns to 3 s, widely spread" is taken for a queue.
+//! - A limit starts after a long silence. Otherwise "Stalls, with a timeout of 30 s" fails.
+//! - A ramp with no climb for 3 s is not rising. Otherwise a cache stays the pace, and seed 6083 with quick calls
+//!   gets 3%.
 
 use std::num::NonZeroU64;
 

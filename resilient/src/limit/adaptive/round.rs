@@ -1,4 +1,14 @@
 //! The results that the adaptive limit judges together. Pure. Times are seconds.
+//!
+//! The worlds that need its rules, by the name of a scenario or the seed of a random overload:
+//!
+//! - A round ends early while attempts pile up. Otherwise seed 6245 loses a tenth of its capacity.
+//! - Successes that were only counted are left out beside quick answers. Otherwise the capacity is taken for five
+//!   times what it is, as in seed 6405 with quick calls.
+//! - A round lasts half as long as its quickest answer. Otherwise "800 ms away" is taken for a queue.
+//! - A round of timeouts lasts a quarter of the time limit. Otherwise "600 ms on 20 workers" fails.
+//! - Callers who give up show the time limit, which stands until an answer takes longer. Otherwise with callers who
+//!   leave, seed 6274 falls from 73% to 42%.
 
 use std::num::NonZeroU64;
 

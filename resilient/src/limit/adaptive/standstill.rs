@@ -6,6 +6,13 @@
 //! those in the slots are not, the limit itself is what everyone is waiting for.
 //!
 //! `long` is far longer than an attempt should take.
+//!
+//! The worlds that need its rules, by the name of a scenario or the seed of a random overload:
+//!
+//! - In a long silence the doors grow rare, and the trickle slows down. Otherwise more is added to a backlog, which
+//!   costs seed 6245 six points.
+//! - Three overtakes show a deadlock, unless they are far apart. Otherwise attempts that wait for their spawned tasks
+//!   hold every slot. No world is long enough to show chance overtakes adding up.
 
 use crate::base::time::{Nanos, Tick};
 

@@ -2,6 +2,11 @@
 //!
 //! Nested calls that can't borrow their caller's slot wait ahead of new calls of the same priority. So
 //! admitted work can always go on.
+//!
+//! The worlds that need its rules, by the name of a scenario or the seed of a random overload:
+//!
+//! - An attempt that is abandoned after a long wait was in vain, but not one that had its whole timeout. Otherwise
+//!   "Callers leave before the timeout" fails.
 
 mod room;
 pub(super) mod ticket;

@@ -1,4 +1,10 @@
 //! How long a call waits for a slot or a token.
+//!
+//! The worlds that need its rules, by the name of a scenario or the seed of a random overload:
+//!
+//! - New calls go first once a crowd's call is overdue. Otherwise "A timeout of 30 s" has a latency of half a minute.
+//! - A late call that waits to fill a slot leaves halfway to when its caller would. Otherwise with callers who leave,
+//!   seed 1007 falls from 90% to 76%.
 
 use super::Scheduler;
 use super::ticket::{Hold, Ticket};

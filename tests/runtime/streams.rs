@@ -169,3 +169,17 @@ async fn a_stream_that_its_consumer_drops_is_dropped_inside_its_attempt() {
     drop(items);
     assert_eq!(seen.get(), Some(1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_resumable_one_that_ends_cleanly_is_one_success_and_frees_its_slot() {
+    for config in [BreakerConfig::new(), BreakerConfig::new().max_concurrent(1)] {
+        let breaker = owned(config);
+        let open = |()| async { Ok::<_, Fault>(futures_util::stream::iter([Ok(1), Ok(2)])) };
+        for streams in 1..=3 {
+            let items = Policy::new().breaker(&breaker).resume((), open, |_, _| ());
+            assert_eq!(items.count().await, 2);
+            let stats = breaker.stats();
+            assert_eq!((stats.total().succeeded(), stats.in_flight()), (streams, 0));
+        }
+    }
+}

@@ -177,7 +177,9 @@ impl<'a> RawPermit<'a> {
     /// since reading the clock would be a large share of its cost.
     #[inline]
     pub(crate) fn record_success(&mut self, has_suspended: bool) {
-        let is_alone = self.parent.is_none() && self.shared.is_none();
+        // An open permit has been counted already.
+        let is_alone =
+            self.stage == Stage::Running && self.parent.is_none() && self.shared.is_none();
         let is_timed = has_suspended || self.breaker.0.circuit.slow_threshold().is_some();
         match self.breaker {
             Cow::Borrowed(breaker) if is_alone && !is_timed => self.tally(breaker, 0, self.started),

@@ -310,7 +310,7 @@ mod lasting_overloads {
         judge(1_000..1_001);
     }
 
-    /// docs/limit-rules.md says which rule each needs.
+    /// The files of `limit` say which rule each needs.
     #[test]
     #[ignore = "slow: use .ci/run"]
     fn so_it_is_in_the_worlds_that_rules_have_come_from() {

@@ -27,15 +27,25 @@ async fn many_calls(timeout: Duration) {
 
 #[tokio::test(start_paused = true)]
 async fn a_finished_call_leaves_no_timer_for_a_paused_clock_to_jump_to() {
-    let clock = Attempts::default();
     many_calls(secs(60)).await;
-    let (done, wait) = oneshot::channel();
+    assert_eq!(ms_that_pass_while_idle().await, 0);
+}
+
+#[tokio::test]
+async fn nor_does_one_of_a_test_s_first_calls_if_it_pauses_the_clock_afterwards() {
+    Policy::new().timeout(secs(60)).call(|| after(ms(1), Ok(()))).await.unwrap();
+    tokio::time::pause();
+    assert_eq!(ms_that_pass_while_idle().await, 0);
+}
+
+async fn ms_that_pass_while_idle() -> u64 {
+    let (clock, (done, wait)) = (Attempts::default(), oneshot::channel());
     std::thread::spawn(|| {
         std::thread::sleep(ms(20));
         done.send(())
     });
     wait.await.unwrap();
-    assert_eq!(clock.elapsed_ms(), 0);
+    clock.elapsed_ms()
 }
 
 #[test]
